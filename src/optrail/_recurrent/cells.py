@@ -1,0 +1,106 @@
+"""The arithmetic of one time step, with weights laid out for portable kernels.
+
+The equations are plain functions of their weights because the body of a ``scan``
+must receive every tensor as an argument. They cut gates apart with slices: on a
+Cortex-M4 the kernel behind ``chunk`` takes about 37 KB of flash, and a slice 1 KB.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+State = tuple[Tensor, ...]
+Weights = Mapping[str, Tensor]
+
+
+def _affine(offset: Tensor | None, x: Tensor, weight: Tensor) -> Tensor:
+    return torch.mm(x, weight) if offset is None else torch.addmm(offset, x, weight)
+
+
+def _both_products(w: Weights, x: Tensor, h: Tensor) -> Tensor:
+    return torch.addmm(_affine(w.get("bias"), x, w["ih"]), h, w["hh"])
+
+
+def _lstm(w: Weights, x: Tensor, state: State) -> State:
+    h, c = state
+    n = w["hh"].shape[1] // 4
+    gates = _both_products(w, x, h)
+    candidate = torch.tanh(gates[:, 2 * n : 3 * n])
+    # One call wastes a quarter of its work, but takes less RAM than three calls.
+    gates = torch.sigmoid(gates)
+    # Slicing all three now frees the wide tensor's place for what follows.
+    admit, keep, emit = gates[:, :n], gates[:, n : 2 * n], gates[:, 3 * n :]
+    c = keep * c + admit * candidate
+    h = emit * torch.tanh(c)
+    return (torch.mm(h, w["hr"]) if "hr" in w else h), c
+
+
+def _gru(w: Weights, x: Tensor, state: State) -> State:
+    (h,) = state
+    n = w["hh"].shape[0]
+    # The reset gate scales the hidden product with its bias, so they stay apart.
+    from_x = _affine(w.get("bias_ih"), x, w["ih"])
+    from_h = _affine(w.get("bias_hh"), h, w["hh"])
+    gates = torch.sigmoid(from_x + from_h)
+    candidate = torch.tanh(from_x[:, 2 * n :] + gates[:, :n] * from_h[:, 2 * n :])
+    return (candidate + gates[:, n : 2 * n] * (h - candidate),)
+
+
+def _rnn_tanh(w: Weights, x: Tensor, state: State) -> State:
+    return (torch.tanh(_both_products(w, x, state[0])),)
+
+
+def _rnn_relu(w: Weights, x: Tensor, state: State) -> State:
+    return (torch.relu(_both_products(w, x, state[0])),)
+
+
+EQUATIONS: dict[str, Callable[[Weights, Tensor, State], State]] = {
+    "LSTM": _lstm,
+    "GRU": _gru,
+    "RNN_TANH": _rnn_tanh,
+    "RNN_RELU": _rnn_relu,
+}
+
+
+def advance(
+    mode: str, layers: Sequence[Weights], x: Tensor, state: Sequence[Tensor]
+) -> tuple[Tensor, State]:
+    """Take one time step through stacked layers; the state runs layer by layer."""
+    width = len(state) // len(layers)
+    after: list[Tensor] = []
+    for index, weights in enumerate(layers):
+        before = tuple(state[index * width : (index + 1) * width])
+        new = EQUATIONS[mode](weights, x, before)
+        after.extend(new)
+        x = new[0]
+    return x, tuple(after)
+
+
+class Cell(nn.Module):
+    """A frozen copy of the weights of one layer in one direction."""
+
+    def __init__(self, rnn: nn.RNNBase, layer: int, reverse: bool) -> None:
+        super().__init__()
+        suffix = f"_l{layer}_reverse" if reverse else f"_l{layer}"
+
+        def read(name: str) -> Tensor:
+            return getattr(rnn, name + suffix).detach()
+
+        # Transposed here, once: the stock layers do it into RAM on every call.
+        weights = {"ih": read("weight_ih").t(), "hh": read("weight_hh").t()}
+        if rnn.proj_size:
+            weights["hr"] = read("weight_hr").t()
+        if rnn.bias and rnn.mode == "GRU":
+            weights.update(bias_ih=read("bias_ih"), bias_hh=read("bias_hh"))
+        elif rnn.bias:
+            weights["bias"] = read("bias_ih") + read("bias_hh")
+
+        self.names = tuple(weights)
+        for name, weight in weights.items():
+            own = weight.clone(memory_format=torch.contiguous_format)
+            self.register_parameter(name, nn.Parameter(own, requires_grad=False))
+
+    def weights(self) -> Weights:
+        """Return the tensors by the names that the equations use."""
+        return {name: getattr(self, name) for name in self.names}
