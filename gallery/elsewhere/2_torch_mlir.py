@@ -307,12 +307,19 @@ show(Table(headers, rows, title="Largest difference from PyTorch"))
 # wrote this one again, in C++. To see why, use torch-mlir's other entrance, which takes
 # a PyTorch model and does apply PyTorch's decompositions.
 
+import logging
+
 from torch_mlir import fx
 
 
 def import_pytorch(model, args):
     table = torch.export.default_decompositions()
-    return fx.export_and_import(model, *args, decomposition_table=table)
+    # The importer would install a log handler for the whole process if it found none.
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        return fx.export_and_import(model, *args, decomposition_table=table)
+    finally:
+        logging.root.removeHandler(handler)
 
 
 unrolled = import_pytorch(*cases["small"])
@@ -403,7 +410,7 @@ fig, ax = plt.subplots(figsize=(5.2, 3.6), layout="constrained")
 for (strategy, values), style in zip(totals.items(), ["^:", "s--", "o-"], strict=True):
     ax.plot(LENGTHS, values, style, label=strategy)
 ax.set(xlabel="Sequence length (steps)", ylabel="Tensor operations", xticks=LENGTHS)
-ax.set_title("Only the unrolled LSTM grows with the sequence")
+ax.set_title("Only the unrolled LSTM grows with length")
 ax.legend(reverse=True)
 show(fig)
 
