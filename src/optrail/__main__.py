@@ -1,0 +1,5 @@
+import sys
+
+from optrail._cli import main
+
+sys.exit(main())

@@ -1,0 +1,48 @@
+"""Every ATen overload as CSV, from the same facts as `optrail why`."""
+
+import csv
+import io
+import sys
+from pathlib import Path
+
+from optrail import _facts, _files, _kernels
+
+
+def as_csv() -> str:
+    lists = _kernels.available()
+    rows = []
+    for name in _facts.registered():
+        if name.startswith("aten::"):
+            facts = _facts.describe(name, lists)
+            row = {
+                "operator": name,
+                "core_aten": facts.core,
+                "composite": facts.composite,
+                "decomposed": facts.decomposed,
+                "out_variant": facts.out_variant or "",
+                "portable": "built in"
+                if "built in" in facts.lists
+                else "portable" in facts.lists,
+            }
+            if any(kernels.name == "aten" for kernels in lists):
+                row["aten_list"] = "aten" in facts.lists
+            if facts.onnx is not None:
+                row["onnx"] = facts.onnx
+            rows.append(
+                {
+                    k: v if isinstance(v, str) else "yes" if v else "no"
+                    for k, v in row.items()
+                }
+            )
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+if __name__ == "__main__":
+    from optrail._noise import quiet
+
+    quiet()
+    _files.write_text(Path(sys.argv[1]), as_csv(), overwrite=True)

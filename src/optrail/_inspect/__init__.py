@@ -1,0 +1,1 @@
+"""Taking a model through every stage, and explaining what stops it."""

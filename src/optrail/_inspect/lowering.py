@@ -1,0 +1,246 @@
+"""Export, to_edge and to_executorch, with a finding for whatever stops them."""
+
+import dataclasses
+import importlib
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from executorch import exir
+
+from optrail import _capture, _facts, _names
+from optrail._errors import summary
+from optrail._inspect import eager, hazards, messages
+from optrail._inspect.advice import finding
+from optrail._inspect.coverage import Libraries
+from optrail._inspect.job import Entry, Job
+from optrail._provenance import origin_of_error
+from optrail._records import Finding, Origin, Stage
+
+
+class Lowering:
+    """One pass through the stages. Findings and snapshots collect as it goes."""
+
+    def __init__(
+        self, job: Job, libraries: Libraries, progress: Callable[[str], None]
+    ) -> None:
+        self.job, self.libraries, self.progress = job, libraries, progress
+        self.stages: list[Stage] = []
+        self.findings: list[Finding] = []
+        self.exported: dict[str, Any] = {}
+
+    def run(self, max_steps: int) -> Any:
+        """The ExecuTorch program, or None if a stage refused the model."""
+        self.progress("exporting")
+        for name, entry in self.job.entries.items():
+            if (exported := self._export(entry)) is not None:
+                self.exported[name] = exported
+        if len(self.exported) < len(self.job.entries):
+            return None
+        self.stages.append(
+            dataclasses.replace(_capture.stage(self.exported), name="ATen")
+        )
+        layers = [x for e in self.exported.values() for x in hazards.unrolled_layers(e)]
+        steps = sum(steps for _, steps in layers)
+        eager.check_steps(steps, max_steps)
+        self.findings += hazards.unrolling(layers)
+        for name, exported in self.exported.items():
+            self.findings += hazards.training_mode(exported)
+            self.findings += hazards.aliased_inputs(self.job.entries[name], exported)
+            self.findings += hazards.dynamic_lengths(self.job.entries[name], exported)
+
+        self.progress(
+            "lowering to Edge" + (f", {steps:,} unrolled steps" if steps else "")
+        )
+        edge = self._to_edge()
+        if edge is None:
+            return None
+        self.stages.append(_capture.stage(edge))
+        kept = self.stages[-1].counts
+        self.findings += (
+            f for f in hazards.decomposed(layers) if f.operators[0] not in kept
+        )
+        self.progress("writing the .pte")
+        return self._to_executorch(edge)
+
+    def _export(self, entry: Entry) -> Any:
+        if entry.is_exported:
+            return entry.model
+        args, kwargs = eager.copied((entry.args, entry.kwargs))
+        shapes = entry.dynamic_shapes
+        try:
+            if hasattr(shapes, "dynamic_shapes"):  # Keyed by the original tensors.
+                shapes = shapes.dynamic_shapes(entry.model, entry.args, entry.kwargs)
+            with eager.borrowed(entry) as model:
+                return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
+        except Exception as error:
+            traceback.print_exc()
+            packs = any(
+                isinstance(value, torch.nn.utils.rnn.PackedSequence)
+                for frame, _ in traceback.walk_tb(error.__traceback__)
+                for value in frame.f_locals.values()
+            )
+            self.findings.append(
+                messages.export_failure(error, origin_of_error(error), packs)
+            )
+            return None
+
+    def _call_to_edge(self, config: Any) -> Any:
+        if self.job.partitioner is None:
+            return exir.to_edge(self.exported, compile_config=config)
+        partitioner = self.job.partitioner
+        if not isinstance(partitioner, list | dict):
+            partitioner = [partitioner]
+        return exir.to_edge_transform_and_lower(
+            self.exported, partitioner=partitioner, compile_config=config
+        )
+
+    def _to_edge(self) -> Any:
+        """`to_edge` names one culprit at a time, so excuse each and ask again."""
+        config = self.job.edge_config
+        refused: dict[str, str] = {}
+        rejected: dict[str, str] = {}
+        edge = None
+        while edge is None:
+            try:
+                edge = self._call_to_edge(config)
+            except Exception as error:
+                traceback.print_exc()
+                config = config or exir.EdgeCompileConfig()
+                culprit = messages.not_core(error)
+                if culprit and culprit[0] not in refused:
+                    refused[culprit[0]] = culprit[1]
+                    excused = [
+                        *config._core_aten_ops_exception_list,
+                        _facts.overload(culprit[0]),
+                    ]
+                    config = dataclasses.replace(
+                        config, _core_aten_ops_exception_list=excused
+                    )
+                elif not rejected and (rejected := messages.rejected_dtypes(error)):
+                    config = dataclasses.replace(config, _check_ir_validity=False)
+                else:
+                    self.findings.append(_failure("edge-failed", error))
+                    break
+        if not refused and not rejected:
+            return edge
+        graph = _capture.stage(edge) if edge else self.stages[0]
+        for name, message in refused.items():
+            self._explain_not_core(name, _origins(graph, name), message)
+        message = "These operators are taking Tensor inputs with mismatched dtypes"
+        for name, dtypes in rejected.items():
+            origins = _origins(graph, name)
+            self.findings.append(
+                finding("edge-dtype", [name], origins, message, dtypes=dtypes)
+            )
+        if edge:
+            self._foresee_missing_kernels(graph, {*refused, *rejected})
+        return None
+
+    def _explain_not_core(self, name: str, origins: list[Origin], message: str) -> None:
+        in_training = [
+            found
+            for found in self.findings
+            if found.kind == "training-mode"
+            and {o.operator for o in found.origins} & {o.operator for o in origins}
+        ]
+        called = _facts.out_variant(name) or name
+        if in_training:
+            self.findings.remove(in_training[0])
+            operators = (*in_training[0].operators, name)
+            self.findings.append(
+                dataclasses.replace(
+                    in_training[0],
+                    severity="error",
+                    stage="edge",
+                    operators=operators,
+                    message=message,
+                )
+            )
+        elif libraries := self.libraries.providers(called):
+            fields = {
+                "library": libraries[0],
+                "kernel": called,
+                "python": _names.python(name),
+            }
+            self.findings.append(
+                finding("not-core", [name], origins, message, **fields)
+            )
+        else:
+            fields = self.libraries.no_kernel_fields(name)
+            self.findings.append(
+                finding("not-core-no-kernel", [name], origins, message, **fields)
+            )
+
+    def _foresee_missing_kernels(self, edge: Stage, explained: set[str]) -> None:
+        """Name now what would block the model next, to save a round trip."""
+        calls = {call.operator: call.origin.operator for call in edge.calls}
+        for name in edge.operators:
+            called = _facts.out_variant(name)
+            known = {name, calls[name], name.replace("_copy.", ".")} & explained
+            if called and not known and not self.libraries.providers(called):
+                self.findings.append(self.libraries.missing(called, edge.origins(name)))
+
+    def _to_executorch(self, edge: Any) -> Any:
+        graph = self.stages[-1]
+        self._load_quantized_library(graph)
+        buffers = {
+            name: hazards.written_buffers(program)
+            for name, program in _capture.methods_of(edge).items()
+        }
+        try:
+            program = edge.to_executorch(self.job.backend_config)
+        except Exception as error:
+            traceback.print_exc()
+            self._explain_emit_failure(error, graph)
+            self._foresee_missing_kernels(graph, set())
+            return None
+        for name, final in _capture.methods_of(program).items():
+            self.findings += hazards.lost_state(
+                buffers[name], final, self.exported[name]
+            )
+        return program
+
+    def _load_quantized_library(self, graph: Stage) -> None:
+        quantized = [
+            n for n in graph.operators if n.startswith("quantized_decomposed::")
+        ]
+        if lacking := [name for name in quantized if not _facts.out_variant(name)]:
+            importlib.import_module("executorch.runtime")  # The library links to it.
+            importlib.import_module("executorch.kernels.quantized")
+            if loaded := [name for name in lacking if _facts.out_variant(name)]:
+                self.findings.append(finding("quantized-import", loaded))
+
+    def _explain_emit_failure(self, error: Exception, graph: Stage) -> None:
+        if names := messages.missing_out_variants(error):
+            message = f"Missing out variants: {{{', '.join(map(repr, names))}}}"
+            preserved = getattr(self.job.edge_config, "preserve_ops", ())
+            kept = {_names.base(_capture.operator_name(op)) for op in preserved}
+            for name in names:
+                kind = "not-decomposed" if name in kept else "no-out-variant"
+                origins = [
+                    c.origin for c in graph.calls if _names.base(c.operator) == name
+                ]
+                self.findings.append(finding(kind, [name], origins, message))
+        elif messages.requires_grad(error):
+            origins = [
+                o for e in self.exported.values() for _, o in hazards.buffer_writes(e)
+            ]
+            self.findings.append(
+                finding("state-requires-grad", (), origins, summary(error))
+            )
+        else:
+            self.findings.append(_failure("executorch-failed", error))
+
+
+def _failure(kind: str, error: Exception) -> Finding:
+    return finding(kind, origins=[origin_of_error(error)], message=summary(error))
+
+
+def _origins(graph: Stage, operator: str) -> list[Origin]:
+    """Where an operator is called, even after Edge has renamed it."""
+    spellings = {operator, operator.replace(".", "_copy.", 1)}
+    return [
+        c.origin for c in graph.calls if {c.operator, c.origin.operator} & spellings
+    ]

@@ -1,0 +1,89 @@
+"""Reading PyTorch's and ExecuTorch's errors, which have no structure but their text."""
+
+import re
+import traceback
+from collections.abc import Callable, Collection, Sequence
+
+from optrail import _names
+from optrail._errors import summary
+from optrail._inspect.advice import finding
+from optrail._records import Finding, Origin
+
+_PACKED = re.compile(r"pack_padded_sequence|pad_packed_sequence|PackedSequence")
+_DATA_DEPENDENT = re.compile(r"data-dependent|GuardOnDataDependent", re.IGNORECASE)
+_SPECIALISED = re.compile(r"specialized it to be a constant|inferred to be a constant")
+
+
+def export_failure(error: BaseException, origin: Origin | None, packs: bool) -> Finding:
+    text = "".join(traceback.format_exception(error))
+    message = summary(error)
+    if packs or _PACKED.search(text):
+        kind = "packed-sequence"
+    elif _DATA_DEPENDENT.search(text):
+        kind = "data-dependent"
+    elif _SPECIALISED.search(text):
+        kind = "length-not-dynamic"
+    else:
+        kind = "export-failed"
+    return finding(kind, origins=[origin], message=message)
+
+
+def not_core(error: Exception) -> tuple[str, str] | None:
+    """The operator that `to_edge` refused, and the sentence that says so."""
+    found = re.search(
+        r"Operator torch\._ops\.(\S+) is not in Core ATen opset", str(error)
+    )
+    return (_names.from_dotted(found[1]), found[0]) if found else None
+
+
+def rejected_dtypes(error: Exception) -> dict[str, str]:
+    """For each operator that Edge rejects, the dtypes that it was given."""
+    found = re.findall(r"<EdgeOpOverload: (\S+)>: .* with args: (.*)", str(error))
+    return {
+        _names.from_dotted(name): ", ".join(
+            dict.fromkeys(re.findall(r"torch\.(\w+)", args))
+        )
+        for name, args in found
+    }
+
+
+def missing_out_variants(error: Exception) -> list[str]:
+    found = re.match(r"Missing out variants: \{(.*)\}", str(error))
+    return sorted(re.findall(r"'(.+?)'", found[1])) if found else []
+
+
+def requires_grad(error: Exception) -> bool:
+    return "requires grad is being used in an in-place operation" in str(error)
+
+
+def runtime_failure(
+    failure: str,
+    log: str,
+    operators: Collection[str],
+    origins: Callable[[str], Sequence[Origin]],
+) -> Finding:
+    lines = [
+        line.strip()
+        for line in log.splitlines()
+        if line.strip()
+        and not re.search(r"cpuinfo|with type id|^\s+File |^Thread ", line)
+    ]
+    message = "\n".join([*lines[:4], failure])
+    if "Unsupported python type" in failure:
+        return finding("not-run", reason="the Python runtime cannot pass such an input")
+    if "should be contiguous" in failure:
+        return finding("input-layout", message=message)
+    by_key = {_names.key(name): name for name in operators}
+    named = [_names.key(name) for name in _names.readings(log)]
+    # A kernel that aborts gives only its own short name.
+    named += [f"aten::{name}" for name in re.findall(r"dtype \w+ for (\S+)", log)]
+    culprits = [by_key[name] for name in named if name in by_key][:1]
+    where = origins(culprits[0]) if culprits else ()
+    if culprits and (dtype := re.search(r"Unhandled dtype (\w+)", log)):
+        return finding("kernel-dtype", culprits, where, message, dtype=dtype[1])
+    if culprits and re.search(
+        r"dim[ _]order", "\n".join(lines[:2]).replace("dim_order_ops", "")
+    ):
+        return finding("kernel-layout", culprits, where, message)
+    what = f"stopped in `{culprits[0]}`" if culprits else "could not run the model"
+    return finding("execute-failed", culprits, where, message, what=what)

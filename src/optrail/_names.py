@@ -1,0 +1,107 @@
+"""One operator identity across the ATen, Edge, YAML and .pte spellings.
+
+The canonical spelling is the runtime's: ``namespace::name.overload``.
+"""
+
+import re
+
+_WORD = r"[A-Za-z_]\w*"
+_QUALIFIED = re.compile(rf"\b({_WORD})::({_WORD})(?:\.({_WORD}))?", re.ASCII)
+_PREFIX = r"(?:torch\._?ops\.|exir_ops\.(?:edge|backend)\.|edge\._ops\.|Overload: )"
+_PREFIXED = re.compile(
+    rf"{_PREFIX}({_WORD})\.({_WORD})(?:\.({_WORD}))?", re.ASCII | re.IGNORECASE
+)
+_DOTTED_ATEN = re.compile(
+    rf"\b(aten)\.({_WORD})(?:\.({_WORD}))?", re.ASCII | re.IGNORECASE
+)
+_BARE = re.compile(rf"{_WORD}(?:\.{_WORD}){{0,2}}", re.ASCII)
+_PYTHON_MODULE = re.compile(
+    r"^(?:torch\.)?(?:nn\.functional\.|nn\.|tensor\.|f\.)?", re.I
+)
+
+#: Registered in C++ by every runtime, and so in no kernel list.
+PRIMITIVES = frozenset(
+    ["aten::_local_scalar_dense", "aten::sym_numel", "aten::sym_size.int"]
+    + [
+        f"executorch_prim::{name}"
+        for name in ("et_copy_index.tensor", "et_view", "floordiv.int", "mod.int")
+    ]
+    + [
+        f"executorch_prim::{name}.Scalar"
+        for group in (
+            ("add", "sub", "mul", "truediv", "floordiv", "mod", "neg"),
+            ("eq", "ge", "gt", "le", "lt", "ceil", "round", "trunc"),
+            ("sym_float", "sym_int", "sym_ite", "sym_max", "sym_min", "sym_not"),
+        )
+        for name in group
+    ]
+)
+
+
+def join(qualified: str, overload: str | None) -> str:
+    return f"{qualified}.{overload}" if overload else qualified
+
+
+def key(name: str) -> str:
+    """What two spellings of one overload share: ``.default`` may be left out."""
+    return name.removesuffix(".default")
+
+
+def base(name: str) -> str:
+    """The name without its overload."""
+    return name.partition(".")[0]
+
+
+def short(name: str) -> str:
+    """The name without the parts that nearly every operator has."""
+    return key(name).removeprefix("aten::")
+
+
+def python(name: str) -> str:
+    """The expression that gives this overload in Python."""
+    return "torch.ops." + (name if "." in name else f"{name}.default").replace(
+        "::", "."
+    )
+
+
+def is_operator(name: str) -> bool:
+    """False for graph plumbing such as ``getitem``, ``alloc`` and ``cond``."""
+    return "::" in name
+
+
+def is_primitive(name: str) -> bool:
+    return key(name) in PRIMITIVES
+
+
+def from_yaml(entry: str) -> str | None:
+    """The operator of an ``op:`` or ``func:`` value, or None if it names none."""
+    name = entry.partition("(")[0].strip()
+    name = name if "::" in name else f"aten::{name}"
+    return name if _QUALIFIED.fullmatch(name) else None
+
+
+def from_dotted(target: str) -> str:
+    """``aten.add.Tensor``, as torch prints an overload, in the canonical spelling."""
+    return target.replace(".", "::", 1)
+
+
+def readings(text: str) -> list[str]:
+    """The canonical names that typed or pasted text may mean, likeliest first."""
+    # A C++ scope in a log line looks like an operator, so ATen's names go first.
+    found = [
+        join(f"{namespace}::{name}", overload)
+        for pattern in (_PREFIXED, _QUALIFIED, _DOTTED_ATEN)
+        for namespace, name, overload in pattern.findall(text)
+    ]
+    if found:
+        unique = dict.fromkeys(found)
+        return sorted(unique, key=lambda name: not name.lower().startswith("aten::"))
+    bare = re.sub(r"^-?\s*(?:op|func):", "", text.strip(), flags=re.I)
+    bare = _PYTHON_MODULE.sub("", bare.partition("(")[0].strip(" \t\r\n'\"`,.;:"))
+    if not _BARE.fullmatch(bare):
+        return []
+    names = [f"aten::{bare}"]
+    if "." in bare:
+        # `quantized_decomposed.add` has a namespace; `fft.rfft` is `aten::fft_rfft`.
+        names += [from_dotted(bare), "aten::" + bare.replace(".", "_")]
+    return names

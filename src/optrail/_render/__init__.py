@@ -1,0 +1,1 @@
+"""Records to text, Markdown, JSON, HTML and SVG. Nothing here imports torch."""

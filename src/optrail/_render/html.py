@@ -1,0 +1,109 @@
+"""Blocks as HTML. Every piece of text is escaped here and nowhere else."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import TextLexer, get_lexer_by_name
+from pygments.util import ClassNotFound
+
+from optrail._render.cells import cell_text, fold, numeric_columns, spans
+from optrail._view import Block, Diagram, Dump, Heading, Link, Paragraph, Table
+
+STYLESHEET = Path(__file__).with_name("optrail.css")
+_LONG_NAME = 22
+
+
+def fragment(blocks: Sequence[Block], *, styled: bool) -> str:
+    style = f"<style>{STYLESHEET.read_text(encoding='utf-8')}</style>" if styled else ""
+    return f'<div class="optrail">{style}{"".join(map(_block, blocks))}</div>'
+
+
+def page(blocks: Sequence[Block]) -> str:
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<meta name="color-scheme" content="light dark"><title>optrail report</title>'
+        '<link rel="icon" href="data:,"></head><body class="optrail-page"><main>'
+        f"<h1>optrail report</h1>{fragment(blocks, styled=True)}</main></body></html>"
+    )
+
+
+def _code(text: str) -> str:
+    marked = escape(text)
+    if len(text) > _LONG_NAME:
+        marked = re.sub(r"(::|\.(?=[A-Za-z_])|/)", r"\1<wbr>", marked)
+    return f"<code>{marked}</code>"
+
+
+def inline(text: str) -> str:
+    return "".join(_code(p) if is_code else escape(p) for p, is_code in spans(text))
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Heading):
+        return (
+            '<p class="optrail-heading" role="heading" aria-level="2">'
+            f"{inline(block.text)}</p>"
+        )
+    if isinstance(block, Paragraph):
+        kind = block.tone or ("detail" if block.label else "text")
+        label = f"<strong>{inline(block.label)}</strong> " if block.label else ""
+        return f'<p class="optrail-{kind}">{label}{inline(block.text)}</p>'
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Diagram):
+        return f'<div class="optrail-diagram">{_title(block.title)}{block.svg}</div>'
+    assert isinstance(block, Dump)
+    return _dump(block)
+
+
+def _title(title: str) -> str:
+    return f'<p class="optrail-title">{inline(title)}</p>' if title else ""
+
+
+def _cell(cell: object) -> str:
+    text = inline(cell_text(cell))
+    if isinstance(cell, Link) and cell.url.startswith("https://"):
+        return f'<a href="{escape(cell.url)}">{text}</a>'
+    return text
+
+
+def _table(table: Table) -> str:
+    aligns = [' class="number"' if right else "" for right in numeric_columns(table)]
+
+    def row(cells: Sequence[object], tag: str) -> str:
+        pairs = zip(aligns, cells, strict=True)
+        return f"<tr>{''.join(f'<{tag}{a}>{_cell(c)}</{tag}> ' for a, c in pairs)}</tr>"
+
+    return (
+        f'{_title(table.title)}<div class="optrail-scroll" tabindex="0"><table>'
+        f"<thead>{row(table.headers, 'th')}</thead>"
+        f"<tbody>{''.join(row(cells, 'td') for cells in table.rows)}</tbody>"
+        "</table></div>"
+    )
+
+
+def _dump(dump: Dump) -> str:
+    try:
+        lexer = get_lexer_by_name(dump.language, stripnl=False)
+    except ClassNotFound:
+        lexer = TextLexer(stripnl=False)
+
+    def listing(lines: list[str]) -> str:
+        body = highlight("\n".join(lines), lexer, HtmlFormatter(nowrap=True))
+        return f'<div class="highlight"><pre tabindex="0">{body}</pre></div>'
+
+    shown, folded = fold(dump)
+    html = _title(dump.title) + listing(shown) if shown else ""
+    if folded:
+        label = (
+            f"{len(folded):,} more lines"
+            if shown
+            else f"{inline(dump.title or 'Output')} ({len(folded):,} lines)"
+        )
+        html += f"<details><summary>{label}</summary>{listing(folded)}</details>"
+    return html

@@ -1,0 +1,36 @@
+"""The contents of a .pte as tables and listings."""
+
+from collections import Counter
+
+from optrail import _names
+from optrail._program import Instruction, Method, Pte
+from optrail._render.cells import counted
+from optrail._view import Block, Dump, Table
+
+
+def operator_tables(pte: Pte) -> list[Block]:
+    blocks: list[Block] = []
+    for method in pte.methods:
+        calls = Counter(instruction.target for instruction in method._instructions)
+        rows = [
+            (i, f"`{name}`", calls[name]) for i, name in enumerate(method.operators)
+        ]
+        title = (
+            f"`{method.name}`: {counted(len(rows), 'operator')}, "
+            f"{counted(method.instruction_count, 'instruction')}"
+        )
+        blocks.append(Table(("Index", "Operator", "Calls"), rows, title))
+    return blocks
+
+
+def instruction_dump(method: Method, first: int | None = None) -> Dump:
+    """A method's instructions, or the ``first`` few. ``%7`` is value number 7."""
+
+    def line(index: int, instruction: Instruction) -> str:
+        name = _names.short(instruction.target) or instruction.kind
+        return f"{index:3}  {name}({', '.join(f'%{i}' for i in instruction.arguments)})"
+
+    lines = [line(*pair) for pair in enumerate(method._instructions[:first])]
+    return Dump(
+        "\n".join(lines), f"{len(lines)} of {method.instruction_count} instructions"
+    )

@@ -1,0 +1,32 @@
+"""A tutorial's printed output to HTML: views in their places, long text folded."""
+
+import base64
+import re
+
+from docutils import nodes
+from sphinx.application import Sphinx
+
+from optrail._render import html
+from optrail._show import CLOSING, OPENING
+from optrail._view import Dump
+
+_VIEW = re.compile(f"{OPENING}(.*?){CLOSING}", re.DOTALL)
+
+
+def _unpack(app: Sphinx, doctree: nodes.document) -> None:
+    for block in list(doctree.findall(nodes.literal_block)):
+        if "sphx-glr-script-out" not in block["classes"]:
+            continue
+        pieces = [
+            base64.b64decode(piece).decode()
+            if index % 2
+            else html.fragment([Dump(piece)], styled=False)
+            for index, piece in enumerate(_VIEW.split(block.astext()))
+            if piece.strip()
+        ]
+        output = f'<div class="optrail-output">{"".join(pieces)}</div>'
+        block.parent.replace(block, nodes.raw("", output, format="html"))
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("doctree-read", _unpack)

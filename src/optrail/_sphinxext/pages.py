@@ -1,0 +1,35 @@
+"""What every page gets: the views' stylesheet, the versions, and keyboard scrolling."""
+
+import re
+from typing import Any
+
+from sphinx.application import Sphinx
+from sphinx.util.fileutil import copy_asset_file
+
+from optrail import _versions
+from optrail._render.html import STYLESHEET
+
+
+def _copy_stylesheet(app: Sphinx) -> None:
+    if app.builder.format == "html":
+        static = app.outdir / "_static"
+        static.mkdir(parents=True, exist_ok=True)
+        copy_asset_file(STYLESHEET, static, force=True)
+
+
+def _add_to_page(
+    app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any
+) -> None:
+    context["library_versions"] = " and ".join(
+        f"{library} {_versions.installed(library)}" for library in _versions.TRIED
+    )
+    if "body" in context:
+        # What scrolls sideways must be reachable without a mouse.
+        scrolling = r'<(pre|div class="table-wrapper[^"]*")>'
+        context["body"] = re.sub(scrolling, r'<\1 tabindex="0">', context["body"])
+
+
+def setup(app: Sphinx) -> None:
+    app.add_css_file(STYLESHEET.name)
+    app.connect("builder-inited", _copy_stylesheet)
+    app.connect("html-page-context", _add_to_page)
