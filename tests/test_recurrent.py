@@ -13,6 +13,8 @@ from torch.nn.utils.rnn import pack_sequence
 
 import optrail
 
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
+
 CONVERTERS = ["as_step", "as_stateful", "as_scan"]
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 

@@ -5,15 +5,19 @@ import inspect
 import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch._higher_order_ops.scan import scan, scan_op
 from torch.export import Dim, export
 from torch.utils._pytree import tree_leaves, tree_map
 
 import optrail
 from optrail._recurrent import ScanPlanningPass
+
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
 STEPS = 100
 LAYERS = {
@@ -205,6 +209,36 @@ def test_scan_inside_a_model(batch, dynamic):
         assert_matches(program.load_method("forward").execute([x]), model(x))
 
 
+class Flattener(nn.Module):
+    """Takes views of everything that its layer returns."""
+
+    def __init__(self, batch_first):
+        super().__init__()
+        self.rnn = nn.GRU(2, 3, batch_first=batch_first)
+
+    def forward(self, x):
+        return [2 * result.reshape(-1, 3) for result in self.rnn(x)]
+
+
+@pytest.mark.parametrize(
+    ("batch_first", "batch", "steps", "dynamic"),
+    [
+        (True, 1, STEPS, False),
+        (True, 2, STEPS, False),
+        (True, 2, 1, False),
+        (False, 2, STEPS, False),
+        (False, 2, STEPS, True),
+    ],
+)
+def test_views_of_a_scans_results(batch_first, batch, steps, dynamic):
+    model = Flattener(batch_first)
+    x = sequence(model.rnn, batch, steps)
+    shapes = ({0: Dim("time", max=2 * STEPS)},) if dynamic else None
+    exported = export(optrail.as_scan(model), (x,), dynamic_shapes=shapes)
+    program = load(lower(exported, planned=False))
+    assert_matches(program.load_method("forward").execute([x]), model(x))
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_unbatched_scan(strict):
     rnn, x = nn.LSTM(2, 3), torch.randn(STEPS, 2)
@@ -241,16 +275,52 @@ def test_planning_pass_keeps_weights_out_of_the_arena():
     for pte in (stock, lean):
         assert_matches(load(pte).load_method("forward").execute([x]), rnn(x))
     weights = optrail.budget(lean).weight_bytes
-    assert optrail.budget(lean).planned_bytes < weights / 2
+    assert (
+        optrail.budget(lean).planned_bytes
+        < optrail.budget(stock).planned_bytes - 0.95 * weights
+    )
     assert optrail.budget(stock).planned_bytes > weights, (
         "The stock planner no longer reserves a loop's weights: drop ScanPlanningPass."
     )
 
 
+class HandWritten(nn.Module):
+    """A loop whose body reads a weight, a view of a weight and a computed tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(8, 8) / 8, requires_grad=False)
+        self.flat = nn.Parameter(torch.randn(64) / 4, requires_grad=False)
+
+    def forward(self, xs):
+        offset = xs[0] * 2
+
+        def body(h, x):
+            h = torch.tanh(h @ self.weight + x @ self.flat.view(8, 8) + offset)
+            return h, h.clone()
+
+        return scan(body, torch.zeros(1, 8), xs)[1]
+
+
+def test_planning_pass_on_a_hand_written_scan():
+    model, x = HandWritten(), torch.randn(STEPS, 1, 8)
+    program = export(model, (x,))
+    with pytest.raises(ValueError, match="remove_view_copy=False"):
+        lower(program)
+    stock, lean = (
+        to_edge(program)
+        .to_executorch(
+            ExecutorchBackendConfig(memory_planning_pass=plan, remove_view_copy=False)
+        )
+        .buffer
+        for plan in (MemoryPlanningPass(), ScanPlanningPass())
+    )
+    assert_matches(load(lean).load_method("forward").execute([x]), program.module()(x))
+    assert optrail.budget(lean).planned_bytes < optrail.budget(stock).planned_bytes
+
+
 def test_private_upstream_api_has_not_moved():
     """If this fails, update the file that the failing line's comment names."""
-    from executorch.exir.passes import MemoryPlanningPass
-    from torch._higher_order_ops.scan import scan, scan_op
 
     def arguments(function):
         return list(inspect.signature(function).parameters)

@@ -6,7 +6,7 @@ from executorch.exir.pass_base import PassResult
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.tensor import TensorSpec
 from torch.export import ExportGraphSignature
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 
 class ScanPlanningPass(MemoryPlanningPass):
@@ -23,6 +23,10 @@ class ScanPlanningPass(MemoryPlanningPass):
 
     It takes the arguments of ``MemoryPlanningPass``, and works for any ``scan``, not
     only those from ``as_scan``. A program with none is planned as usual.
+
+    Lowering raises ``ValueError`` if a body that you wrote takes a view of its state
+    or of a tensor from outside the loop. The stock planner accepts that, and in
+    ExecuTorch 1.4.1 the program then gives wrong results.
     """
 
     def run(
@@ -43,11 +47,22 @@ def _mark_constant_inputs(module: GraphModule) -> None:
     for node in module.graph.find_nodes(op="call_function", target=scan):
         body, state, sequences, others = node.args
         inputs = module.get_submodule(body.target).graph.find_nodes(op="placeholder")
-        for outer, inner in zip(
-            others, inputs[len(state) + len(sequences) :], strict=True
-        ):
+        passed = inputs[len(state) + len(sequences) :]
+        for inner in (*inputs[: len(state)], *passed):
+            _refuse_views(inner)
+        for outer, inner in zip(others, passed, strict=True):
             spec = getattr(outer, "meta", {}).get("spec")
-            # A view copies its base's description, so leave such a base as it is.
-            viewed = any(user.target is memory.view for user in inner.users)
-            if isinstance(spec, TensorSpec) and spec.const and not viewed:
+            if isinstance(spec, TensorSpec) and spec.const:
                 inner.meta["spec"].const = True
+
+
+def _refuse_views(inner: Node) -> None:
+    # A static view is emitted as the address of its base's place, which for these
+    # inputs is the one that nothing writes.
+    for user in inner.users:
+        if user.target is memory.view and user.meta["spec"].is_static_shape_tensor:
+            raise ValueError(
+                "A scan body takes a view of its state or of a tensor from outside, "
+                "for which ExecuTorch would read the wrong memory. Reshape it before "
+                "the loop, or set remove_view_copy=False in ExecutorchBackendConfig."
+            )

@@ -57,6 +57,11 @@ class Scan(ConvertedLayer):
         else:
             # One loop for all layers: no sequence is stored between them.
             ys, state = loop(self.mode, [c.weights() for c in self.cells], xs, state)
+            transposed = self.batch_first and xs.shape[1] != 1
+            if has_static_value(xs.shape[0]) and not transposed:
+                # The emitter makes a loop's output dynamic, and then rejects any
+                # view that was planned while it was static. Let views see a copy.
+                ys = ys.clone()
 
         if unbatched:
             ys = ys.reshape(ys.shape[0], ys.shape[2])
