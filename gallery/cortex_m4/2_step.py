@@ -44,7 +44,7 @@ def compare(files):
     rows = []
     for name, pte in files.items():
         kernels = len(optrail.read_pte(pte).operators)
-        rows.append([name, kernels, f"{len(pte):,}", f"{pools(pte):,}"])
+        rows.append([name, kernels, len(pte), pools(pte)])
     show(Table(["Form", "Kernels", "File", "Pools"], rows, title="Bytes on an M4"))
 
 
@@ -131,8 +131,8 @@ assert all(
 # Those are all the kernels that the firmware must link, and each is portable. The
 # converter saves a little more RAM by computing three gates in one ``sigmoid``. It
 # also cuts them apart with ``slice_copy`` in place of the kernel behind ``chunk``.
-# In a Cortex-M4 build of ExecuTorch 1.4.1 (GCC 12.2, ``-Os``) the first took about
-# 1 KB of flash, and the second about 37 KB.
+# That kernel is far larger in flash: :doc:`the last tutorial <5_firmware>` has the
+# figures.
 #
 # Take the example state from ``initial_state()``. If one tensor stands for both
 # ``h`` and ``c``, export treats them as one input. With a cell of your own, nothing

@@ -98,8 +98,7 @@ def lower(module, x, dynamic_shapes=None, config=None):
 def report(title, budgets):
     rows = []
     for name, b in budgets.items():
-        sizes = (b.pte_bytes, b.planned_bytes, b.pool_bytes)
-        rows.append([name, *(f"{size:,}" for size in sizes)])
+        rows.append([name, b.pte_bytes, b.planned_bytes, b.pool_bytes])
     show(Table(["Form", "File", "Arena", "Pools"], rows, title=title))
 
 

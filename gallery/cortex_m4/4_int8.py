@@ -30,7 +30,6 @@ The backend needs Arm's ``tosa-tools`` package, which is in the guide's requirem
 # quantized operators with the backend's own, whose names start with ``cortex_m``.
 
 import copy
-import logging
 
 import optrail
 from optrail.guide import Table, quiet, show
@@ -44,11 +43,6 @@ from executorch.backends.cortex_m.target_config import CortexM, CortexMTargetCon
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-# The backend logs that it uses a deprecated class, which a user cannot change.
-logging.getLogger("executorch.exir.pass_manager").addFilter(
-    lambda record: "PassManager is deprecated" not in record.getMessage()
-)
 
 # The backend looks for linear whole, and its operators are not Core ATen.
 edge_config = EdgeCompileConfig(
@@ -185,7 +179,7 @@ assert counts["cortex_m::quantized_activation"] == 5
 int8_pte = to_pte(int8)
 small, large = optrail.budget(int8_pte), optrail.budget(float_pte)
 rows = [
-    [name, *(f"{n:,}" for n in (b.pte_bytes, b.weight_bytes, b.pool_bytes))]
+    [name, b.pte_bytes, b.weight_bytes, b.pool_bytes]
     for name, b in {"float": large, "int8": small}.items()
 ]
 show(Table(["Step", "File", "Weights", "Pools"], rows, title="Bytes on an M4"))

@@ -18,7 +18,7 @@ _HOMES = {
     "_program": ("Method", "Pte"),
     "_pte": ("read_pte",),
     "_records": ("Call", "Finding", "Origin", "Report", "Stage"),
-    "_recurrent": ("as_scan", "as_stateful", "as_step"),
+    "_recurrent": ("ScanPlanningPass", "as_scan", "as_stateful", "as_step"),
     "_why": ("Explanation", "why"),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -18,6 +18,8 @@ _WARNINGS = (
 )
 _LOGS = {
     "torchao": ("Failed to load", "Skipping import of cpp extensions"),
+    "torchao.kernel.intmm": ("Detected no triton",),
+    "executorch.exir.pass_manager": ("PassManager is deprecated",),
     "torch.utils._pytree": ("is an Enum subclass",),
     "torch.onnx._internal.exporter._registration": ("torchvision is not installed",),
 }

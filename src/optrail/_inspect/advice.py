@@ -95,6 +95,11 @@ ADVICE = {
         "A buffer is overwritten with a value that still requires grad.",
         "Detach the value before copying it: `self.state.copy_(new.detach())`.",
     ),
+    "container-type": Advice(
+        "executorch",
+        "An input or output is a `{container}`, which a `.pte` cannot describe.",
+        "Use a plain tuple, list or dict, as in `return tuple(x.sort())`.",
+    ),
     "executorch-failed": Advice("executorch", "`to_executorch` failed.", _UNKNOWN),
     "quantized-import": Advice(
         "executorch",

@@ -223,6 +223,10 @@ class Lowering:
                     c.origin for c in graph.calls if _names.base(c.operator) == name
                 ]
                 self.findings.append(finding(kind, [name], origins, message))
+        elif container := messages.unknown_container(error):
+            self.findings.append(
+                finding("container-type", message=summary(error), container=container)
+            )
         elif messages.requires_grad(error):
             origins = [
                 o for e in self.exported.values() for _, o in hazards.buffer_writes(e)

@@ -52,8 +52,23 @@ def missing_out_variants(error: Exception) -> list[str]:
     return sorted(re.findall(r"'(.+?)'", found[1])) if found else []
 
 
+def unknown_container(error: Exception) -> str | None:
+    pattern = (
+        r"(?:No registered serialization name for|Can't serialize) .*?<class '(.+?)'>"
+    )
+    found = re.search(pattern, str(error), re.DOTALL)
+    return found[1] if found else None
+
+
 def requires_grad(error: Exception) -> bool:
     return "requires grad is being used in an in-place operation" in str(error)
+
+
+def runtime_message(failure: str, log: str) -> str:
+    """The first lines of the runtime's log that say something, then its exception."""
+    noise = re.compile(r"cpuinfo|with type id|^\s+File |^Thread |^\s*$")
+    lines = [line.strip() for line in log.splitlines() if not noise.search(line)]
+    return "\n".join([*lines[:4], failure])
 
 
 def runtime_failure(
@@ -62,13 +77,7 @@ def runtime_failure(
     operators: Collection[str],
     origins: Callable[[str], Sequence[Origin]],
 ) -> Finding:
-    lines = [
-        line.strip()
-        for line in log.splitlines()
-        if line.strip()
-        and not re.search(r"cpuinfo|with type id|^\s+File |^Thread ", line)
-    ]
-    message = "\n".join([*lines[:4], failure])
+    message = runtime_message(failure, log)
     if "Unsupported python type" in failure:
         return finding("not-run", reason="the Python runtime cannot pass such an input")
     if "should be contiguous" in failure:
@@ -81,9 +90,7 @@ def runtime_failure(
     where = origins(culprits[0]) if culprits else ()
     if culprits and (dtype := re.search(r"Unhandled dtype (\w+)", log)):
         return finding("kernel-dtype", culprits, where, message, dtype=dtype[1])
-    if culprits and re.search(
-        r"dim[ _]order", "\n".join(lines[:2]).replace("dim_order_ops", "")
-    ):
+    if culprits and re.search(r"Check failed.*dim[ _]order", log):
         return finding("kernel-layout", culprits, where, message)
     what = f"stopped in `{culprits[0]}`" if culprits else "could not run the model"
     return finding("execute-failed", culprits, where, message, what=what)

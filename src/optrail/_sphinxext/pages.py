@@ -1,5 +1,7 @@
 """What every page gets: the views' stylesheet, the versions, and keyboard scrolling."""
 
+import importlib
+import logging
 import re
 from typing import Any
 
@@ -29,7 +31,16 @@ def _add_to_page(
         context["body"] = re.sub(scrolling, r'<\1 tabindex="0">', context["body"])
 
 
+def _load_code_colours() -> None:
+    """Their package turns on INFO logging for all, unless there is a handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    importlib.import_module("a11y_pygments")
+    logging.root.removeHandler(placeholder)
+
+
 def setup(app: Sphinx) -> None:
+    _load_code_colours()
     app.add_css_file(STYLESHEET.name)
     app.connect("builder-inited", _copy_stylesheet)
     app.connect("html-page-context", _add_to_page)

@@ -1,0 +1,76 @@
+import io
+import os
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from optrail import _kernels
+from optrail._noise import quiet
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+# Two test processes share two cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+quiet()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def walk():
+    """The guide's model at every stage."""
+    import torch
+    from executorch import exir
+
+    import optrail
+
+    model, args = optrail.example.build()
+    exported = torch.export.export(model, args)
+    aten, core = optrail.stage(exported), optrail.stage(exported.run_decompositions())
+    edge_program = exir.to_edge(exported)
+    edge = optrail.stage(edge_program)
+    program = edge_program.to_executorch()
+    return SimpleNamespace(
+        aten=aten,
+        core=core,
+        edge=edge,
+        final=optrail.stage(program),
+        pte=program.buffer,
+    )
+
+
+@pytest.fixture
+def pte_file(walk, tmp_path):
+    path = tmp_path / "lstm.pte"
+    path.write_bytes(walk.pte)
+    return path
+
+
+@pytest.fixture
+def no_checkout(monkeypatch, tmp_path):
+    monkeypatch.delenv("EXECUTORCH_ROOT", raising=False)
+    monkeypatch.setattr(_kernels, "DOWNLOADS", tmp_path / "no-downloads")
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run the command in this process."""
+    from optrail._cli import run
+
+    def call(*arguments):
+        out = io.StringIO()
+        capfd.readouterr()
+        code = run(list(map(str, arguments)), out)
+        return SimpleNamespace(
+            code=code, out=out.getvalue(), err=capfd.readouterr().err
+        )
+
+    return call

@@ -1,0 +1,48 @@
+"""Small models and short ways to lower them."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from executorch import exir
+from torch import nn
+
+ROOT = Path(__file__).parents[1]
+
+
+class Function(nn.Module):
+    """A model from a function. Layers and buffers, if any, make it take `self`."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function, self.takes_self = function, bool(parts)
+        for name, part in parts.items():
+            if isinstance(part, torch.Tensor):
+                self.register_buffer(name, part)
+            else:
+                setattr(self, name, part)
+        self.eval()
+
+    def forward(self, *args, **kwargs):
+        return self.function(*[self] * self.takes_self, *args, **kwargs)
+
+
+def outputs_of(rnn):
+    return Function(lambda self, x: self.rnn(x)[0], rnn=rnn)
+
+
+def lower(model, *args, dynamic_shapes=None, config=None):
+    exported = torch.export.export(model, args, dynamic_shapes=dynamic_shapes)
+    return exir.to_edge(exported).to_executorch(config).buffer
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def tool(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")

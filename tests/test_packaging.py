@@ -1,0 +1,75 @@
+import shutil
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from support import ROOT, python, tool
+
+import optrail
+
+pytestmark = pytest.mark.pinned
+
+
+def test_every_public_name_loads_and_is_documented():
+    page = (ROOT / "docs/api.md").read_text()
+    for name in optrail.__all__:
+        assert getattr(optrail, name).__doc__ and f":: {name}" in page
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT / "src",
+        source / "src",
+        ignore=shutil.ignore_patterns("*.egg-info", "__pycache__"),
+    )
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    if route == "wheel":
+        python("-m", "build", "--wheel", "--no-isolation", source, check=True)
+        (requirement,) = (source / "dist").glob("*.whl")
+    else:
+        git = [
+            tool("git"),
+            "-C",
+            source,
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@localhost",
+        ]
+        for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
+            subprocess.run([*git, *step], check=True)
+        requirement = f"git+{source.as_uri()}"
+
+    # Borrow the libraries, to spare a second copy of torch, but none of the site's.
+    home = tmp_path / "venv"
+    venv.create(home)
+    (site,) = home.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(
+            word in entry.name.lower()
+            for word in ("sphinx", "myst", "docutils", "optrail")
+        ):
+            (site / entry.name).symlink_to(entry)
+    install = [
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+    ]
+    subprocess.run(
+        [home / "bin/python", *install, requirement], check=True, capture_output=True
+    )
+    shutil.rmtree(source)
+
+    command = [home / "bin/optrail", "inspect", "--html", "report.html"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and result.stdout.startswith("OK: the guide's LSTM")
+    assert ".optrail" in (tmp_path / "report.html").read_text()
+    assert (site / "optrail/__init__.py").is_file()
