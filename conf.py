@@ -1,6 +1,10 @@
 """Sphinx settings. Build with `make html`, which passes `-c .` and `docs`."""
 
+import os
 from pathlib import Path
+
+# Tutorials and pages run side by side, and models this small gain nothing from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 project = html_title = "optrail"
 copyright = "2026, the optrail maintainers"

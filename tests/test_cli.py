@@ -33,11 +33,13 @@ def test_a_noisy_script_with_a_neighbour_keeps_json_clean(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/layers.py").write_text(
         "import torch\nclass Net(torch.nn.Module):\n"
-        "    def forward(self, x):\n        print('forward')\n        return x.sort()[0]\n"
+        "    def forward(self, x):\n        print('forward')\n        "
+        "return x.sort()[0]\n"
     )
     (tmp_path / "src/model.py").write_text(
         "import atexit, os, torch, layers\nprint('hello')\nos.write(1, b'native')\n"
-        "atexit.register(print, 'bye')\nif __name__ == '__main__': raise SystemExit(9)\n"
+        "atexit.register(print, 'bye')\nif __name__ == '__main__': raise "
+        "SystemExit(9)\n"
         "def make():\n    return layers.Net(), (torch.ones(2),)\n"
     )
     result = python("-m", "optrail", "inspect", "src/model.py:make", "--json")

@@ -18,9 +18,13 @@ from optrail import _names
 def test_the_header_compiles_to_the_aligned_file(walk, tmp_path):
     optrail.write_header(walk.pte, tmp_path / "net.h", name="net")
     budget = optrail.budget(walk.pte)
-    source = '#include "net.h"\n#include "net.h"\nconst void *use(void) { return net_pte; }\n'
+    source = (
+        '#include "net.h"\n#include "net.h"\nconst void *use(void) { return '
+        "net_pte; }\n"
+    )
     for figure in ("planned_bytes", "method_allocator_bytes", "temp_bytes"):
-        source += f"char {figure}[NET_{figure.upper()} == {getattr(budget, figure)} ? 1 : -1];\n"
+        holds = f"NET_{figure.upper()} == {getattr(budget, figure)}"
+        source += f"char {figure}[{holds} ? 1 : -1];\n"
     compiled = compile_for_m4(source, tmp_path, "c")
     assert walk.pte in compiled.read_bytes()
     sections = subprocess.check_output(

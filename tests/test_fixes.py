@@ -1,6 +1,7 @@
 """Each kind of fault is found, and the fix that the report suggests cures it."""
 
 import math
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -22,6 +23,7 @@ IMAGE = torch.rand(1, 3, 4, 4)
 LAST = IMAGE.contiguous(memory_format=torch.channels_last)
 CUBE = torch.rand(1, 1, 2, 2, 2)
 LSTM = outputs_of(nn.LSTM(4, 3))
+BATCH_FIRST = outputs_of(nn.LSTM(4, 3, batch_first=True))
 SEQUENCE = torch.rand(3, 1, 4)
 STEP = optrail.as_step(LSTM.rnn)
 ANGLES = torch.outer(torch.arange(4.0), torch.arange(3.0)) * -2 * math.pi / 4
@@ -96,7 +98,8 @@ FAULTS = [
           model(LSTM, SEQUENCE, dynamic_shapes=TIME),
           [model(optrail.as_scan(LSTM), SEQUENCE, dynamic_shapes=TIME),
            model(LSTM, SEQUENCE)], True),
-    Fault("training-mode", "edge", ["aten::_native_batch_norm_legit_functional.default"],
+    Fault("training-mode", "edge",
+          ["aten::_native_batch_norm_legit_functional.default"],
           model(nn.BatchNorm1d(4), X), [model(nn.BatchNorm1d(4).eval(), X)]),
     Fault("training-mode", "compare", [],
           model(nn.Dropout(), IMAGE), [model(nn.Dropout().eval(), IMAGE)]),
@@ -122,8 +125,8 @@ FAULTS = [
           model(lambda z: z.exp(), X.to(torch.complex64)),
           [model(lambda a, b: (a.exp() * b.cos(), a.exp() * b.sin()), X, X * 0)]),
     Fault("not-decomposed", "executorch", ["aten::lstm"],
-          model(LSTM, SEQUENCE,
-                edge_config=EdgeCompileConfig(preserve_ops=[torch.ops.aten.lstm.input])),
+          model(LSTM, SEQUENCE, edge_config=EdgeCompileConfig(
+              preserve_ops=[torch.ops.aten.lstm.input])),
           [model(LSTM, SEQUENCE, edge_config=EdgeCompileConfig())]),
     Fault("state-requires-grad", "executorch", [],
           model(stateful(0.0, detach=False), X), [model(stateful(0.0), X)]),
@@ -136,7 +139,7 @@ FAULTS = [
           model(lambda x: F.avg_pool3d(x, 2), CUBE),
           [model(lambda x: x.reshape(1, 1, 1, 1, 1, 8).mean(-1), CUBE)], True),
     Fault("python-only-kernel", "kernels", ["aten::_fft_r2c.out"],
-          model(lambda x: torch.view_as_real(torch.fft.rfft(x)), X),
+          model(torch.fft.rfft, X),
           [model(lambda x: torch.stack((x @ ANGLES.cos(), x @ ANGLES.sin()), -1), X)],
           True),
     Fault("input-layout", "execute", [],
@@ -152,9 +155,19 @@ FAULTS = [
           [model(Function(lambda s, x: s.conv(x).softmax(1), conv=CONVOLUTION), IMAGE),
            model(Function(lambda s, x: s.conv(x).contiguous().softmax(1),
                           conv=CONVOLUTION), LAST)], True),
-    Fault("execute-failed", "execute", ["aten::index.Tensor_out"],
-          model(lambda x, i: x[i], X, torch.tensor([1, 0], dtype=torch.uint8)),
-          []),
+    Fault("execute-failed", "execute", ["aten::convolution.out"],
+          model(lambda x, w: F.conv3d(x, w), CUBE, CUBE * 2),
+          [model(lambda x, w: F.conv2d(x[0], w[0])[None], CUBE, CUBE * 2)], True),
+    Fault("input-layout", "executorch", [],
+          model(torch.relu, X[:1].expand(3, 4)),
+          [model(torch.relu, X[:1].expand(3, 4).contiguous())], True),
+    Fault("container-type", "export", [],
+          model(lambda x: SimpleNamespace(y=x + 1), X),
+          [model(lambda x: {"y": x + 1}, X)]),
+    Fault("frozen-length", None, [],
+          model(BATCH_FIRST, X[None], dynamic_shapes=(({1: Dim.AUTO},),)),
+          [model(optrail.as_scan(BATCH_FIRST), X[None],
+                 dynamic_shapes=(({1: Dim("time", max=9)},),))], True),
     Fault("lost-initial-value", "compare", [],
           model(stateful(0.75), X),
           [model(stateful(0.75), X, backend_config=initialising("b_inner_state"))]),
@@ -172,7 +185,7 @@ FAULTS = [
           [model(lambda x: x + 0.01 * torch.compiler.is_exporting(), X, atol=0.02)]),
     Fault("aliased-inputs", None, [],
           model(torch.sub, X, X), [model(torch.sub, X, X.clone())], True),
-    Fault("frozen-length", None, [],
+    Fault("frozen-length", "executorch", [],
           model(LSTM, SEQUENCE, dynamic_shapes=AUTO),
           [model(optrail.as_scan(LSTM), SEQUENCE, dynamic_shapes=TIME)], True),
     Fault("unbounded-length", None, [],
@@ -207,9 +220,11 @@ def test_the_fault_is_found_and_its_fix_works(fault):
         assert fixed.blocked_at is None and fixed.max_abs_error is not None
         assert fault.kind not in kinds(fixed)
         if fault.same_output:
-            torch.testing.assert_close(
-                fix[0](*fix[1]), fault.broken[0](*fault.broken[1])
+            expected = fault.broken[0](*fault.broken[1])
+            expected = (
+                torch.view_as_real(expected) if expected.is_complex() else expected
             )
+            torch.testing.assert_close(fix[0](*fix[1]), expected)
 
 
 def test_the_suggested_buffer_name_is_the_one_that_works():

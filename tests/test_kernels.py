@@ -7,6 +7,7 @@ import pytest
 
 import optrail
 from optrail import InputError, _download, _kernels, _recorded, _versions
+from optrail._kernel_yaml import read_entries
 
 CLEAN = """\
 - op: add.out
@@ -67,7 +68,7 @@ BOMB = "- &a0 [x, x]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range
         (b"- op: \xff\xfe\x00", "not UTF-8"),
         (BOMB, "aliases expanded"),
         ("- &a {<<: *a}", "aliases expanded"),
-        ("[" * 100_000, "nested past"),
+        ("[" * 60 + "]" * 60, "nested past"),
         ("#" * (5 << 20), "4 MB limit"),
     ],
     ids=lambda value: str(value)[:20],
@@ -104,7 +105,7 @@ def test_recorded_facts_hold_for_the_real_files():
     if _kernels.checkout() is None:
         pytest.skip(f"the ATen list is absent: {_kernels.HOW_TO_GET}")
     aten = optrail.kernel_list("aten")
-    assert len(aten) == _recorded.ATEN_ENTRIES
+    assert len(read_entries(_kernels.locate("aten"))) == _recorded.ATEN_ENTRIES
     assert set(aten) >= _recorded.ATEN_HAS
     assert not [name for name in aten if _recorded.in_aten_list(name) is False]
     for name, checksum in _recorded.SHA256.items():

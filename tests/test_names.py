@@ -13,7 +13,8 @@ SPELLINGS = (
     "executorch.exir.dialects.edge._ops.aten.{0}.{1}",
     "<EdgeOpOverload: aten.{0}.{1}>: schema = aten::{0}(Tensor self) -> Tensor",
     "Operator torch._ops.aten.{0}.{1} is not in Core ATen opset",
-    "[method.cpp:1480] KernelCall failed at instruction 0:1 in operator aten::{0}.{1}: 0x12",
+    "[method.cpp:1480] KernelCall failed at instruction 0:1 in operator "
+    "aten::{0}.{1}: 0x12",
     "E executorch::runtime Missing operator: [3] aten::{0}.{1}",
     "- op: x{0}.{1}",
 )

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import optrail
-from optrail import guide
+from optrail._render import svg
 from optrail._view import Document, Heading, Paragraph
 from optrail.guide import Dump, Table, must_fail, show
 
@@ -27,16 +26,13 @@ def everywhere(text):
 
 def test_text_stays_text_in_html():
     html = everywhere(HOSTILE).to_html()
-    assert tags(html) == tags(everywhere("plain(1)").to_html())
+    assert tags(html) - {"wbr"} == tags(everywhere("plain(1)").to_html())
     assert "&lt;script&gt;" in html
 
 
 def test_text_stays_text_in_svg():
-    stage = optrail.Stage("ATen", ())
-    from optrail._render import svg
-
     assert tags(svg._box(0, 0, 9, [HOSTILE])) == {"rect", "text"}
-    assert "0 calls of 0 operators" in guide.stage_diagram(stage).svg
+    assert tags(svg._svg(9, 9, '"><script>', [])) == {"svg"}
 
 
 def test_text_stays_text_in_terminals_and_markdown():

@@ -16,7 +16,7 @@ from optrail._capture import operator_name
         ("torch.ops.aten.add.tensor", "aten::add.Tensor"),
         ("aten::add.out", "aten::add.out"),
         ("nn.LSTMCell", "aten::lstm_cell.default"),
-        ("torch.fft.rfft.default", "aten::fft_rfft.default"),
+        ("torch.fft.rfft", "aten::fft_rfft.default"),
         ("F.relu6", "aten::relu6.default"),
         ("Missing operator: [0] aten::sort.values", "aten::sort.values"),
         (

@@ -51,16 +51,17 @@ assert budget.planned_bytes == sum(plan.non_const_buffer_sizes) and share < 0.05
 assert budget.program_bytes > 50 * budget.weight_bytes
 
 # %%
-# The :term:`method allocator` dominates. When the runtime loads a model, it builds a C++
-# object for every tensor, number and list in the file, and an argument list for every
-# instruction. That bookkeeping stays in RAM for as long as the model is loaded. The
-# *temporary memory* is scratch space for looking up kernels, and the *kernel registry*
-# is the table in which they are looked up.
+# The :term:`method allocator` dominates. When the runtime loads a model, it builds a
+# C++ object for every tensor, number and list in the file, and an argument list for
+# every instruction. That bookkeeping stays in RAM for as long as the model is loaded.
+# The *temporary memory* is scratch space for looking up kernels, and the *kernel
+# registry* is the table in which they are looked up.
 #
 # Flash is as lopsided. The weights are a sliver of the file, and the rest describes the
 # program.
 #
-# These figures are exact, not estimates: see :ref:`how they are checked <budget-method>`.
+# These figures are exact, not estimates: see :ref:`how they are checked
+# <budget-method>`.
 #
 # Every step adds the same again
 # ------------------------------

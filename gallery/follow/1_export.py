@@ -106,10 +106,10 @@ show(graph_dump(aten))
 #
 # ``lstm``
 #     The whole layer, all five steps, as one call. ``input`` names the
-#     :term:`overload` that takes a plain tensor. Its arguments are the sequence, the two
-#     states and the four weights, which are inputs of the graph with names that begin
-#     ``p_``. Then come the settings: biases, one layer, no dropout, not training, not
-#     bidirectional, batch first.
+#     :term:`overload` that takes a plain tensor. Its arguments are the sequence, the
+#     two states and the four weights, which are inputs of the graph with names that
+#     begin ``p_``. Then come the settings: biases, one layer, no dropout, not training,
+#     not bidirectional, batch first.
 #
 # ``getitem``, three times
 #     These unpack its results: the output sequence, the last *h* and the last *c*. The

@@ -117,17 +117,14 @@ layers = {
     "GRU": nn.GRU(1, 3, batch_first=True),
 }
 graphs = {label: decompose(layer, 2) for label, layer in layers.items()}
-new = {
-    k: sorted({*g.operators} - {*graphs["LSTM"].operators}) for k, g in graphs.items()
-}
-found = {label: len(guide.lstm_steps(graph)) for label, graph in graphs.items()}
-rows = [
-    (k, len(g.calls), found[k], " ".join(new[k]) or None) for k, g in graphs.items()
-]
+rows = []
+for label, graph in graphs.items():
+    new = sorted(set(graph.operators) - set(graphs["LSTM"].operators))
+    rows.append((label, len(graph.calls), len(guide.lstm_steps(graph)), " ".join(new)))
 show(Table(("Layer", "Nodes", "LSTM steps", "New operators"), rows))
 
-assert list(found.values()) == [2, 4, 4, 0]
-assert list(new.values()) == [[], ["aten::flip.default"], [], ["aten::sub.Tensor"]]
+assert [row[2] for row in rows] == [2, 4, 4, 0]
+assert [row[3] for row in rows] == ["", "aten::flip.default", "", "aten::sub.Tensor"]
 
 # %%
 # A second direction or a second layer doubles the steps. The backward direction also

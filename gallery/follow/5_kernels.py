@@ -60,8 +60,8 @@ pte = follow(*optrail.example.build())
 #   decomposed, so the file never calls them. ``lstm.input`` is in neither list, and
 #   nothing ever looks for it there.
 # - **The next twelve** are what the file calls, and both lists have them all. The last
-#   name in a row is the one to search for. Each link leads to the entry, and the portable
-#   column also names the C++ function.
+#   name in a row is the one to search for. Each link leads to the entry, and the
+#   portable column also names the C++ function.
 # - **The last two** are nodes that :doc:`need no kernel <4_pte>`.
 
 
@@ -102,7 +102,8 @@ assert optrail.operator_facts("aten::sort.default").core
 # %%
 # ``sort`` is Core ATen, so every stage accepts it, and the ATen list has it. But there
 # is no portable kernel, and firmware would refuse to load this file. Note its name too:
-# the out variant is ``sort.values``, so a search for ``sort.out`` would tell you nothing.
+# the out variant is ``sort.values``, so a search for ``sort.out`` would tell you
+# nothing.
 #
 # The rule, then: **take the names from the** ``.pte``\ **, and look them up in the
 # portable list.** :doc:`/inspect` does both for your own model in one command. To go on

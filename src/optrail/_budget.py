@@ -155,7 +155,7 @@ def budget_of(
 
 
 def _caveats(methods: list[Method]) -> list[Caveat]:
-    caveats = []
+    caveats: list[Caveat] = []
 
     def add(figures: str, status: str, reason: str) -> None:
         caveats.extend(

@@ -91,6 +91,9 @@ def _classify_archive(path: Path) -> str:
     try:
         with zipfile.ZipFile(path) as archive:
             members = [name.partition("/")[2] or name for name in archive.namelist()]
+            # In a cut .pt2, zipfile finds the end of an archive stored inside it.
+            if any(member.header_offset for member in archive.infolist()[:1]):
+                raise zipfile.BadZipFile
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
         raise InputError(f"{path} is a truncated or damaged archive") from None
     if {"archive_format", "serialized_exported_program.json"} & set(members):

@@ -49,7 +49,7 @@ class _Graph:
         raise LookupError(kind)
 
     def feeders(self, call: Call, past_product: bool = False) -> list[Call]:
-        """What exists only to feed a call, as far as the operands of a matrix product."""
+        """What exists only to feed a call, back to a matrix product's operands."""
         found = []
         for name in call.inputs:
             if name in self.calls and len(self.users[name]) == 1:

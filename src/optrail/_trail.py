@@ -101,7 +101,8 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
     if "aten" not in lists:
         blocks.append(
             Paragraph(
-                "The executorch wheel does not ship the ATen list, so that column shows "
+                "The executorch wheel does not ship the ATen list, so "
+                "that column shows "
                 f"facts recorded from release {_recorded.RELEASE}, where it has "
                 f"{_recorded.ATEN_ENTRIES} entries; "
                 f"a ? has no record. To read it live, {_kernels.HOW_TO_GET}. "

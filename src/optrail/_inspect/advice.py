@@ -122,7 +122,8 @@ ADVICE = {
     "python-only-kernel": Advice(
         "kernels",
         "{operators} has no kernel in {lists}. It runs in Python only because that "
-        "runtime also links the optimized kernels, which a microcontroller build lacks.",
+        "runtime also links the optimized kernels, which a "
+        "microcontroller build lacks.",
         "If your target links them too, add `--kernels optimized`. " + _REPLACE,
     ),
     "input-layout": Advice(
@@ -190,8 +191,8 @@ ADVICE = {
         "export",
         "{dimensions} was declared dynamic, and export silently fixed it at the "
         "example's size.",
-        "Use `Dim(name, max=...)`, which fails and says why. If a recurrent layer is "
-        "the cause: " + _LOOP,
+        "Declare it with `Dim(name, max=...)`, which fails and says why. A recurrent "
+        "layer is the usual cause. " + _LOOP,
         "warning",
     ),
     "unbounded-length": Advice(

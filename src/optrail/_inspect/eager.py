@@ -55,7 +55,8 @@ def borrowed(entry: Entry) -> Iterator[nn.Module]:
 def check_steps(steps: int, limit: int) -> None:
     if steps > limit:
         raise InputError(
-            f"the model unrolls to {steps:,} steps or more, over the limit of {limit:,}. "
+            f"the model unrolls to {steps:,} steps or more, over the "
+            f"limit of {limit:,}. "
             "Use optrail.as_scan or optrail.as_step, or raise --max-steps"
         )
 

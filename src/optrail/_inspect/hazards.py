@@ -114,6 +114,8 @@ def aliased_inputs(entry: Entry, exported: Any) -> Iterator[Finding]:
 
 def dynamic_lengths(entry: Entry, exported: Any) -> Iterator[Finding]:
     declared = _declared_dimensions(entry)
+    ranges = exported.range_constraints.items()
+    unbounded = {size for size, bounds in ranges if not bounds.upper.is_Integer}
     found = defaultdict(list)
     for leaf, node in zip(entry.leaves, _user_inputs(exported), strict=False):
         for index, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
@@ -121,9 +123,8 @@ def dynamic_lengths(entry: Entry, exported: Any) -> Iterator[Finding]:
             if isinstance(size, int) or size.node.expr.is_number:
                 if (id(leaf), index) in declared:
                     found["frozen-length"].append(label)
-            elif bounds := exported.range_constraints.get(size.node.expr):
-                if not bounds.upper.is_Integer:
-                    found["unbounded-length"].append(label)
+            elif size.node.expr in unbounded:
+                found["unbounded-length"].append(label)
     for kind, labels in found.items():
         yield from (finding(kind, dimensions=label) for label in labels)
 

@@ -64,6 +64,11 @@ class Lowering:
         self.progress("writing the .pte")
         return self._to_executorch(edge)
 
+    def blame(self, warning: Finding, **changes: Any) -> None:
+        """Turn a warning into the error that it has proved to cause."""
+        error = dataclasses.replace(warning, severity="error", **changes)
+        self.findings[self.findings.index(warning)] = error
+
     def _export(self, entry: Entry) -> Any:
         if entry.is_exported:
             return entry.model
@@ -147,16 +152,9 @@ class Lowering:
         ]
         called = _facts.out_variant(name) or name
         if in_training:
-            self.findings.remove(in_training[0])
             operators = (*in_training[0].operators, name)
-            self.findings.append(
-                dataclasses.replace(
-                    in_training[0],
-                    severity="error",
-                    stage="edge",
-                    operators=operators,
-                    message=message,
-                )
+            self.blame(
+                in_training[0], stage="edge", operators=operators, message=message
             )
         elif libraries := self.libraries.providers(called):
             fields = {
@@ -213,6 +211,7 @@ class Lowering:
                 self.findings.append(finding("quantized-import", loaded))
 
     def _explain_emit_failure(self, error: Exception, graph: Stage) -> None:
+        frozen = [found for found in self.findings if found.kind == "frozen-length"]
         if names := messages.missing_out_variants(error):
             message = f"Missing out variants: {{{', '.join(map(repr, names))}}}"
             preserved = getattr(self.job.edge_config, "preserve_ops", ())
@@ -223,10 +222,10 @@ class Lowering:
                     c.origin for c in graph.calls if _names.base(c.operator) == name
                 ]
                 self.findings.append(finding(kind, [name], origins, message))
-        elif container := messages.unknown_container(error):
-            self.findings.append(
-                finding("container-type", message=summary(error), container=container)
-            )
+        elif found := messages.recognised(error, "executorch"):
+            self.findings.append(found)
+        elif frozen and messages.lost_dynamism(error):
+            self.blame(frozen[0], stage="executorch", message=summary(error))
         elif messages.requires_grad(error):
             origins = [
                 o for e in self.exported.values() for _, o in hazards.buffer_writes(e)

@@ -1,5 +1,6 @@
 """Reading PyTorch's and ExecuTorch's errors, which have no structure but their text."""
 
+import dataclasses
 import re
 import traceback
 from collections.abc import Callable, Collection, Sequence
@@ -11,10 +12,13 @@ from optrail._records import Finding, Origin
 
 _PACKED = re.compile(r"pack_padded_sequence|pad_packed_sequence|PackedSequence")
 _DATA_DEPENDENT = re.compile(r"data-dependent|GuardOnDataDependent", re.IGNORECASE)
+_CONTAINER = re.compile(
+    r"(?:serialization name for|TreeSpec of namedtuple class|Found) <class '(.+?)'>"
+)
 _SPECIALISED = re.compile(r"specialized it to be a constant|inferred to be a constant")
 
 
-def export_failure(error: BaseException, origin: Origin | None, packs: bool) -> Finding:
+def export_failure(error: Exception, origin: Origin | None, packs: bool) -> Finding:
     text = "".join(traceback.format_exception(error))
     message = summary(error)
     if packs or _PACKED.search(text):
@@ -23,6 +27,8 @@ def export_failure(error: BaseException, origin: Origin | None, packs: bool) -> 
         kind = "data-dependent"
     elif _SPECIALISED.search(text):
         kind = "length-not-dynamic"
+    elif found := recognised(error, "export"):
+        return found
     else:
         kind = "export-failed"
     return finding(kind, origins=[origin], message=message)
@@ -52,12 +58,22 @@ def missing_out_variants(error: Exception) -> list[str]:
     return sorted(re.findall(r"'(.+?)'", found[1])) if found else []
 
 
-def unknown_container(error: Exception) -> str | None:
-    pattern = (
-        r"(?:No registered serialization name for|Can't serialize) .*?<class '(.+?)'>"
-    )
-    found = re.search(pattern, str(error), re.DOTALL)
-    return found[1] if found else None
+def recognised(error: Exception, stage: str) -> Finding | None:
+    """A fault of the model's inputs or outputs, which more than one stage can meet."""
+    text = str(error)
+    if container := _CONTAINER.search(text):
+        found = finding(
+            "container-type", message=summary(error), container=container[1]
+        )
+    elif "0 in strides is not supported" in text:
+        found = finding("input-layout", message=summary(error))
+    else:
+        return None
+    return dataclasses.replace(found, stage=stage)
+
+
+def lost_dynamism(error: Exception) -> bool:
+    return "shape_dynamism" in str(error)
 
 
 def requires_grad(error: Exception) -> bool:

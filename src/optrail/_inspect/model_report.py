@@ -145,9 +145,7 @@ def _check_method(
     ):
         causes = [found for found in findings if found.kind in _EXPLAIN_A_MISMATCH]
         for cause in causes:
-            findings[findings.index(cause)] = dataclasses.replace(
-                cause, severity="error"
-            )
+            lowering.blame(cause)
         random = list(hazards.random_numbers(lowering.exported[name]))
         findings += random
         if not causes and not random:

@@ -24,7 +24,8 @@ class Blocked(InputError):
     def __init__(self, report: Report) -> None:
         first = report.findings[0]
         super().__init__(
-            f"{report.target} is blocked at {report.blocked_at}: {first.cause} {first.fix}"
+            f"{report.target} is blocked at {report.blocked_at}: "
+            f"{first.cause} {first.fix}"
         )
 
 

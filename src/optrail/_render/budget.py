@@ -27,9 +27,8 @@ def budget_blocks(budget: Budget) -> list[Block]:
         if limit is not None:
             spare = f"{abs(limit - total):,} {'over' if total > limit else 'to spare'}"
             sentence += f" of {limit:,} ({spare})"
-        sentences.append(
-            f"{sentence}, {sizes[largest] / total:.0%} of it the {parts[largest].lower()}."
-        )
+        share = sizes[largest] / total
+        sentences.append(f"{sentence}, {share:.0%} of it the {parts[largest].lower()}.")
         rows += [
             (memory, parts[f], size, status.get(f, "exact"))
             for f, size in sizes.items()
@@ -49,7 +48,8 @@ def budget_blocks(budget: Budget) -> list[Block]:
         blocks.append(Paragraph(f"{reason}.", f"{label.capitalize()}:", "warning"))
     blocks.append(
         Paragraph(
-            "Not counted: kernel and runtime code, the stack, and your application. The "
+            "Not counted: kernel and runtime code, the stack, and your "
+            "application. The "
             "registry is that of a selective build; otherwise it takes "
             f"{DEFAULT_REGISTRY_BYTES:,} bytes."
         )

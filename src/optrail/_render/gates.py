@@ -19,7 +19,11 @@ EQUATIONS = {
 def equation_table(step: Step) -> Table:
     """Each LSTM equation beside the nodes that compute it in one step."""
     rows = [
-        (part, EQUATIONS[part], " ".join(f"`{call.name}`" for call in calls))
+        (
+            part,
+            EQUATIONS[part].replace(" ", "\N{NO-BREAK SPACE}"),
+            " ".join(f"`{call.name}`" for call in calls),
+        )
         for part, calls in step.parts.items()
     ]
     return Table(("Part", "Equation", "Nodes"), rows, f"Time step {step.time}")

@@ -3,7 +3,7 @@
 from optrail import _names
 from optrail._records import Finding, Origin, Report, Stage
 from optrail._render.cells import code_list, counted
-from optrail._render.stages import calls_by_operator
+from optrail._render.stages import calls_by_operator, tally
 from optrail._view import Block, Heading, Paragraph, Table
 
 _BLOCKED = {
@@ -54,7 +54,7 @@ def _place(origin: Origin) -> str:
     code = origin.code.replace("`", "'")
     parts = (
         origin.source,
-        origin.module and f"in {origin.module}",
+        origin.module,
         code and f"`{code}`",
     )
     return ", ".join(filter(None, parts))
@@ -99,10 +99,7 @@ def _stage_blocks(stage: Stage, report: Report) -> list[Block]:
                 "Line": _some([origin.source for origin in origins]) * (not final),
             }
         )
-    calls_made = sum(len(calls) for calls in calls_by_operator(stage).values())
-    heading = (
-        f"{stage.name}: {counted(len(rows), 'operator')}, {counted(calls_made, 'call')}"
-    )
+    heading = f"{stage.name}: {tally(stage)}"
     if final:
         heading += f", {report.pte_bytes:,} bytes"
     blocks: list[Block] = [Heading(heading)]

@@ -19,6 +19,11 @@ def calls_by_operator(stage: Stage) -> dict[str, list[Call]]:
     return {name: groups[name] for name in stage.operators}
 
 
+def tally(stage: Stage) -> str:
+    calls = sum(_names.is_operator(call.operator) for call in stage.calls)
+    return f"{counted(calls, 'call')} of {counted(len(stage.operators), 'operator')}"
+
+
 def call_line(call: Call) -> str:
     operator = call.operator.replace("::", ".")
     result = f": {call.result}" if call.result else ""
@@ -51,7 +56,7 @@ def operator_table(stage: Stage) -> Table:
         (f"`{name}`", len(calls), origin_names(calls))
         for name, calls in calls_by_operator(stage).items()
     ]
-    title = f"{stage.name}: {counted(len(stage.calls), 'node')}, {counted(len(rows), 'operator')}"
+    title = f"{stage.name}: {tally(stage)}"
     return Table(("Operator", "Calls", "Came from"), rows, title)
 
 

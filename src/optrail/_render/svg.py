@@ -5,14 +5,16 @@ from html import escape
 
 from optrail._gates import GATES, Step, kind_of
 from optrail._records import Stage
-from optrail._render.cells import counted, printable
+from optrail._render.cells import printable
+from optrail._render.stages import tally
 from optrail._view import Diagram
 
-_CALL_BEFORE = {
-    "ATen": "torch.export.export()",
-    "Core ATen": "run_decompositions()",
-    "Edge": "to_edge()",
-    "ExecuTorch": "to_executorch()",
+#: The call that leads to each stage, and what the stage is.
+_STAGES = {
+    "ATen": ("torch.export.export()", "ATen: as you wrote it"),
+    "Core ATen": ("run_decompositions()", "Core ATen: decomposed"),
+    "Edge": ("to_edge()", "Edge: copies, not views"),
+    "ExecuTorch": ("to_executorch()", ".pte: what the device runs"),
 }
 _SYMBOLS = dict(zip(GATES, "ifgo", strict=True)) | {"new c": "c′", "new h": "h′"}
 _LINE = 'stroke="currentColor" stroke-width="1.2"'
@@ -71,18 +73,14 @@ def stage_diagram(*stages: Stage) -> Diagram:
     """The stages from top to bottom, each with its counts."""
     shapes, lines = [], []
     for index, stage in enumerate(stages):
-        calls = sum(stage.counts[name] for name in stage.operators)
-        name = ".pte file" if stage.name == "ExecuTorch" else stage.name
-        facts = (
-            f"{counted(calls, 'call')} of {counted(len(stage.operators), 'operator')}"
-        )
-        action, top = _CALL_BEFORE[stage.name], 78 * index
+        facts = tally(stage)
+        (action, name), top = _STAGES[stage.name], 78 * index
         shapes += [
             _arrow(f"M60,{top + 2} v22", (60, top + 24), (60, top + 32)),
             _text(74, top + 21, action, 'text-anchor="start"'),
             _box(150, top + 55, 296, (name, facts)),
         ]
-        lines.append(f"{action} gives {name}: {facts}")
+        lines.append(f"{action} gives {name}; {facts}")
     svg = _svg(300, 78 * len(stages) + 2, ". ".join(lines), shapes)
     return Diagram(svg, "\n".join(lines), "")
 
@@ -95,9 +93,9 @@ def step_diagram(step: Step) -> Diagram:
         for node, lines in labels.items()
     }
     lines = [
-        f"{names[node]} = {label[-1]}({', '.join(names[a] for a, b in edges if b == node)})"
+        f"{names[node]} = {label[-1]}({', '.join(operands)})"
         for node, label in labels.items()
-        if any(b == node for _, b in edges)
+        if (operands := [names[a] for a, b in edges if b == node])
     ]
     title = f"Time step {step.time}, without the nodes that only move data"
     try:
@@ -155,13 +153,16 @@ def _draw_graph(
     ids = {name: str(index) for index, name in enumerate(labels)}
     # Fixed sizes keep the layout the same whatever fonts a machine has.
     widths = {
-        n: min(84, max(44, 8 * max(map(len, lines)) + 6)) for n, lines in labels.items()
+        n: min(80, max(44, 9 * max(map(len, lines)) + 10))
+        for n, lines in labels.items()
     }
     for name, lines in labels.items():
         graph.add_node(
             ids[name], width=widths[name] / 72, height=_box_height(lines) / 72
         )
     graph.add_edges_from([(ids[a], ids[b]) for a, b in edges])
+    gates = [ids[name] for name, lines in labels.items() if lines[0].endswith(GATES)]
+    graph.add_subgraph(gates, rank="same")
     graph.layout("dot")
     _, _, width, height = map(float, graph.graph_attr["bb"].split(","))
 

@@ -67,7 +67,8 @@ def _table(table: Table) -> list[str]:
     rows.insert(1, ["-" * width for width in widths])
     return [
         _GAP.join(
-            pad(*at) for pad, *at in zip(pads, line, widths, strict=True)
+            pad(cell, width)
+            for pad, cell, width in zip(pads, line, widths, strict=True)
         ).rstrip()
         for row in rows
         for line in zip_longest(*map(_wrap, row, widths), fillvalue="")

@@ -42,7 +42,8 @@ def why_blocks(answer: "Explanation") -> list[Block]:
     ]:
         blocks.append(
             Paragraph(
-                f"Lists not read: {', '.join(unread)}. For those, {_kernels.HOW_TO_GET}."
+                f"Lists not read: {', '.join(unread)}. For those, "
+                f"{_kernels.HOW_TO_GET}."
             )
         )
     return blocks

@@ -26,7 +26,9 @@ _COLUMNS = {
     "onnx": "ONNX",
 }
 _ABSENT = {
-    "aten_list": f"The ATen list has no column in this build. For it, {_kernels.HOW_TO_GET}.",
+    "aten_list": (
+        f"The ATen list has no column in this build. For it, {_kernels.HOW_TO_GET}."
+    ),
     "onnx": "ONNX has no column in this build, because onnxscript is not installed.",
 }
 _Rows = list[dict[str, str]]
@@ -91,7 +93,8 @@ def _table(rows: _Rows) -> str:
         f'<p><a href="{_CSV}" download>Download the catalogue as CSV</a></p>'
         '<div class="optrail" id="catalogue"><p id="catalogue-filter" hidden>'
         '<label>Name contains <input type="search" id="catalogue-text"></label> '
-        '<label><input type="checkbox" id="catalogue-gaps"> Only Core ATen without a portable kernel</label> '
+        '<label><input type="checkbox" id="catalogue-gaps"> Only Core '
+        "ATen without a portable kernel</label> "
         '<output id="catalogue-count"></output></p>'
         '<div class="optrail-scroll" tabindex="0"><table>'
         f"<thead><tr><th>Overload</th>{head}</tr></thead><tbody>{body}</tbody></table></div></div>"

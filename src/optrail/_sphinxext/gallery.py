@@ -64,8 +64,10 @@ def _say_why_not_run(app: Sphinx, docname: str, source: list[str]) -> None:
         and (absent := _absent(script))
     ):
         notice = (
-            "\n.. warning::\n\n   This page did not run, so it shows no output. It needs "
-            f"``{'``, ``'.join(absent)}``, which the machine that built the site lacks.\n"
+            "\n.. warning::\n\n   This page did not run, so it shows no "
+            "output. It needs "
+            f"``{'``, ``'.join(absent)}``, which the machine that built "
+            "the site lacks.\n"
         )
         source[0] = re.sub(
             r"(\n\S.*\n={3,}\n)", lambda m: m[1] + notice, source[0], count=1

@@ -13,19 +13,24 @@ from optrail._view import Dump
 _VIEW = re.compile(f"{OPENING}(.*?){CLOSING}", re.DOTALL)
 
 
+def _as_html(output: str) -> str:
+    pieces = [
+        base64.b64decode(piece).decode()
+        if index % 2
+        else html.fragment([Dump(piece)], styled=False)
+        for index, piece in enumerate(_VIEW.split(output))
+        if piece.strip()
+    ]
+    return f'<div class="optrail-output">{"".join(pieces)}</div>'
+
+
 def _unpack(app: Sphinx, doctree: nodes.document) -> None:
     for block in list(doctree.findall(nodes.literal_block)):
-        if "sphx-glr-script-out" not in block["classes"]:
-            continue
-        pieces = [
-            base64.b64decode(piece).decode()
-            if index % 2
-            else html.fragment([Dump(piece)], styled=False)
-            for index, piece in enumerate(_VIEW.split(block.astext()))
-            if piece.strip()
-        ]
-        output = f'<div class="optrail-output">{"".join(pieces)}</div>'
-        block.parent.replace(block, nodes.raw("", output, format="html"))
+        if not block.astext().strip():  # A cell that held only settings.
+            block.parent.remove(block)
+        elif "sphx-glr-script-out" in block["classes"]:
+            raw = nodes.raw("", _as_html(block.astext()), format="html")
+            block.parent.replace(block, raw)
 
 
 def setup(app: Sphinx) -> None:

@@ -1,0 +1,117 @@
+"""The build fails when it should, and runs again exactly what it should."""
+
+import pytest
+from miniature import Miniature, notebook, tutorial
+
+from optrail import _versions
+
+BROKEN_VIEW = """\
+from optrail._show import show
+from optrail._view import Table
+class Broken(Table):
+    def _repr_html_(self):
+        raise RuntimeError("the view broke")
+show(Broken(["a"], []))"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Miniature(tmp_path)
+
+
+def test_a_wrong_doctest_fails_the_build(site):
+    site.write("docs/page.md", "# Page\n\n```{doctest}\n>>> 1 + 1\n2\n```\n")
+    site.must_build(builder="doctest")
+    site.edit("docs/page.md", "\n2\n", "\n3\n")
+    result = site.build("doctest")
+    assert result.returncode and "Expected:\n    3" in result.log
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (
+            "gallery/part/a.py",
+            tutorial("A", "assert 1 > 2, 'a false claim'"),
+            "a false claim",
+        ),
+        ("gallery/part/a.py", tutorial("A", BROKEN_VIEW), "the view broke"),
+        ("docs/page.md", notebook("assert 1 > 2, 'a false claim'"), "a false claim"),
+        ("docs/page.md", notebook(BROKEN_VIEW), "the view broke"),
+        (
+            "docs/page.md",
+            notebook(BROKEN_VIEW.replace("show(Broken", "(Broken")),
+            "the view broke",
+        ),
+    ],
+    ids=["script assertion", "script view", "page assertion", "page view", "bare view"],
+)
+def test_a_failure_fails_every_build(site, name, text, message):
+    site.write(name, text)
+    for _ in range(2):
+        result = site.build()
+        assert result.returncode and message in result.log
+
+
+def test_edits_run_again_what_depends_on_them(site):
+    log = site.root / "runs"
+
+    def code(name):
+        return (
+            "import optrail\nfrom optrail import _recorded\n"
+            f"open({str(log)!r}, 'a').write('{name} ')\n"
+            "print('release', _recorded.RELEASE, *optrail.kernel_list('aten'))"
+        )
+
+    def runs():
+        log.write_text("")
+        site.must_build()
+        return sorted(log.read_text().split())
+
+    def shown(text):
+        pages = ("page", "tutorials/part/a", "tutorials/part/b")
+        return all(text in site.read(f"_build/html/{page}.html") for page in pages)
+
+    site.environment["EXECUTORCH_ROOT"] = str(site.root / "checkout")
+    site.write("checkout/version.txt", _versions.installed("executorch"))
+    for name in ("aten/functions.yaml", "optimized/optimized.yaml"):
+        site.write(f"checkout/kernels/{name}", "- op: first.out")
+    for name in "ab":
+        site.write(f"gallery/part/{name}.py", tutorial(name, code(name)))
+    site.write("docs/page.md", notebook(code("page")))
+
+    assert runs() == ["a", "b", "page"] and shown("aten::first.out")
+    assert runs() == []
+    site.edit("docs/page.md", "Prose.", "Better prose.")
+    assert runs() == [] and "Better prose." in site.read("_build/html/page.html")
+    site.edit("gallery/part/b.py", "About it.", "More about it.")
+    assert runs() == ["b"]
+    site.edit("src/optrail/_recorded.py", 'RELEASE = "', 'RELEASE = "edited ')
+    assert runs() == ["a", "b", "page"] and shown("release edited")
+    site.edit("checkout/kernels/aten/functions.yaml", "first", "second")
+    assert runs() == ["a", "b", "page"] and shown("aten::second.out")
+
+
+def test_output_keeps_its_order_stays_text_and_folds(site):
+    code = (
+        "from optrail._show import show\nfrom optrail._view import Table\n"
+        "print('<b>' + 'one')\nshow(Table(['t' + 'wo'], [['x' * 20000]]))\n"
+        "print(*range(100), sep='\\n')"
+    )
+    site.write("gallery/part/a.py", tutorial("A", code))
+    site.must_build()
+    page = site.read("_build/html/tutorials/part/a.html")
+    assert (
+        page.index("&lt;b&gt;one") < page.index("<th>two") < page.index("76 more lines")
+    )
+
+
+def test_a_page_without_its_library_says_so_but_fails_in_ci(site):
+    code = '# sphinx_gallery_requires = ["no_such_wheel"]\nimport no_such_wheel'
+    site.write("gallery/part/b.py", tutorial("B", code))
+    site.must_build()
+    assert "This page did not run" in site.read("_build/html/tutorials/part/b.html")
+    assert "optrail-output" in site.read("_build/html/tutorials/part/a.html")
+    site.environment["CI"] = "true"
+    result = site.build()
+    assert result.returncode and "b.py needs no_such_wheel" in result.log
