@@ -46,7 +46,7 @@ myst_heading_anchors = 3
 
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-doctest_global_setup = "from optrail.guide import quiet; quiet()"
+doctest_global_setup = "import optrail._noise; optrail._noise.filter_known_warnings()"
 copybutton_exclude = ".linenos, .gp, .go"
 
 html_theme = "furo"

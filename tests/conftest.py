@@ -6,13 +6,13 @@ import pytest
 from hypothesis import settings
 
 from optrail import _kernels
-from optrail._noise import quiet
+from optrail._noise import filter_known_warnings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-quiet()
+filter_known_warnings()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -92,7 +92,8 @@ def assert_exact_on_the_host(load, pte):
     methods = optrail.read_pte(pte).methods
     used = sum(_memory.method_allocator_bytes(m, _memory.X86_64) for m in methods)
     temp = max(_memory.temp_bytes(m, _memory.X86_64) for m in methods)
-    assert load(pte) == load(pte, used, temp) == used
+    assert load(pte) == used
+    assert load(pte, used, temp) == used
     assert load(pte, used - 1, temp) == load(pte, used, temp - 1) == -0x21
 
 
@@ -168,8 +169,8 @@ def test_the_32_bit_sizes_are_those_of_arms_compiler(tmp_path):
         "sizeof(InstructionArgs)": m4.span,
         "sizeof(TensorMeta)": m4.tensor_meta,
         "sizeof(Kernel)": m4.kernel,
-        "sizeof(NamedData)": m4.named_data,
-        "alignof(NamedData)": 8,
+        "sizeof(Named)": m4.named_data,
+        "alignof(Named)": 8,
     }
     headers = (
         "executor/method.h",
@@ -178,8 +179,8 @@ def test_the_32_bit_sizes_are_those_of_arms_compiler(tmp_path):
     )
     lines = [f"#include <executorch/runtime/{header}>" for header in headers]
     lines += ["using namespace executorch::runtime;", "using namespace etensor;"]
-    # Its own header needs generated code that the wheel omits.
-    lines += ["struct NamedData { const char* key; FreeableBuffer buffer; };"]
+    # NamedData, whose own header needs generated code that the wheel omits.
+    lines += ["struct Named { const char* key; FreeableBuffer buffer; };"]
     lines += [f"static_assert({size} == {value});" for size, value in sizes.items()]
     assert compile_for_m4("\n".join(lines), tmp_path).is_file()
 

@@ -55,7 +55,6 @@ def test_yaml_entries(entry, name):
     assert _names.from_yaml(entry) == name
 
 
-@pytest.mark.pinned
 def test_primitives_are_those_of_the_runtime():
     from executorch.runtime import Runtime
 

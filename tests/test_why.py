@@ -16,7 +16,6 @@ from optrail._capture import operator_name
         ("torch.ops.aten.add.tensor", "aten::add.Tensor"),
         ("aten::add.out", "aten::add.out"),
         ("nn.LSTMCell", "aten::lstm_cell.default"),
-        ("torch.fft.rfft", "aten::fft_rfft.default"),
         ("F.relu6", "aten::relu6.default"),
         ("Missing operator: [0] aten::sort.values", "aten::sort.values"),
         (
@@ -33,6 +32,11 @@ from optrail._capture import operator_name
 )
 def test_any_spelling(query, first):
     assert [facts.name for facts in optrail.why(query).overloads] == [first]
+
+
+def test_a_name_without_an_overload_gives_them_all():
+    names = {facts.name for facts in optrail.why("torch.fft.rfft").overloads}
+    assert names == {"aten::fft_rfft.default", "aten::fft_rfft.out"}
 
 
 def test_the_facts(no_checkout):

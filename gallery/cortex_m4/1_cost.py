@@ -9,8 +9,9 @@ which part dominates, and find the sequence length at which it stops fitting.
 # %%
 # The figure that ExecuTorch gives you
 # ------------------------------------
-# We lower the model at a few short lengths. Ahead of time, ExecuTorch reports one RAM
-# figure: the :term:`planned arena`, which holds the tensors that kernels write.
+# We :term:`lower <lowering>` the model to a ``.pte`` at a few short lengths. Ahead of
+# time, ExecuTorch reports one RAM figure: the :term:`planned arena`, which holds the
+# tensors that kernels write.
 
 import torch
 

@@ -43,7 +43,8 @@ assert f"_ALLOCATOR_BYTES {optrail.budget(pte).method_allocator_bytes}u" in head
 
 # %%
 # The array is ``const``, so it stays in flash. The three sizes are those of the
-# :term:`pools`, to the byte. This is how firmware gives them to the runtime:
+# :term:`pools`, to the byte, for the ExecuTorch release that the first line names. This
+# is how firmware gives them to the runtime:
 #
 # .. code-block:: cpp
 #
@@ -121,7 +122,7 @@ names = {code: name for name, code in re.findall(r"(\w+) = (0x\w+),", source)}
 causes = {
     "0x12": "The model array is misaligned. Use the header's array as it is.",
     "0x14": "A kernel is not linked in. Rebuild with the flag for this very file.",
-    "0x21": "A pool is too small. Write the header again after each export.",
+    "0x21": "A pool is too small. Redo the header after an export or an upgrade.",
 }
 rows = [(code, f"`{names[code]}`", cause) for code, cause in causes.items()]
 show(Table(("Code", "Name", "Usual cause when loading"), rows))

@@ -9,8 +9,6 @@ from optrail._memory import CORTEX_M4
 from optrail._program import Method, Pte
 from optrail._view import Block, View
 
-#: The releases whose real runtime the replay has been held against.
-CHECKED_VERSIONS = ("1.4.1", "1.5.1")
 DEFAULT_REGISTRY_BYTES = 2000 * CORTEX_M4.kernel
 #: The portable kernels that take temporary memory while they run.
 _ALLOCATING = {"aten::topk.values"}
@@ -181,10 +179,8 @@ def _caveats(methods: list[Method]) -> list[Caveat]:
         add("method_allocator", "unverified", "weights are in a separate .ptd file")
     if sum(len(m.arenas) > 1 for m in methods) > 1:
         add("planned", "upper bound", "an arena that methods share is counted for each")
-    version = _versions.installed("executorch")
-    if version not in CHECKED_VERSIONS:
-        reason = (
-            f"checked against ExecuTorch {', '.join(CHECKED_VERSIONS)}, not {version}"
-        )
+    version, checked = _versions.installed("executorch"), _versions.TRIED["executorch"]
+    if version not in checked:
+        reason = f"checked against ExecuTorch {', '.join(checked)}, not {version}"
         add("method_allocator temp registry", "unverified", reason)
     return caveats

@@ -5,7 +5,7 @@ import io
 import sys
 from pathlib import Path
 
-from optrail import _facts, _files, _kernels
+from optrail import _facts, _files, _kernels, _noise
 
 
 def as_csv() -> str:
@@ -42,7 +42,5 @@ def as_csv() -> str:
 
 
 if __name__ == "__main__":
-    from optrail._noise import quiet
-
-    quiet()
+    _noise.filter_known_warnings()
     _files.write_text(Path(sys.argv[1]), as_csv(), overwrite=True)

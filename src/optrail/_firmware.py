@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from optrail import _files, _kernels, _names
+from optrail import _files, _kernels, _names, _versions
 from optrail._budget import Budget, budget_of
 from optrail._errors import InputError
 from optrail._program import Pte
@@ -48,10 +48,10 @@ def _comment(text: str) -> str:
 
 
 def _header(pte: Pte, data: bytes, name: str) -> str:
-    prefix = name.upper()
+    prefix, release = name.upper(), _versions.installed("executorch")
     rows = (data[i : i + _BYTES_A_LINE] for i in range(0, len(data), _BYTES_A_LINE))
     lines = [
-        _comment("Written by optrail. Sizes are in bytes, for a 32-bit Arm core."),
+        _comment(f"Written by optrail, for ExecuTorch {release} on a 32-bit Arm core."),
         _comment("Include it in one source file: each inclusion holds the array."),
         f"#ifndef OPTRAIL_{prefix}_H",
         f"#define OPTRAIL_{prefix}_H",

@@ -6,7 +6,10 @@ give the same total. The order is that of ``Method::init``.
 
 from dataclasses import dataclass
 
+from optrail import _versions
 from optrail._program import Method, Value
+
+_HIGHEST_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,12 @@ def _take_value(pool: _Allocator, value: Value, layout: Layout) -> None:
 
 def temp_bytes(method: Method, layout: Layout) -> int:
     """Looking a kernel up takes a record an argument and a byte a tensor dimension."""
-    ranks = [value.length if value.kind == "Tensor" else 0 for value in method._values]
+    if _versions.at_least("executorch", (1, 5)):
+        # These ignore a pool that could not hold the highest rank for every argument,
+        # and take from the method allocator instead.
+        ranks = [_HIGHEST_RANK] * len(method._values)
+    else:
+        ranks = [v.length if v.kind == "Tensor" else 0 for v in method._values]
     return max(
         (
             sum(layout.tensor_meta + ranks[index] for index in instruction.arguments)

@@ -38,6 +38,15 @@ def quiet() -> None:
 
     Call it before importing ``executorch``. Other warnings still show.
     """
+    filter_known_warnings()
+    with silenced():
+        # The runtime logs five lines about the CPU when it first needs its threads.
+        from executorch.extension.pybindings import portable_lib
+
+        getattr(portable_lib, "_threadpool_get_thread_count", int)()
+
+
+def filter_known_warnings() -> None:
     for pattern in _WARNINGS:
         warnings.filterwarnings("ignore", pattern)
     for name in _LOGS:
@@ -89,7 +98,7 @@ def silenced(verbose: bool = False) -> Iterator[None]:
 def prints_to_stderr() -> Iterator[None]:
     """Let a user's script talk without mixing its output into the results."""
     with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
-        quiet()
+        filter_known_warnings()
         yield
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from optrail import _names, _versions
 from optrail._records import Origin
 
+_NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|^<ipython-input")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
 
@@ -34,7 +35,8 @@ def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, 
     for file, line, code in reversed(list(frames)):
         if _is_users(file):
             # The name alone keeps a report free of the machine's folders.
-            return f"{os.path.basename(file)}:{line}", (code or "").strip()
+            name = "cell" if _NOTEBOOK_CELL.search(file) else os.path.basename(file)
+            return f"{name}:{line}", (code or "").strip()
     return "", ""
 
 

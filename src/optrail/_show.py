@@ -28,10 +28,11 @@ def show(*items: Any) -> None:
             _show_figure(item)
             continue
         view = item if isinstance(item, View) else Dump(str(item))
+        # Rendered here, because IPython and sphinx-gallery both swallow exceptions.
         if _in_notebook():
-            sys.modules["IPython"].display.display(view)
+            forms = {"text/html": view._repr_html_(), "text/plain": str(view)}
+            sys.modules["IPython"].display.display(forms, raw=True)
         elif SITE_VARIABLE in os.environ:
-            # Rendered here, not by sphinx-gallery, which would swallow an exception.
             encoded = base64.b64encode(view._repr_html_().encode()).decode()
             # In pieces, because docutils refuses very long lines.
             pieces = (encoded[i : i + 4000] for i in range(0, len(encoded), 4000))

@@ -33,6 +33,10 @@ def installed(package: str) -> str:
     return release(found[1]) if found else "unknown"
 
 
+def at_least(package: str, version: tuple[int, ...]) -> bool:
+    return tuple(map(int, re.findall(r"\d+", installed(package)))) >= version
+
+
 def untried() -> list[str]:
     """A warning for each installed library whose version optrail has not met."""
     return [

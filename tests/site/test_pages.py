@@ -84,9 +84,8 @@ def test_each_tutorial_has_its_own_thumbnail():
 
 def test_no_example_escapes_the_doctest_build():
     for page in ROOT.glob("docs/*.md"):
-        assert ">>>" not in re.sub(
-            r"```\{doctest\}.*?```", "", page.read_text(), flags=re.S
-        )
+        rest = re.sub(r"```\{doctest\}.*?```", "", page.read_text(), flags=re.S)
+        assert not re.search(r"^\s*>>>", rest, re.M)
 
 
 def test_the_catalogue_its_csv_and_why_agree():

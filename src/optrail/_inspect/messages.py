@@ -15,6 +15,9 @@ _DATA_DEPENDENT = re.compile(r"data-dependent|GuardOnDataDependent", re.IGNORECA
 _CONTAINER = re.compile(
     r"(?:serialization name for|TreeSpec of namedtuple class|Found) <class '(.+?)'>"
 )
+_LOG_NOISE = re.compile(
+    r"cpuinfo|with type id|dtype: \d|\] (\d+,|\])\s*$|^\s+File |^Thread |^\s*$"
+)
 _SPECIALISED = re.compile(r"specialized it to be a constant|inferred to be a constant")
 
 
@@ -82,8 +85,7 @@ def requires_grad(error: Exception) -> bool:
 
 def runtime_message(failure: str, log: str) -> str:
     """The first lines of the runtime's log that say something, then its exception."""
-    noise = re.compile(r"cpuinfo|with type id|^\s+File |^Thread |^\s*$")
-    lines = [line.strip() for line in log.splitlines() if not noise.search(line)]
+    lines = [line.strip() for line in log.splitlines() if not _LOG_NOISE.search(line)]
     return "\n".join([*lines[:4], failure])
 
 

@@ -70,7 +70,7 @@ def _say_why_not_run(app: Sphinx, docname: str, source: list[str]) -> None:
             "the site lacks.\n"
         )
         source[0] = re.sub(
-            r"(\n\S.*\n={3,}\n)", lambda m: m[1] + notice, source[0], count=1
+            r"(\n\S.*\n=+\n)", lambda m: m[1] + notice, source[0], count=1
         )
 
 

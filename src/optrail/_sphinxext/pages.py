@@ -25,6 +25,10 @@ def _add_to_page(
     context["library_versions"] = " and ".join(
         f"{library} {_versions.installed(library)}" for library in _versions.TRIED
     )
+    if tree := context.get("furo_navigation_tree"):
+        # A heading needs a level, which Sphinx omits from a toctree's caption.
+        levelled = tree.replace('role="heading"', 'role="heading" aria-level="2"')
+        context["furo_navigation_tree"] = levelled
     if "body" in context:
         # What scrolls sideways must be reachable without a mouse.
         scrolling = r'<(pre|div class="table-wrapper[^"]*")>'
@@ -43,4 +47,4 @@ def setup(app: Sphinx) -> None:
     _load_code_colours()
     app.add_css_file(STYLESHEET.name)
     app.connect("builder-inited", _copy_stylesheet)
-    app.connect("html-page-context", _add_to_page)
+    app.connect("html-page-context", _add_to_page, priority=900)  # After furo.
