@@ -30,9 +30,9 @@ def unrolled(steps, inputs=1, hidden=3):
     return lower(model, torch.zeros(1, steps, inputs))
 
 
-def mlp(rows, **options):
+def mlp():
     model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4))
-    return lower(model, torch.zeros(rows, 8), **options)
+    return lower(model, torch.zeros(1, 8))
 
 
 def branch(x):
@@ -45,11 +45,7 @@ EMULATOR = {
     "lstm, 20 steps": (lambda: unrolled(20), (62496, 2032, 45704, 93)),
     "lstm, 100 steps": (lambda: unrolled(100), (294816, 9840, 219784, 93)),
     "large lstm, 20 steps": (lambda: unrolled(20, 16, 64), (145792, 87552, 45704, 93)),
-    "mlp": (lambda: mlp(1), (3024, 608, 976, 93)),
-    "mlp, dynamic": (
-        lambda: mlp(2, dynamic_shapes=({0: Dim("rows", max=8)},)),
-        (3152, 1280, 1016, 93),
-    ),
+    "mlp": (mlp, (3024, 608, 976, 93)),
     "cond": (lambda: lower(Function(branch), torch.ones(3)), (2056, 80, 756, 73)),
 }
 

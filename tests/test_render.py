@@ -58,6 +58,16 @@ def test_tables_fit_80_columns_and_lose_nothing(rows):
     assert text.count("a") == sum(cell.count("a") for row in rows for cell in row)
 
 
+def test_a_long_name_gets_a_line_to_itself():
+    rows = [["n" * 60, 1, "m" * 30], ["add", 2, "m"]]
+    lines = str(Table(["Operator", "Calls", "Module"], rows)).splitlines()
+    assert [line.split() for line in lines[2:]] == [
+        ["n" * 60],
+        ["1", "m" * 30],
+        ["add", "2", "m"],
+    ]
+
+
 def test_long_dumps_fold(monkeypatch):
     dump = Dump("\n".join(f"line {n}" for n in range(41)))
     shown, folded = dump._repr_html_().split("<details>")

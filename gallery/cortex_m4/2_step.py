@@ -2,7 +2,7 @@
 One step at a time
 ==================
 
-:doc:`1_cost` showed that an exported LSTM needs more RAM for every time step. A
+An exported LSTM :doc:`needs more RAM for every time step <1_cost>`. A
 sensor delivers one sample at a time anyway, so export a single step and let the
 firmware run the loop. The memory is then the same for a sequence of any length.
 

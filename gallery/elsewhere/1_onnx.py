@@ -386,4 +386,4 @@ with must_fail("Input initial_c must have shape"):
 # * Its gates run input, output, forget, cell, and ``B`` holds both biases end to end.
 # * An export that succeeds proves little. Run the file and compare it with eager.
 #
-# Next, :doc:`2_torch_mlir` hands this node to a compiler that has no LSTM kernel.
+# :doc:`The next page <2_torch_mlir>` hands this node to a compiler with no LSTM kernel.

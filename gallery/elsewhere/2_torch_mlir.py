@@ -2,7 +2,7 @@
 torch-mlir makes the LSTM a loop
 ================================
 
-Should a compiler keep an LSTM as one operator? :doc:`1_onnx` keeps it whole and
+Should a compiler keep an LSTM as one operator? :doc:`ONNX <1_onnx>` keeps it whole and
 ExecuTorch unrolls it. torch-mlir, a compiler front end for PyTorch and ONNX models,
 takes a third way: it writes one step in ATen operators and puts a loop around it.
 
@@ -107,7 +107,7 @@ show(Dump(text, title="The imported node", language="mlir"))
 # %%
 # Names that start with ``%`` are values, and ``%5:3`` means that there are three
 # results. The types follow the last colon: the sequence, the ``W``, ``R`` and ``B``
-# that :doc:`1_onnx` took apart, no sequence lengths, and the two initial states.
+# of :doc:`the ONNX page <1_onnx>`, no sequence lengths, and the two initial states.
 # ``torch.operator`` is a placeholder that carries a name and has no meaning of its own.
 #
 # Convert it to a loop
@@ -232,7 +232,7 @@ for name, module in modules.items():
 # %%
 # Two are left, one for the new cell state and one for the new hidden state. A general
 # pass has rebuilt nearly what PyTorch's GPU backends keep as a handwritten *fused
-# cell*, the subject of :doc:`3_dispatcher`.
+# cell*, the subject of :doc:`the next page <3_dispatcher>`.
 #
 # So the name would buy a compiler little, and cost it much. Every target would need its
 # own LSTM, for each option of the operator, and passes that improve matrix products and
@@ -436,5 +436,5 @@ print(f"Unrolling adds {growth:.0f} operations a step.")
 # * **Unroll** when the target should need neither an LSTM kernel nor control flow. That
 #   is what ExecuTorch gets by default, and the program grows with every step.
 #
-# Next, :doc:`3_dispatcher` shows which of these PyTorch itself does when you simply
-# call the model.
+# :doc:`The next page <3_dispatcher>` shows which of these PyTorch itself does when you
+# simply call the model.

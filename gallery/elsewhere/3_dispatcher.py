@@ -320,10 +320,10 @@ renamed.executor.shutdown()
 # fallback counts as a kernel for every operator, even one that it cannot run.
 #
 # Why, then, did users see torch-directml's builds 230426 and 240521 work, and 240614
-# and 240715 fail? The likely reason is that each build brings its own PyTorch: 2.2.1
-# for 240521 and 2.3.1 for 240614. PrivateUse1 joined the fused branch in early 2024
-# (`pull request 118351 <https://github.com/pytorch/pytorch/pull/118351>`__), between
-# those two. Before it, such a device took the same loop as the CPU.
+# and 240715 fail? The likely reason is that each build brings its own PyTorch, and
+# PrivateUse1 joined the fused branch only in early 2024
+# (`pull request 118351 <https://github.com/pytorch/pytorch/pull/118351>`__). Before
+# that, such a device took the same loop as the CPU.
 #
 # The fix to paste
 # ----------------
@@ -489,4 +489,4 @@ child.executor.shutdown()
 #   operators that the device has. ExecuTorch does the same to the whole LSTM, ahead of
 #   time.
 #
-# Next, :doc:`4_backend_coverage` asks which operators a backend cannot do without.
+# :doc:`The next page <4_backend_coverage>` asks which operators a backend must have.

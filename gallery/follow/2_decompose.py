@@ -104,7 +104,7 @@ assert nodes[5] == nodes[2] + 3 * per_step and per_step == len(steps[1].calls)
 
 # %%
 # So the exported model takes sequences of exactly one length, and it grows with that
-# length. :doc:`../cortex_m4/1_cost` shows what :term:`unrolling` costs in memory.
+# length. This :term:`unrolling` has :doc:`a price in memory <../cortex_m4/1_cost>`.
 #
 # Other recurrent layers
 # ----------------------

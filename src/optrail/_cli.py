@@ -101,11 +101,11 @@ def _inspect(options: Namespace, out: TextIO) -> int:
 
 def _why(options: Namespace, out: TextIO) -> int:
     from optrail._render.json import why_json
+    from optrail._render.why import why_blocks
     from optrail._why import why
 
     answers = [why(query, kernels=options.kernels or ()) for query in options.operators]
-    blocks = [block for answer in answers for block in answer._blocks()]
-    _emit(Document(blocks), lambda: why_json(answers), options, out)
+    _emit(Document(why_blocks(answers)), lambda: why_json(answers), options, out)
     return FINE if all(answer.found for answer in answers) else BLOCKED
 
 

@@ -1,4 +1,4 @@
-"""The one exception that optrail raises on purpose."""
+"""Errors as one line that names the cause."""
 
 
 class InputError(ValueError):

@@ -37,7 +37,7 @@ class Explanation(View):
     def _blocks(self) -> list[Block]:
         from optrail._render.why import why_blocks
 
-        return why_blocks(self)
+        return why_blocks([self])
 
 
 def why(query: str, *, kernels: Any = ()) -> Explanation:

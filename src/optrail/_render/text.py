@@ -10,6 +10,7 @@ from optrail._view import Block, Diagram, Dump, Heading, Paragraph, Table
 
 WIDTH = 80
 _GAP = "  "
+_NAME_WIDTH = 24
 
 
 def render(blocks: Sequence[Block]) -> str:
@@ -65,14 +66,15 @@ def _table(table: Table) -> list[str]:
         return _stacked(rows)
     pads = [str.rjust if numeric else str.ljust for numeric in numeric_columns(table)]
     rows.insert(1, ["-" * width for width in widths])
-    return [
-        _GAP.join(
-            pad(cell, width)
-            for pad, cell, width in zip(pads, line, widths, strict=True)
-        ).rstrip()
-        for row in rows
-        for line in zip_longest(*map(_wrap, row, widths), fillvalue="")
-    ]
+    lines = []
+    for first, *others in rows:
+        if max(map(len, first.split()), default=0) > widths[0]:
+            lines += _wrap(first)  # A long name gets a line to itself.
+            first = ""
+        for line in zip_longest(*map(_wrap, [first, *others], widths), fillvalue=""):
+            cells = zip(pads, line, widths, strict=True)
+            lines.append(_GAP.join(pad(c, width) for pad, c, width in cells).rstrip())
+    return lines
 
 
 def _fit(rows: list[list[str]]) -> list[int] | None:
@@ -81,6 +83,8 @@ def _fit(rows: list[list[str]]) -> list[int] | None:
     room = WIDTH - len(_GAP) * (len(columns) - 1)
     widths = [max(1, min(room, max(map(len, column)))) for column in columns]
     floors = [max(map(len, " ".join(column).split()), default=1) for column in columns]
+    if sum(floors) > room:
+        floors[0] = min(floors[0], _NAME_WIDTH)
     if sum(floors) > room:
         return None
     while sum(widths) > room:

@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from optrail._why import Explanation
 
 
-def why_blocks(answer: "Explanation") -> list[Block]:
+def why_blocks(answers: "list[Explanation]") -> list[Block]:
+    blocks = [block for answer in answers for block in _answer_blocks(answer)]
+    read = answers[0].kernel_lists
+    if unread := ", ".join(name for name in _kernels.IN_CHECKOUT if name not in read):
+        note = f"Lists not read: {unread}. For those, {_kernels.HOW_TO_GET}."
+        blocks.append(Paragraph(note))
+    return blocks
+
+
+def _answer_blocks(answer: "Explanation") -> list[Block]:
     if not answer.found:
         text = f"{answer.query[:200]!r}."
         if answer.suggestions:
@@ -33,20 +42,7 @@ def why_blocks(answer: "Explanation") -> list[Block]:
         for facts in answer.overloads
     ]
     headers = ("Overload", "Core", "Composite", "Decomposed", "Out variant", "Lists")
-    blocks: list[Block] = [
-        Paragraph(_story(lead), f"`{lead.name}`", "note"),
-        Table(headers, rows),
-    ]
-    if unread := [
-        name for name in _kernels.IN_CHECKOUT if name not in answer.kernel_lists
-    ]:
-        blocks.append(
-            Paragraph(
-                f"Lists not read: {', '.join(unread)}. For those, "
-                f"{_kernels.HOW_TO_GET}."
-            )
-        )
-    return blocks
+    return [Paragraph(_story(lead), f"`{lead.name}`", "note"), Table(headers, rows)]
 
 
 def _code(name: str | None) -> str | None:
