@@ -84,6 +84,7 @@ def main(scratch: Path) -> None:
     )
     first, second = copy_sources(scratch / "first"), copy_sources(scratch / "second")
     cold = build(first)
+    one = published(first)
     targets.ratio(
         f"Cold build over {len(scripts)} tutorials run alone", cold, alone, most=0.7
     )
@@ -97,7 +98,7 @@ def main(scratch: Path) -> None:
         "under 3 GB",
         peak < 3,
     )
-    one, two = published(first), published(second)
+    two = published(second)
     differing = sorted(
         str(name) for name in one | two if one.get(name) != two.get(name)
     )

@@ -230,6 +230,14 @@ def test_bad_arguments_get_one_line(cli, pte_file, arguments, cause):
     assert_refused(cli(*arguments.split()), cause)
 
 
+def test_an_unforeseen_failure_is_one_line_too(pte_file):
+    broken = "from optrail import _cli; _cli.read_pte = None; exit(_cli.main())"
+    result = python("-c", broken, "budget", pte_file)
+    assert result.returncode == 2 and "Traceback" not in result.stderr
+    assert "optrail: error: unexpected TypeError" in result.stderr
+    assert "Traceback" in python("-c", broken, "budget", pte_file, "--verbose").stderr
+
+
 def test_budget_of_a_blocked_model_exits_1(cli, tmp_path):
     (tmp_path / "m.py").write_text(
         BUILD.format("torch.nn.BatchNorm1d(2), (torch.ones(2, 2),)")

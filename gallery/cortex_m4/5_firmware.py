@@ -15,6 +15,8 @@ only its kernels, and learn the three error codes that a first firmware meets.
 # :doc:`the step form <2_step>` of the LSTM. On the command line, this step and the next
 # are ``optrail header model.pte``.
 
+import contextlib
+import io
 import re
 import tempfile
 from pathlib import Path
@@ -148,10 +150,11 @@ class Sort(torch.nn.Module):
 
 
 sort = exir.to_edge(torch.export.export(Sort(), (torch.zeros(5),))).to_executorch()
-with must_fail("14"):
+with must_fail("error: 0x:14"), contextlib.redirect_stderr(io.StringIO()) as log:
     Runtime.get().load_program(sort.buffer).load_method("forward")
 
-print("Missing:", *optrail.inspect(sort.buffer).missing)
+print("In the log:", re.search("Missing operator.*", log.getvalue())[0])
+print("From the file:", *optrail.inspect(sort.buffer).missing)
 
 # %%
 # The error carries only the code. The runtime logs the operator's name, if logging is

@@ -27,6 +27,10 @@ exit codes:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation would stop working as soon as a similar flag is added.
+        super().__init__(**options, allow_abbrev=False, formatter_class=_layout)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
@@ -52,7 +56,6 @@ def make_parser() -> argparse.ArgumentParser:
         description="See which operators an ExecuTorch model needs, and whether it "
         "fits a\nCortex-M4.",
         epilog=f"{_TARGETS}\n\n{_EXIT_CODES}",
-        formatter_class=_layout,
     )
     parser.add_argument(
         "--version", action="store_true", help="print the versions in use"
@@ -65,7 +68,6 @@ def make_parser() -> argparse.ArgumentParser:
             help=summary,
             description=summary[0].upper() + summary[1:] + ".",
             epilog=epilog,
-            formatter_class=_layout,
         )
 
     inspect = command(

@@ -12,7 +12,7 @@ from typing import TextIO
 from optrail import _files, _firmware, _versions
 from optrail._arguments import make_parser
 from optrail._budget import budget_of, parse_size
-from optrail._errors import InputError
+from optrail._errors import InputError, summary
 from optrail._inspect import targets
 from optrail._progress import Progress
 from optrail._pte import read_pte
@@ -35,6 +35,11 @@ def main() -> int:
         return FINE
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception as error:
+        if "--verbose" in sys.argv:
+            raise
+        _say(f"error: unexpected {summary(error)} (--verbose shows where)")
+        return UNUSABLE
 
 
 def run(argv: Sequence[str], out: TextIO) -> int:
