@@ -9,6 +9,7 @@ from pathlib import Path
 from optrail import _names, _versions
 from optrail._errors import InputError
 from optrail._kernel_yaml import Kernel, read_entries
+from optrail._view import SITE_VARIABLE
 
 IN_WHEEL = {
     "portable": "kernels/portable/functions.yaml",
@@ -93,6 +94,9 @@ def kernel_list(source: KernelSource) -> KernelList:
         version = _versions.installed("executorch")
     elif located.is_file():
         version = _checkout_version(located.parents[2])
+        # The site says it once in its log and once beside the table, not on each page.
+        if (mismatch := version_mismatch()) and SITE_VARIABLE not in os.environ:
+            warnings.warn(mismatch, stacklevel=2)
     else:
         raise InputError(f"{located.parents[2]} has no {relative}: {HOW_TO_GET}")
     # Only a release has a tag to link to.
@@ -111,14 +115,18 @@ def _checkout_version(root: Path) -> str:
         text = (root / "version.txt").read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         text = "unknown"
-    version, wheel = _versions.release(text), _versions.installed("executorch")
-    if version != wheel:
-        warnings.warn(
-            f"the ExecuTorch checkout is version {version}, but the installed wheel "
-            f"is {wheel}; their kernel lists may differ",
-            stacklevel=3,
-        )
-    return version
+    return _versions.release(text)
+
+
+def version_mismatch() -> str:
+    """A warning if the checkout's version is not the wheel's; otherwise empty."""
+    root, wheel = checkout(), _versions.installed("executorch")
+    if root is None or (version := _checkout_version(root)) == wheel:
+        return ""
+    return (
+        f"the ExecuTorch checkout is version {version}, but the installed wheel is "
+        f"{wheel}; their kernel lists may differ"
+    )
 
 
 def chosen(sources: KernelSource | Iterable[KernelSource]) -> list[KernelList]:

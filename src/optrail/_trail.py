@@ -98,6 +98,8 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
         "Portable list",
     )
     blocks: list[Block] = [Table(headers, rows + without_kernel)]
+    if mismatch := _kernels.version_mismatch():
+        blocks.append(Paragraph(f"{mismatch}.", "Take care:", "warning"))
     if "aten" not in lists:
         blocks.append(
             Paragraph(

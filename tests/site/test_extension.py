@@ -19,6 +19,13 @@ def site(tmp_path):
     return Miniature(tmp_path)
 
 
+def use_checkout(site, version):
+    site.environment["EXECUTORCH_ROOT"] = str(site.root / "checkout")
+    site.write("checkout/version.txt", version)
+    for name in ("aten/functions.yaml", "optimized/optimized.yaml"):
+        site.write(f"checkout/kernels/{name}", "- op: first.out")
+
+
 def test_a_wrong_doctest_fails_the_build(site):
     site.write("docs/page.md", "# Page\n\n```{doctest}\n>>> 1 + 1\n2\n```\n")
     site.must_build(builder="doctest")
@@ -72,10 +79,7 @@ def test_edits_run_again_what_depends_on_them(site):
         pages = ("page", "tutorials/part/a", "tutorials/part/b")
         return all(text in site.read(f"_build/html/{page}.html") for page in pages)
 
-    site.environment["EXECUTORCH_ROOT"] = str(site.root / "checkout")
-    site.write("checkout/version.txt", _versions.installed("executorch"))
-    for name in ("aten/functions.yaml", "optimized/optimized.yaml"):
-        site.write(f"checkout/kernels/{name}", "- op: first.out")
+    use_checkout(site, _versions.installed("executorch"))
     for name in "ab":
         site.write(f"gallery/part/{name}.py", tutorial(name, code(name)))
     site.write("docs/page.md", notebook(code("page")))
@@ -90,6 +94,13 @@ def test_edits_run_again_what_depends_on_them(site):
     assert runs() == ["a", "b", "page"] and shown("release edited")
     site.edit("checkout/kernels/aten/functions.yaml", "first", "second")
     assert runs() == ["a", "b", "page"] and shown("aten::second.out")
+
+
+def test_a_checkout_of_another_version_warns_and_still_builds(site):
+    use_checkout(site, "0.4.0a0")
+    site.write("docs/page.md", notebook("import optrail\noptrail.kernel_list('aten')"))
+    result = site.build()
+    assert result.returncode == 0 and "checkout is version 0.4.0a0" in result.log
 
 
 def test_output_keeps_its_order_stays_text_and_folds(site):

@@ -63,6 +63,8 @@ def _prepare(app: Sphinx, config: Config) -> None:
             _kernels.chosen(_kernels.IN_CHECKOUT)
     except InputError as error:
         raise ExtensionError(str(error)) from None
+    if mismatch := _kernels.version_mismatch():
+        print(f"warning: {mismatch}", file=sys.stderr)  # Sphinx's own would fail -W.
     config.optrail_fingerprint = key = fingerprint(gallery.scripts(app))
     _renew(Path(app.srcdir, gallery.GENERATED), key)
     cache = Path(config.optrail_cache)
