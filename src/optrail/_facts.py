@@ -123,9 +123,8 @@ def out_variant(name: str) -> str | None:
         return None
     if _names.is_primitive(name) or any(map(_is_out, operator._schema.arguments)):
         return name
-    if operator.is_view:  # Edge replaces a view with its copying twin.
-        twin = name.replace(_names.base(name), _names.base(name) + "_copy", 1)
-        return out_variant(twin)
+    if operator.is_view:
+        return out_variant(_names.copying(name))
     for sibling, candidate in _siblings(name):
         has_out = any(map(_is_out, candidate._schema.arguments))
         if has_out and _signature(candidate) == _signature(operator):

@@ -57,6 +57,12 @@ def short(name: str) -> str:
     return key(name).removeprefix("aten::")
 
 
+def copying(name: str) -> str:
+    """The twin that Edge puts in place of a view: ``slice_copy`` for ``slice``."""
+    family = base(name)
+    return f"{family}_copy{name.removeprefix(family)}"
+
+
 def python(name: str) -> str:
     """The expression that gives this overload in Python."""
     return "torch.ops." + (name if "." in name else f"{name}.default").replace(

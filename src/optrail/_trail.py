@@ -15,7 +15,7 @@ _DIM_ORDER = {
 
 
 def _edge_name(name: str, edge: Stage) -> str:
-    renamed = _DIM_ORDER.get(name) or name.replace(".", "_copy.", 1)
+    renamed = _DIM_ORDER.get(name) or _names.copying(name)
     return renamed if renamed in edge.counts else name
 
 

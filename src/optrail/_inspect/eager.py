@@ -36,9 +36,9 @@ def borrowed(entry: Entry) -> Iterator[nn.Module]:
     if not entry.is_exported:
         with contextlib.suppress(Exception):
             model = copy.deepcopy(model)
-    if model is not entry.model and not entry.is_exported:
-        yield model
-        return
+        if model is not entry.model:
+            yield model
+            return
     attributes = [(vars(m), dict(vars(m))) for m in model.modules()]
     attributes += [(m._buffers, dict(m._buffers)) for m in model.modules()]
     tensors = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
@@ -62,7 +62,7 @@ def check_steps(steps: int, limit: int) -> None:
 
 
 @contextlib.contextmanager
-def _counting_steps(model: nn.Module, limit: int) -> Iterator[Counter[nn.Module]]:
+def _counting_steps(model: nn.Module, limit: int) -> Iterator[None]:
     """Refuse a long sequence here, since merely exporting one takes minutes."""
     steps: Counter[nn.Module] = Counter()
 
@@ -80,7 +80,7 @@ def _counting_steps(model: nn.Module, limit: int) -> Iterator[Counter[nn.Module]
     leaves = [module for module in model.modules() if not any(module.children())]
     hooks = [m.register_forward_pre_hook(count, with_kwargs=True) for m in leaves]
     try:
-        yield steps
+        yield
     finally:
         for hook in hooks:
             hook.remove()

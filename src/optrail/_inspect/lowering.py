@@ -243,7 +243,7 @@ def _failure(kind: str, error: Exception) -> Finding:
 
 def _origins(graph: Stage, operator: str) -> list[Origin]:
     """Where an operator is called, even after Edge has renamed it."""
-    spellings = {operator, operator.replace(".", "_copy.", 1)}
+    spellings = {operator, _names.copying(operator)}
     return [
         c.origin for c in graph.calls if {c.operator, c.origin.operator} & spellings
     ]
