@@ -72,6 +72,48 @@ def loop(self, x):
     return x
 
 
+def skip_at_random(self, x):
+    return x if self.training and torch.rand(()) < 0.5 else x * 2
+
+
+def add_noise(self, x):
+    return x + torch.randn_like(x) if self.training else x
+
+
+def give_logits(self, x):
+    return x * 2 if self.training else (x * 2).softmax(1)
+
+
+def halve_while_large(x):
+    return torch.while_loop(lambda t: t.sum() > 1, lambda t: (t / 2,), (x,))[0]
+
+
+def halve_five_times(x):
+    for _ in range(5):
+        x = torch.where(x.sum() > 1, x / 2, x)
+    return x
+
+
+def first(x, count):
+    return x[:, : count.item()].sum(1)
+
+
+def masked(x, count):
+    return (x * (torch.arange(x.shape[1]) < count)).sum(1)
+
+
+def in_training(forward, stage, *culprits):
+    broken, fixed = Function(forward, n=0).train(), Function(forward, n=0)
+    return Fault(
+        "training-mode", stage, list(culprits), model(broken, X), [model(fixed, X)]
+    )
+
+
+def quantized(module):
+    with pytest.warns((DeprecationWarning, UserWarning)):
+        return torch.ao.quantization.quantize_dynamic(module, {nn.LSTM})
+
+
 class Fault(NamedTuple):
     kind: str
     blocked_at: str | None
@@ -91,6 +133,22 @@ FAULTS = [
           [model(lambda x: torch.cond(x.sum() > 0, lambda t: t + 1, lambda t: t - 1,
                                       (x,)), X),
            model(lambda x: torch.where(x.sum() > 0, x + 1, x - 1), X)], True),
+    Fault("data-dependent", "export", [],
+          model(lambda x, n: first(x, n) / int(n), X, torch.tensor(2)),
+          [model(lambda x, n: masked(x, n) / n, X, torch.tensor(2))], True),
+    Fault("data-dependent", "edge", [],
+          model(first, X, torch.tensor(2)), [model(masked, X, torch.tensor(2))], True),
+    Fault("eager-quantization", "export", [],
+          model(quantized(LSTM), SEQUENCE), [model(LSTM, SEQUENCE)]),
+    Fault("while-loop", "executorch", [],
+          model(halve_while_large, X), [model(halve_five_times, X)], True),
+    in_training(skip_at_random, "export"),
+    in_training(add_noise, "edge", "aten::randn_like.default"),
+    in_training(give_logits, None),
+    Fault("training-mode", "edge",
+          ["aten::_native_batch_norm_legit_functional.default"],
+          model(nn.InstanceNorm2d(3, track_running_stats=True), IMAGE),
+          [model(nn.InstanceNorm2d(3, track_running_stats=True).eval(), IMAGE)]),
     Fault("packed-sequence", "export", [],
           model(Function(packed, rnn=LSTM.rnn), *PADDED),
           [model(Function(padded, rnn=LSTM.rnn), *PADDED)], True),

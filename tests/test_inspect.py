@@ -11,7 +11,7 @@ from support import Function, lower, outputs_of
 from torch import nn
 
 import optrail
-from optrail._inspect import compare, runtime
+from optrail._inspect import compare, exporting, runtime
 
 torch.manual_seed(0)
 X = torch.randn(2, 4)
@@ -59,6 +59,11 @@ FINE = {
     "nan": (Function(torch.log), (X,), "aten::log.out"),
     "normalize": (Function(F.normalize), (X,), "aten::pow.Tensor_Scalar_out"),
     "in-place-input": (Function(lambda x: x.add_(1) * 2), (X,), "aten::copy_"),
+    "training-without-effect": (
+        nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True),
+        (X[None],),
+        "aten::bmm.out",
+    ),
     "no-statistics": (nn.InstanceNorm1d(2).eval(), (X[None],), "aten::view_copy.out"),
 }
 
@@ -98,6 +103,11 @@ def test_every_culprit_is_named_with_its_line():
         "aten::unfold.default",
         "aten::sort.values",
     ]
+    assert [finding.origins[0].code for finding in report.findings] == [
+        "a = x.cumprod(0)",
+        "b = x.unfold(1, 4, 4)[:, 0]",
+        "return (a + b).sort().values",
+    ]
 
 
 def test_lines_and_modules_are_the_users():
@@ -119,13 +129,27 @@ def test_lines_and_modules_are_the_users():
     )
 
 
-def test_an_untaken_branch_counts():
-    model = Function(
-        lambda x: torch.cond(
-            x.sum() > 0, lambda t: t.sin(), lambda t: t.sort()[0], (x,)
-        )
-    )
-    assert optrail.inspect(model, (X.abs(),)).missing == ["aten::sort.values"]
+def test_a_stock_layer_is_not_blamed_on_the_line_that_inspects_it():
+    (origin,) = optrail.inspect(nn.ReLU(), (X,)).stages[0].origins("aten::relu")
+    assert origin.source == ""
+
+
+def test_an_untaken_branch_counts_and_has_its_line():
+    def in_order(t):
+        return t.sort()[0]
+
+    model = Function(lambda x: torch.cond(x.sum() > 0, lambda t: -t, in_order, (x,)))
+    report = optrail.inspect(model, (X.abs(),))
+    assert report.missing == ["aten::sort.values"]
+    assert report.findings[0].origins[0].code == "return t.sort()[0]"
+
+
+def test_recording_lines_cannot_block_a_model(monkeypatch):
+    def broken(file):
+        raise RuntimeError("the API has moved")
+
+    monkeypatch.setattr(exporting, "is_users", broken)
+    assert optrail.inspect(nn.ReLU(), (X,)).max_abs_error == 0
 
 
 def test_further_methods_are_checked_and_run():

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 from optrail import _names
 from optrail._errors import InputError
 from optrail._provenance import origin_of
-from optrail._records import Call, Delegate, Stage
+from optrail._records import Call, Delegate, Origin, Stage
 
 # The same on every node of a CPU graph, and long.
 _UNSHOWN_KEYWORDS = {"device", "layout", "pin_memory"}
@@ -56,6 +56,18 @@ def operator_name(target: Any) -> str:
     return _names.join(schema.name, schema.overload_name or "default")
 
 
+def node_origin(node: Node) -> Origin:
+    return origin_of(node, operator_name(node.target))
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """A call's arguments by the names in its schema, defaults included."""
+    schema = getattr(node.target, "_schema", None)
+    formal = schema.arguments if schema else []
+    given = dict(zip((a.name for a in formal), node.args, strict=False))
+    return {a.name: a.default_value for a in formal} | given | dict(node.kwargs)
+
+
 def call_nodes(exported: Any) -> Iterator[Node]:
     """Every call of a program, those in branches and loop bodies included."""
     for _, module in _graph_modules(exported.graph_module, ""):
@@ -77,7 +89,6 @@ def _calls(root: GraphModule, scope: str) -> Iterator[Call]:
 
 
 def _call(node: Node, scope: str) -> Call:
-    operator = operator_name(node.target)
     arguments = [_argument(argument) for argument in node.args] + [
         f"{keyword}={_argument(argument)}"
         for keyword, argument in node.kwargs.items()
@@ -85,11 +96,11 @@ def _call(node: Node, scope: str) -> Call:
     ]
     return Call(
         node.name,
-        operator,
+        operator_name(node.target),
         tuple(source.name for source in node.all_input_nodes),
         tuple(arguments),
         _result(node.meta.get("val")),
-        origin_of(node, operator),
+        node_origin(node),
         scope,
     )
 

@@ -17,7 +17,7 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?'
 
 
 @functools.cache
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     if file.startswith(("<frozen", "<eval_with_key", "<lambda", "<string")):
         return False
     path, here = Path(file), Path(__file__).parent
@@ -33,7 +33,7 @@ def _is_users(file: str) -> bool:
 
 def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, str]:
     for file, line, code in reversed(list(frames)):
-        if _is_users(file):
+        if is_users(file):
             # The name alone keeps a report free of the machine's folders.
             name = "cell" if _NOTEBOOK_CELL.search(file) else os.path.basename(file)
             return f"{name}:{line}", (code or "").strip()

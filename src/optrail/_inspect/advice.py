@@ -35,7 +35,7 @@ ADVICE = {
         "A Python branch, loop or size depends on a tensor's data, which export "
         "cannot see.",
         "Write a branch with `torch.cond`, or compute both sides and pick with "
-        "`torch.where`.",
+        "`torch.where`. In place of a size, keep the tensor whole and mask it.",
     ),
     "packed-sequence": Advice(
         "export",
@@ -48,6 +48,13 @@ ADVICE = {
         "A dimension is declared dynamic, but the model only works at the example's "
         "size. A recurrent layer does this, because it is unrolled.",
         _LOOP + " Without such a layer, remove what fixes the size, or drop the `Dim`.",
+    ),
+    "eager-quantization": Advice(
+        "export",
+        "The model was quantized with `torch.ao.quantization`, whose packed weights "
+        "do not export.",
+        "Export the float model. ExecuTorch quantizes after export, with "
+        "`prepare_pt2e` and `convert_pt2e`, as the guide's int8 tutorial shows.",
     ),
     "export-failed": Advice("export", "`torch.export.export` failed.", _UNKNOWN),
     "training-mode": Advice(
@@ -99,6 +106,12 @@ ADVICE = {
         "executorch",
         "An input or output is a `{container}`, which a `.pte` cannot describe.",
         "Use a plain tuple, list or dict, as in `return tuple(x.sort())`.",
+    ),
+    "while-loop": Advice(
+        "executorch",
+        "A `.pte` cannot hold a `torch.while_loop`.",
+        "Loop a fixed number of times, and use `torch.where` to keep the result once "
+        "the condition fails. For a recurrent layer, export `optrail.as_scan(model)`.",
     ),
     "executorch-failed": Advice("executorch", "`to_executorch` failed.", _UNKNOWN),
     "quantized-import": Advice(

@@ -30,8 +30,16 @@ def copied(tree: Any) -> Any:
 
 
 @contextlib.contextmanager
-def borrowed(entry: Entry) -> Iterator[nn.Module]:
+def borrowed(entry: Entry, *, in_eval_mode: bool = False) -> Iterator[nn.Module]:
     """A copy of the model; or, if it cannot be copied, itself, restored afterwards."""
+    with _borrowed(entry) as model:
+        if in_eval_mode:
+            model.eval()
+        yield model
+
+
+@contextlib.contextmanager
+def _borrowed(entry: Entry) -> Iterator[nn.Module]:
     model = entry.model.module() if entry.is_exported else entry.model
     if not entry.is_exported:
         with contextlib.suppress(Exception):

@@ -10,26 +10,14 @@ from torch.export import Dim
 from torch.fx import Node
 
 from optrail import _names
-from optrail._capture import call_nodes, operator_name
+from optrail._capture import arguments_of, call_nodes, node_origin, operator_name
 from optrail._inspect.advice import finding
 from optrail._inspect.job import Entry
 from optrail._inspect.pte_report import MANY_STEPS
-from optrail._provenance import origin_of
 from optrail._records import Finding, Origin
 from optrail._render.cells import code_list
 
 _RECURRENT = {f"aten::{name}.input" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
-
-
-def _origin(node: Node) -> Origin:
-    return origin_of(node, operator_name(node.target))
-
-
-def _arguments(node: Node) -> dict[str, Any]:
-    schema = getattr(node.target, "_schema", None)
-    formal = schema.arguments if schema else []
-    given = dict(zip((a.name for a in formal), node.args, strict=False))
-    return {a.name: a.default_value for a in formal} | given | dict(node.kwargs)
 
 
 def _user_inputs(exported: Any) -> list[Node]:
@@ -39,28 +27,12 @@ def _user_inputs(exported: Any) -> list[Node]:
     return [n for n, s in zip(nodes, specs, strict=True) if s.kind.name == "USER_INPUT"]
 
 
-def training_mode(exported: Any) -> Iterator[Finding]:
-    origins = []
-    for node in call_nodes(exported):
-        given = _arguments(node)
-        training = given.get("train") or given.get("training") or given.get("dropout_p")
-        rate = given.get("p", given.get("dropout", 1))
-        # Without running statistics, batch norm uses the batch's in eval mode too.
-        stateless = given.get("running_mean", True) is None
-        decomposed = "batch_norm_legit_functional" in operator_name(node.target)
-        if (training or decomposed) and rate and not stateless:
-            origins.append(_origin(node))
-    if origins:
-        layers = code_list(dict.fromkeys(o.module or o.operator for o in origins))
-        yield finding("training-mode", origins=origins, layers=layers)
-
-
 def random_numbers(exported: Any) -> Iterator[Finding]:
     for node in call_nodes(exported):
         seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         # Dropout, attention and recurrent layers have the tag in eval mode too.
-        if seeded and not {"train", "training", "dropout_p"} & set(_arguments(node)):
-            yield finding("random", [operator_name(node.target)], [_origin(node)])
+        if seeded and not {"train", "training", "dropout_p"} & set(arguments_of(node)):
+            yield finding("random", [operator_name(node.target)], [node_origin(node)])
 
 
 def unrolled_layers(exported: Any) -> list[tuple[Origin, int]]:
@@ -68,11 +40,11 @@ def unrolled_layers(exported: Any) -> list[tuple[Origin, int]]:
     layers = []
     for node in call_nodes(exported):
         if operator_name(node.target) in _RECURRENT:
-            given = _arguments(node)
+            given = arguments_of(node)
             length = given["input"].meta["val"].shape[int(given["batch_first"])]
             copies = given["num_layers"] * (1 + given["bidirectional"])
             layers.append(
-                (_origin(node), copies * (length if type(length) is int else 1))
+                (node_origin(node), copies * (length if type(length) is int else 1))
             )
     # A hand-written loop shows as one weight matrix with many readers.
     weights = exported.graph_signature.inputs_to_parameters
@@ -82,7 +54,7 @@ def unrolled_layers(exported: Any) -> list[tuple[Origin, int]]:
         if node.name in weights and node.meta["val"].dim() >= 2
     ]
     if len(most := max(readers, key=len, default=[])) >= MANY_STEPS:
-        layers.append((_origin(most[0]), len(most)))
+        layers.append((node_origin(most[0]), len(most)))
     return layers
 
 
@@ -131,11 +103,8 @@ def dynamic_lengths(entry: Entry, exported: Any) -> Iterator[Finding]:
 
 def _declared_dimensions(entry: Entry) -> set[tuple[int, int]]:
     """The tensor identity and index of each dimension that was declared dynamic."""
-    shapes = entry.dynamic_shapes
-    if shapes is None or entry.is_exported:
+    if entry.dynamic_shapes is None or entry.is_exported:
         return set()
-    if hasattr(shapes, "dynamic_shapes"):
-        shapes = shapes.dynamic_shapes(entry.model, entry.args, entry.kwargs)
     signature = inspect.signature(entry.model.forward)
     inputs = signature.bind(*entry.args or (), **entry.kwargs).arguments
 
@@ -155,7 +124,7 @@ def _declared_dimensions(entry: Entry) -> set[tuple[int, int]]:
             elif inner not in (None, Dim.STATIC) and not isinstance(inner, int):
                 yield id(value), key % value.dim()
 
-    return set(walk(inputs, shapes))
+    return set(walk(inputs, entry.plain_shapes))
 
 
 def written_buffers(edge: Any) -> dict[str, tuple[str, bool]]:
@@ -195,4 +164,4 @@ def buffer_writes(aten: Any) -> Iterator[tuple[str, Origin]]:
         while getattr(getattr(target, "target", None), "is_view", False):
             target = target.args[0]  # type: ignore[union-attr]
         if (name := getattr(target, "name", "")) in buffers:
-            yield name, _origin(node)
+            yield name, node_origin(node)

@@ -28,6 +28,14 @@ class Entry:
         return isinstance(self.model, ExportedProgram)
 
     @property
+    def plain_shapes(self) -> Any:
+        """`dynamic_shapes`, even from a collection keyed by the example tensors."""
+        shapes = self.dynamic_shapes
+        if hasattr(shapes, "dynamic_shapes"):
+            return shapes.dynamic_shapes(self.model, self.args, self.kwargs)
+        return shapes
+
+    @property
     def leaves(self) -> list[Any]:
         """The inputs in the flat order that a graph and a .pte take them in."""
         return flatten((self.args, self.kwargs))

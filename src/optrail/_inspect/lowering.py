@@ -6,16 +6,15 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from executorch import exir
 
 from optrail import _capture, _facts, _names
 from optrail._errors import summary
-from optrail._inspect import eager, hazards, messages
+from optrail._inspect import eager, hazards, messages, training
 from optrail._inspect.advice import finding
 from optrail._inspect.coverage import Libraries
+from optrail._inspect.exporting import export
 from optrail._inspect.job import Entry, Job
-from optrail._provenance import origin_of_error
 from optrail._records import Finding, Origin, Stage
 
 
@@ -46,7 +45,7 @@ class Lowering:
         eager.check_steps(steps, max_steps)
         self.findings += hazards.unrolling(layers)
         for name, exported in self.exported.items():
-            self.findings += hazards.training_mode(exported)
+            self.findings += training.hazards(self.job.entries[name], exported)
             self.findings += hazards.aliased_inputs(self.job.entries[name], exported)
             self.findings += hazards.dynamic_lengths(self.job.entries[name], exported)
 
@@ -72,24 +71,19 @@ class Lowering:
     def _export(self, entry: Entry) -> Any:
         if entry.is_exported:
             return entry.model
-        args, kwargs = eager.copied((entry.args, entry.kwargs))
-        shapes = entry.dynamic_shapes
         try:
-            if hasattr(shapes, "dynamic_shapes"):  # Keyed by the original tensors.
-                shapes = shapes.dynamic_shapes(entry.model, entry.args, entry.kwargs)
-            with eager.borrowed(entry) as model:
-                return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
+            return export(entry)
         except Exception as error:
             traceback.print_exc()
-            packs = any(
-                isinstance(value, torch.nn.utils.rnn.PackedSequence)
-                for frame, _ in traceback.walk_tb(error.__traceback__)
-                for value in frame.f_locals.values()
+            found = messages.export_failure(error, entry.model)
+        if training.blocks_export(entry):
+            found = finding(
+                "training-mode", (), found.origins, found.message, layers="it"
             )
-            self.findings.append(
-                messages.export_failure(error, origin_of_error(error), packs)
-            )
-            return None
+        self.findings.append(
+            dataclasses.replace(found, severity="error", stage="export")
+        )
+        return None
 
     def _call_to_edge(self, config: Any) -> Any:
         if self.job.partitioner is None:
@@ -126,7 +120,7 @@ class Lowering:
                 elif not rejected and (rejected := messages.rejected_dtypes(error)):
                     config = dataclasses.replace(config, _check_ir_validity=False)
                 else:
-                    self.findings.append(_failure("edge-failed", error))
+                    self.findings.append(messages.failure(error, "edge"))
                     break
         if not refused and not rejected:
             return edge
@@ -222,8 +216,6 @@ class Lowering:
                     c.origin for c in graph.calls if _names.base(c.operator) == name
                 ]
                 self.findings.append(finding(kind, [name], origins, message))
-        elif found := messages.recognised(error, "executorch"):
-            self.findings.append(found)
         elif frozen and messages.lost_dynamism(error):
             self.blame(frozen[0], stage="executorch", message=summary(error))
         elif messages.requires_grad(error):
@@ -234,11 +226,7 @@ class Lowering:
                 finding("state-requires-grad", (), origins, summary(error))
             )
         else:
-            self.findings.append(_failure("executorch-failed", error))
-
-
-def _failure(kind: str, error: Exception) -> Finding:
-    return finding(kind, origins=[origin_of_error(error)], message=summary(error))
+            self.findings.append(messages.failure(error, "executorch"))
 
 
 def _origins(graph: Stage, operator: str) -> list[Origin]:

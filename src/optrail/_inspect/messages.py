@@ -5,9 +5,12 @@ import re
 import traceback
 from collections.abc import Callable, Collection, Sequence
 
+from torch import nn
+
 from optrail import _names
 from optrail._errors import summary
 from optrail._inspect.advice import finding
+from optrail._provenance import origin_of_error
 from optrail._records import Finding, Origin
 
 _PACKED = re.compile(r"pack_padded_sequence|pad_packed_sequence|PackedSequence")
@@ -18,23 +21,42 @@ _CONTAINER = re.compile(
 _LOG_NOISE = re.compile(
     r"cpuinfo|with type id|dtype: \d|\] (\d+,|\])\s*$|^\s+File |^Thread |^\s*$"
 )
+_QUANTIZED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized")
 _SPECIALISED = re.compile(r"specialized it to be a constant|inferred to be a constant")
 
 
-def export_failure(error: Exception, origin: Origin | None, packs: bool) -> Finding:
+def export_failure(error: Exception, model: nn.Module) -> Finding:
     text = "".join(traceback.format_exception(error))
-    message = summary(error)
+    packs = any(
+        isinstance(value, nn.utils.rnn.PackedSequence)
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+        for value in frame.f_locals.values()
+    )
     if packs or _PACKED.search(text):
         kind = "packed-sequence"
-    elif _DATA_DEPENDENT.search(text):
-        kind = "data-dependent"
-    elif _SPECIALISED.search(text):
+    elif any(_QUANTIZED.match(type(part).__module__) for part in model.modules()):
+        kind = "eager-quantization"
+    elif _SPECIALISED.search(text) and not _DATA_DEPENDENT.search(text):
         kind = "length-not-dynamic"
-    elif found := recognised(error, "export"):
-        return found
     else:
-        kind = "export-failed"
-    return finding(kind, origins=[origin], message=message)
+        return failure(error, "export")
+    return finding(kind, origins=[origin_of_error(error)], message=summary(error))
+
+
+def failure(error: Exception, stage: str) -> Finding:
+    """A fault that more than one stage can meet, or else an unknown one."""
+    text = "".join(traceback.format_exception(error))
+    kind, fields = f"{stage}-failed", {}
+    if _DATA_DEPENDENT.search(text):
+        kind = "data-dependent"
+    elif container := _CONTAINER.search(str(error)):
+        kind, fields = "container-type", {"container": container[1]}
+    elif "0 in strides is not supported" in text:
+        kind = "input-layout"
+    elif "Unsupported control flow operator: while_loop" in text:
+        kind = "while-loop"
+    found = finding(kind, (), [origin_of_error(error)], summary(error), **fields)
+    return dataclasses.replace(found, stage=stage)
 
 
 def not_core(error: Exception) -> tuple[str, str] | None:
@@ -59,20 +81,6 @@ def rejected_dtypes(error: Exception) -> dict[str, str]:
 def missing_out_variants(error: Exception) -> list[str]:
     found = re.match(r"Missing out variants: \{(.*)\}", str(error))
     return sorted(re.findall(r"'(.+?)'", found[1])) if found else []
-
-
-def recognised(error: Exception, stage: str) -> Finding | None:
-    """A fault of the model's inputs or outputs, which more than one stage can meet."""
-    text = str(error)
-    if container := _CONTAINER.search(text):
-        found = finding(
-            "container-type", message=summary(error), container=container[1]
-        )
-    elif "0 in strides is not supported" in text:
-        found = finding("input-layout", message=summary(error))
-    else:
-        return None
-    return dataclasses.replace(found, stage=stage)
 
 
 def lost_dynamism(error: Exception) -> bool:
