@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from executorch import exir
+from hypothesis import strategies as st
 from torch import nn
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +33,35 @@ class Function(nn.Module):
 
 def outputs_of(rnn):
     return Function(lambda self, x: self.rnn(x)[0], rnn=rnn)
+
+
+@st.composite
+def layers(draw, bidirectional, most_layers=3):
+    """Recurrent layers with every option that the converters take."""
+    torch.manual_seed(draw(st.integers(0, 999)))
+    hidden = draw(st.integers(1, 6))
+    projection = draw(st.integers(min(1, hidden - 1), hidden - 1))
+    kind, extra = draw(
+        st.sampled_from(
+            [
+                (nn.LSTM, {}),
+                (nn.LSTM, {"proj_size": projection}),
+                (nn.GRU, {}),
+                (nn.RNN, {"nonlinearity": "tanh"}),
+                (nn.RNN, {"nonlinearity": "relu"}),
+            ]
+        )
+    )
+    return kind(
+        draw(st.integers(1, 5)),
+        hidden,
+        num_layers=draw(st.integers(1, most_layers)),
+        bias=draw(st.booleans()),
+        batch_first=draw(st.booleans()),
+        bidirectional=draw(bidirectional),
+        dtype=draw(st.sampled_from([torch.float32, torch.float64])),
+        **extra,
+    )
 
 
 def lower(model, *args, dynamic_shapes=None, config=None):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import layers
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_sequence
@@ -16,39 +17,12 @@ import optrail
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
 CONVERTERS = ["as_step", "as_stateful", "as_scan"]
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=80)
+seeded = settings(max_examples=80)
 
 
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
-
-
-@st.composite
-def layers(draw, bidirectional):
-    torch.manual_seed(draw(st.integers(0, 999)))
-    hidden = draw(st.integers(1, 6))
-    kind, extra = draw(
-        st.sampled_from(
-            [
-                (nn.LSTM, {}),
-                (nn.LSTM, {"proj_size": hidden // 2}),
-                (nn.GRU, {}),
-                (nn.RNN, {"nonlinearity": "tanh"}),
-                (nn.RNN, {"nonlinearity": "relu"}),
-            ]
-        )
-    )
-    return kind(
-        draw(st.integers(1, 5)),
-        hidden,
-        num_layers=draw(st.integers(1, 3)),
-        bias=draw(st.booleans()),
-        batch_first=draw(st.booleans()),
-        bidirectional=draw(bidirectional),
-        dtype=draw(st.sampled_from([torch.float32, torch.float64])),
-        **extra,
-    )
 
 
 def inputs(rnn, batch, warm):

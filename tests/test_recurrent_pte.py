@@ -9,6 +9,7 @@ from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import layers
 from torch import nn
 from torch._higher_order_ops.scan import scan, scan_op
 from torch.export import Dim, export
@@ -28,7 +29,7 @@ LAYERS = {
     "relu": lambda **kw: nn.RNN(2, 4, nonlinearity="relu", **kw),
 }
 each_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=6)
+seeded = settings(max_examples=6)
 
 
 @pytest.fixture(autouse=True)
@@ -137,33 +138,15 @@ def test_bidirectional_scan(name):
     check_scan(LAYERS[name](bidirectional=True), batch=2, warm=True)
 
 
-@st.composite
-def layers(draw, bidirectional):
-    torch.manual_seed(draw(st.integers(0, 999)))
-    hidden = draw(st.integers(1, 6))
-    kind = draw(st.sampled_from([nn.LSTM, nn.GRU, nn.RNN]))
-    extra = {"proj_size": draw(st.integers(0, hidden - 1))} if kind is nn.LSTM else {}
-    return kind(
-        draw(st.integers(1, 4)),
-        hidden,
-        num_layers=draw(st.integers(1, 2)),
-        bias=draw(st.booleans()),
-        batch_first=draw(st.booleans()),
-        bidirectional=draw(bidirectional),
-        dtype=draw(st.sampled_from([torch.float32, torch.float64])),
-        **extra,
-    )
-
-
 @seeded
-@given(layers(st.just(False)), st.integers(1, 3), st.booleans())
+@given(layers(st.just(False), 2), st.integers(1, 3), st.booleans())
 def test_step_forms_over_layer_options(rnn, batch, warm):
     check_step(rnn, batch)
     check_stateful(rnn, batch, warm)
 
 
 @seeded
-@given(layers(st.booleans()), st.integers(1, 3), st.booleans())
+@given(layers(st.booleans(), 2), st.integers(1, 3), st.booleans())
 def test_scan_over_layer_options(rnn, batch, warm):
     check_scan(rnn, batch, warm)
 
