@@ -25,7 +25,11 @@ def hazards(entry: Entry, exported: Any) -> Iterator[Finding]:
     if matters:
         origins += _changed_by_eval(entry, exported)
     if origins or matters:
-        layers = code_list(dict.fromkeys(o.module or o.operator for o in origins))
+        # One name for each place: batch norm also counts batches, with an `add_`.
+        names: dict[tuple[str, str], str] = {}
+        for o in origins:
+            names.setdefault((o.module, o.source), o.module or o.operator)
+        layers = code_list(dict.fromkeys(names.values()))
         yield finding("training-mode", origins=origins, layers=layers or "it")
 
 
