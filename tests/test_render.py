@@ -30,6 +30,12 @@ def test_text_stays_text_in_html():
     assert "&lt;script&gt;" in html
 
 
+def test_text_stays_text_in_the_labels_of_a_wide_table():
+    html = Table(["a", '"><script>', "c"], [["x" * 50, "y", "z"]])._repr_html_()
+    assert 'data-label="&quot;&gt;&lt;script&gt;"' in html
+    assert "script" not in tags(html)
+
+
 def test_text_stays_text_in_svg():
     assert tags(svg._box(0, 0, 9, [HOSTILE])) == {"rect", "text"}
     assert tags(svg._svg(9, 9, '"><script>', [])) == {"svg"}
@@ -76,6 +82,11 @@ def test_long_dumps_fold(monkeypatch):
     monkeypatch.setenv("OPTRAIL_UNFOLD", "1")
     assert "line 40" in str(dump)
     assert "<details>" not in Dump("x\n" * 40)._repr_html_()
+
+
+def test_a_fold_does_not_cut_a_statement():
+    dump = Dump("first()\n" + "call(\n    argument)\n" * 30)
+    assert str(dump).splitlines()[-2] == "    argument)"
 
 
 def test_show_prints_text_in_a_terminal(capsys):

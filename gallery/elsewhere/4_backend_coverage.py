@@ -192,7 +192,7 @@ show(coverage(core, "Calls, after the default decompositions"))
 
 in_gpt2, in_lstm = (set(operators(program)) for program in core.values())
 needed = in_gpt2 | in_lstm
-print(f"GPT-2 needs {len(in_gpt2)}, the LSTM {len(in_lstm)}, both {len(needed)}.")
+print(f"GPT-2 needs {len(in_gpt2)}, the LSTM {len(in_lstm)}, in all {len(needed)}.")
 print("Only the LSTM:", ", ".join(map(short, sorted(in_lstm - in_gpt2))))
 print("No ONNX translation:", ", ".join(map(short, gaps(needed, "ONNX"))) or "none")
 

@@ -14,6 +14,10 @@ from optrail._view import SITE_VARIABLE, Dump, View
 
 #: Around the encoded HTML of a view in a tutorial's output, for the site to unpack.
 OPENING, CLOSING = "<optrail-view>", "</optrail-view>"
+# The indent sets one error apart from the next.
+_ERROR_LAYOUT = textwrap.TextWrapper(
+    80, subsequent_indent="    ", max_lines=8, placeholder=" ..."
+)
 
 
 def _in_notebook() -> bool:
@@ -67,6 +71,6 @@ def must_fail(text: str) -> Iterator[None]:
         # An import error ends with the folder that the module is installed in.
         line = re.sub(r" \((?:/|[A-Z]:\\).*\)$", "", line)
         message = f"{type(error).__name__}: {line.strip()}"
-        print(textwrap.fill(message, 80, max_lines=8, placeholder=" ..."))
+        print(_ERROR_LAYOUT.fill(message))
     else:
         raise AssertionError(f"expected an error with {text!r}, but nothing failed")

@@ -106,6 +106,15 @@ def test_the_html_report(visit, walk, tmp_path, scheme):
         assert_reads_well(page)
 
 
+def test_a_phone_shows_both_kernel_lists_without_scrolling(visit, base):
+    with visit(base, "tutorials/follow/5_kernels.html", 390) as page:
+        cells = page.locator(".optrail tbody td:nth-last-child(-n + 2)")
+        edges = cells.evaluate_all(
+            "all => all.map(c => c.getBoundingClientRect().right)"
+        )
+        assert len(edges) > 24 and 0 < min(edges) <= max(edges) <= 390
+
+
 def results(page):
     expect(page.locator(".search-summary")).to_contain_text(
         "Search finished", timeout=30_000

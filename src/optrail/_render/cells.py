@@ -58,4 +58,7 @@ def fold(dump: Dump) -> tuple[list[str], list[str]]:
         return [], lines
     if len(lines) <= MAX_LINES:
         return lines, []
-    return lines[:_LINES_ABOVE_FOLD], lines[_LINES_ABOVE_FOLD:]
+    # Not inside a wrapped statement, if one starts nearby.
+    nearby = range(_LINES_ABOVE_FOLD, _LINES_ABOVE_FOLD - 4, -1)
+    cut = next((i for i in nearby if not lines[i].startswith(" ")), _LINES_ABOVE_FOLD)
+    return lines[:cut], lines[cut:]

@@ -15,6 +15,7 @@ from optrail._view import Block, Diagram, Dump, Heading, Link, Paragraph, Table
 
 STYLESHEET = Path(__file__).with_name("optrail.css")
 _LONG_NAME = 22
+_PHONE_CHARACTERS = 44
 
 
 def fragment(blocks: Sequence[Block], *, styled: bool) -> str:
@@ -72,15 +73,28 @@ def _cell(cell: object) -> str:
     return text
 
 
+def _too_wide_for_a_phone(table: Table) -> bool:
+    columns = zip(table.headers, *table.rows, strict=True)
+    words = (" ".join(map(cell_text, c)).replace("`", "").split(" ") for c in columns)
+    narrowest = sum(max(map(len, column)) + 2 for column in words)
+    return len(table.headers) > 2 and narrowest > _PHONE_CHARACTERS
+
+
 def _table(table: Table) -> str:
-    aligns = [' class="number"' if right else "" for right in numeric_columns(table)]
+    stacks = _too_wide_for_a_phone(table)
+    columns = [' class="number"' if right else "" for right in numeric_columns(table)]
+    if stacks:
+        labels = (escape(cell_text(h).replace("`", "")) for h in table.headers)
+        pairs = zip(columns, labels, strict=True)
+        columns = [f'{align} data-label="{label}"' for align, label in pairs]
 
     def row(cells: Sequence[object], tag: str) -> str:
-        pairs = zip(aligns, cells, strict=True)
+        pairs = zip(columns, cells, strict=True)
         return f"<tr>{''.join(f'<{tag}{a}>{_cell(c)}</{tag}> ' for a, c in pairs)}</tr>"
 
+    kind = "optrail-scroll optrail-stacks" if stacks else "optrail-scroll"
     return (
-        f'{_title(table.title)}<div class="optrail-scroll" tabindex="0"><table>'
+        f'{_title(table.title)}<div class="{kind}" tabindex="0"><table>'
         f"<thead>{row(table.headers, 'th')}</thead>"
         f"<tbody>{''.join(row(cells, 'td') for cells in table.rows)}</tbody>"
         "</table></div>"
