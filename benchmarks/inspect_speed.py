@@ -61,19 +61,21 @@ def main(folder: Path) -> None:
 
     targets = Targets()
     oplist = ["-m", "executorch.codegen.tools.gen_oplist", f"--model_file_path={pte}"]
+    inspect = {"optrail": [OPTRAIL, "inspect", pte]}
+    # Runs this short are noisy, so the median needs many.
     times = side_by_side(
-        {
-            "optrail": [OPTRAIL, "inspect", pte],
-            "oplist": [sys.executable, *oplist, f"--output_path={folder}/ops.yaml"],
-            "deserialize": [sys.executable, "-c", DESERIALIZE, pte],
-        },
-        rounds=7,
+        inspect
+        | {"oplist": [sys.executable, *oplist, f"--output_path={folder}/ops.yaml"]},
+        rounds=31,
     )
     targets.ratio(
         "100-step `.pte`: optrail over `gen_oplist`",
         times["optrail"],
         times["oplist"],
         most=1.5,
+    )
+    times = side_by_side(
+        inspect | {"deserialize": [sys.executable, "-c", DESERIALIZE, pte]}, rounds=7
     )
     targets.ratio(
         "100-step `.pte`: `deserialize_pte_binary` over optrail",

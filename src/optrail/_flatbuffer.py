@@ -9,6 +9,7 @@ from mmap import mmap
 
 _U32 = struct.Struct("<I").unpack_from
 _I32 = struct.Struct("<i").unpack_from
+_SCALARS = {code: struct.Struct("<" + code) for code in "bBiIqQ"}
 _U16_PAIR = struct.Struct("<HH").unpack_from
 
 
@@ -23,6 +24,8 @@ class FlatBuffer:
         self._data = data
         self._size = size
         self._layouts: dict[int, tuple[int, ...]] = {}
+        self._table = -1
+        self._layout: tuple[int, ...] = ()
         # Offsets that point at shared data could make a small file take for ever.
         self._allowance = 2 * size
 
@@ -37,10 +40,17 @@ class FlatBuffer:
 
     def follow(self, position: int) -> int:
         self._check(position, 4)
-        return int(position + _U32(self._data, position)[0])
+        return position + _U32(self._data, position)[0]
 
     def _field(self, table: int, slot: int) -> int:
         """The position of a field, or 0 if it is absent."""
+        # A table's fields are read one after another, so keep its layout at hand.
+        if table != self._table:
+            self._layout, self._table = self._layout_of(table), table
+        layout = self._layout
+        return table + layout[slot] if slot < len(layout) and layout[slot] else 0
+
+    def _layout_of(self, table: int) -> tuple[int, ...]:
         self._check(table, 4)
         start = table - _I32(self._data, table)[0]
         layout = self._layouts.get(start)
@@ -53,14 +63,15 @@ class FlatBuffer:
             self._spend(length)
             layout = struct.unpack_from(f"<{length // 2 - 2}H", self._data, start + 4)
             self._layouts[start] = layout
-        return table + layout[slot] if slot < len(layout) and layout[slot] else 0
+        return layout
 
     def number(self, table: int, slot: int, code: str) -> int:
         position = self._field(table, slot)
         if not position:
             return 0
-        self._check(position, struct.calcsize(code))
-        return int(struct.unpack_from("<" + code, self._data, position)[0])
+        scalar = _SCALARS[code]
+        self._check(position, scalar.size)
+        return scalar.unpack_from(self._data, position)[0]
 
     def table(self, table: int, slot: int) -> int:
         """The position of a nested table, or 0."""
@@ -80,7 +91,7 @@ class FlatBuffer:
         return start + 4, count
 
     def numbers(self, table: int, slot: int, code: str) -> tuple[int, ...]:
-        start, count = self.extent(table, slot, struct.calcsize(code))
+        start, count = self.extent(table, slot, _SCALARS[code].size)
         self._spend(count)
         return struct.unpack_from(f"<{count}{code}", self._data, start)
 

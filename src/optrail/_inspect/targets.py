@@ -117,12 +117,16 @@ def report(
     atol: float | None,
 ) -> Report:
     warn_if_untried()
-    libraries = Libraries(_kernels.chosen(kernels), _kernels.available())
+    chosen = _kernels.chosen(kernels)
     source = _given_pte(request)
     if source is None:
-        return _lower(request, libraries, atol=atol)[0]
+        return _lower(request, Libraries(chosen, _kernels.available()), atol=atol)[0]
+    pte = read_pte(source)
+    # The other lists only explain a missing kernel, and are slow to read.
+    covered = all(_kernels.providers(name, chosen) for name in pte.operators)
+    libraries = Libraries(chosen, () if covered else _kernels.available())
     label = "the .pte" if isinstance(source, bytes | bytearray) else os.fspath(source)
-    return pte_report.report_on(read_pte(source), label, libraries)
+    return pte_report.report_on(pte, label, libraries)
 
 
 def pte_source(request: Request) -> PteSource:
