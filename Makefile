@@ -33,13 +33,14 @@ test: $(READY) ## Run the tests, both builds, then the tests of the built site
 lint: $(READY) ## Run ruff and mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 serve: html ## Build the site and serve it on 127.0.0.1
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory _build/html $(PORT)
 
 kernel-lists: $(READY) ## Download the two kernel lists that the wheel omits
-	$(BIN)/python -m optrail._download
+	$(BIN)/python -m optrail._kernels.download
 
 COMPAT := .venv-compat/bin/python
 compat: ## Test against another release, as in: make compat EXECUTORCH=1.5.1

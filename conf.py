@@ -1,10 +1,13 @@
 """Sphinx settings. Build with `make html`, which passes `-c .` and `docs`."""
 
 import os
+import sys
 from pathlib import Path
 
 # Tutorials and pages run side by side, and models this small gain nothing from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+sys.path.insert(0, str(Path(__file__).parent / "docs" / "_ext"))
 
 project = html_title = "optrail"
 copyright = "2026, the optrail maintainers"
@@ -15,13 +18,13 @@ extensions = [
     "sphinx.ext.doctest",
     "sphinx_copybutton",
     "sphinx_gallery.gen_gallery",
-    "optrail._sphinxext",
+    "optrail_site",
 ]
 # Without this, myst-nb would run every tutorial a second time as a notebook.
 exclude_patterns = ["tutorials/**.ipynb"]
 optrail_cache = str(Path(__file__).parent / "_build" / "executed")
 
-# optrail._sphinxext.gallery adds the folders, their order and which scripts run.
+# optrail_site.gallery adds the folders, their order and which scripts run.
 sphinx_gallery_conf = {
     "abort_on_example_error": True,
     "capture_repr": (),  # A plain run shows no bare expression, so no page does.
@@ -46,7 +49,7 @@ myst_heading_anchors = 3
 
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-doctest_global_setup = "import optrail._noise; optrail._noise.filter_known_warnings()"
+doctest_global_setup = "import optrail.guide; optrail.guide.quiet()"
 copybutton_exclude = ".linenos, .gp, .go"
 
 html_theme = "furo"

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from optrail import _kernels
-from optrail._noise import filter_known_warnings
+from optrail._base.known_noise import filter_known_warnings
+from optrail._kernels import kernel_lists
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -57,13 +57,13 @@ def pte_file(walk, tmp_path):
 @pytest.fixture
 def no_checkout(monkeypatch, tmp_path):
     monkeypatch.delenv("EXECUTORCH_ROOT", raising=False)
-    monkeypatch.setattr(_kernels, "DOWNLOADS", tmp_path / "no-downloads")
+    monkeypatch.setattr(kernel_lists, "DOWNLOADS", tmp_path / "no-downloads")
 
 
 @pytest.fixture
 def cli(capfd):
     """Run the command in this process."""
-    from optrail._cli import run
+    from optrail._cli.process import run
 
     def call(*arguments):
         out = io.StringIO()

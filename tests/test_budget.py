@@ -19,8 +19,8 @@ from torch import nn
 from torch.export import Dim
 
 import optrail
-from optrail import _memory
-from optrail._budget import parse_size
+from optrail._budget import memory
+from optrail._budget.sizes import parse_size
 
 FIGURES = ("pte_bytes", "planned_bytes", "method_allocator_bytes", "temp_bytes")
 
@@ -86,8 +86,8 @@ def load(tmp_path_factory):
 
 def assert_exact_on_the_host(load, pte):
     methods = optrail.read_pte(pte).methods
-    used = sum(_memory.method_allocator_bytes(m, _memory.X86_64) for m in methods)
-    temp = max(_memory.temp_bytes(m, _memory.X86_64) for m in methods)
+    used = sum(memory.method_allocator_bytes(m, memory.X86_64) for m in methods)
+    temp = max(memory.temp_bytes(m, memory.X86_64) for m in methods)
     assert load(pte) == used
     assert load(pte, used, temp) == used
     assert load(pte, used - 1, temp) == load(pte, used, temp - 1) == -0x21
@@ -148,7 +148,7 @@ def test_the_other_two_error_codes(load, walk):
 
 
 def test_the_32_bit_sizes_are_those_of_arms_compiler(tmp_path):
-    m4 = _memory.CORTEX_M4
+    m4 = memory.CORTEX_M4
     sizes = {
         "sizeof(EValue)": m4.value,
         "alignof(EValue)": 8,

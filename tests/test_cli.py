@@ -10,7 +10,8 @@ import torch
 from support import ROOT, lower, python
 from torch import nn
 
-from optrail import _progress, _versions
+from optrail._base import versions
+from optrail._cli import progress
 
 BUILD = "import torch\ndef build():\n    return {}\n"
 
@@ -223,7 +224,7 @@ def test_a_bad_file_gets_one_line(cli, tmp_path, name, content, cause):
         ("budget lstm.pte --ram lots", "is not a size"),
         ("budget lstm.pte --method other", "it has forward"),
         ("header lstm.pte --name 1;x", "not a C name"),
-        ("header lstm.pte -o lstm.pte --force", "the .pte itself"),
+        ("header lstm.pte -o lstm.pte --force", "the input itself"),
     ],
 )
 def test_bad_arguments_get_one_line(cli, pte_file, arguments, cause):
@@ -231,7 +232,10 @@ def test_bad_arguments_get_one_line(cli, pte_file, arguments, cause):
 
 
 def test_an_unforeseen_failure_is_one_line_too(pte_file):
-    broken = "from optrail import _cli; _cli.read_pte = None; exit(_cli.main())"
+    broken = (
+        "from optrail import _cli; from optrail._api import budgeting; "
+        "budgeting.budget_of = None; exit(_cli.main())"
+    )
     result = python("-c", broken, "budget", pte_file)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert "optrail: error: unexpected TypeError" in result.stderr
@@ -247,20 +251,20 @@ def test_budget_of_a_blocked_model_exits_1(cli, tmp_path):
 
 
 def test_an_untried_version_warns(cli, pte_file, monkeypatch):
-    monkeypatch.setattr(_versions, "installed", lambda package: "9.9.9")
+    monkeypatch.setattr(versions, "installed", lambda package: "9.9.9")
     result = cli("budget", pte_file)
     assert "warning: executorch 9.9.9 is untried" in result.err
     assert result.code == 0 and "unverified" in result.out
 
 
 def test_the_declared_range_and_the_docs_match_the_tried_versions():
-    tried = _versions.TRIED["executorch"]
+    tried = versions.TRIED["executorch"]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert f"executorch>={tried[0]},<={tried[-1]}" in project["dependencies"]
     table = re.findall(
         r"^\| ([\d.]+) \| ([\d.]+) \|", (ROOT / "docs/install.md").read_text(), re.M
     )
-    assert table == [(*_versions.TRIED["torch"], version) for version in tried]
+    assert table == [(*versions.TRIED["torch"], version) for version in tried]
 
 
 def test_progress_reaches_a_terminal_and_is_erased():
@@ -268,9 +272,9 @@ def test_progress_reaches_a_terminal_and_is_erased():
     stderr = os.dup(2)
     os.dup2(terminal, 2)
     try:
-        with _progress.Progress() as progress:
+        with progress.Progress() as line:
             os.dup2(stderr, 2)
-            progress("lowering")
+            line("lowering")
             shown = os.read(reader, 200)  # Waits for the first tick.
     finally:
         os.dup2(stderr, 2)

@@ -12,7 +12,7 @@ from toolchain import compile_for_m4
 from torch import nn
 
 import optrail
-from optrail import _names
+from optrail._base import opnames
 
 
 def test_the_header_compiles_to_the_aligned_file(walk, tmp_path):
@@ -68,7 +68,7 @@ def test_executorchs_generator_selects_exactly_the_files_operators(walk, tmp_pat
     python(*generator, f"--root_ops={operators}", check=True)
     selected = yaml.safe_load(output.read_text())["operators"]
     assert sorted(selected) == optrail.read_pte(walk.pte).operators
-    slots = len(selected) + len(_names.PRIMITIVES)
+    slots = len(selected) + len(opnames.PRIMITIVES)
     assert optrail.budget(walk.pte).registry_bytes == 12 * slots
 
 

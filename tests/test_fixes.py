@@ -14,8 +14,8 @@ from torch import nn
 from torch.export import Dim
 
 import optrail
-from optrail import _kernels
-from optrail._inspect.advice import ADVICE, REWRITES
+from optrail._kernels import kernel_lists
+from optrail._report.advice import ADVICE, REWRITES
 
 torch.manual_seed(0)
 X = torch.rand(2, 4) + 0.5
@@ -335,8 +335,8 @@ def test_quantized_operators_need_an_import_and_their_library():
 
 @pytest.mark.pinned
 def test_a_python_only_kernel_passes_with_the_optimized_list():
-    if _kernels.checkout() is None:
-        pytest.skip(f"the optimized list is absent: {_kernels.HOW_TO_GET}")
+    if kernel_lists.checkout() is None:
+        pytest.skip(f"the optimized list is absent: {kernel_lists.HOW_TO_GET}")
     report = optrail.inspect(Function(torch.fft.rfft), (X,), kernels=["optimized"])
     assert report.blocked_at is None and report.max_abs_error < 1e-5
 

@@ -11,7 +11,8 @@ from support import Function, lower, outputs_of
 from torch import nn
 
 import optrail
-from optrail._inspect import compare, exporting, runtime
+from optrail._model import exporting
+from optrail._torch import compare, runtime
 
 torch.manual_seed(0)
 X = torch.randn(2, 4)

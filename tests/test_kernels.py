@@ -6,8 +6,10 @@ import threading
 import pytest
 
 import optrail
-from optrail import InputError, _download, _kernels, _recorded, _versions
-from optrail._kernel_yaml import read_entries
+from optrail import InputError
+from optrail._base import versions
+from optrail._kernels import download, kernel_lists, recorded
+from optrail._kernels.entries import read_entries
 
 CLEAN = """\
 - op: add.out
@@ -26,7 +28,7 @@ def read(tmp_path, content):
 
 def test_portable_entries_point_at_their_lines():
     portable = optrail.kernel_list("portable")
-    lines = _kernels.locate("portable").read_text().splitlines()
+    lines = kernel_lists.locate("portable").read_text().splitlines()
     assert len(portable) == sum(line.startswith("- ") for line in lines)
     for name in portable:
         assert name.removeprefix("aten::") in lines[portable.get(name).line - 1]
@@ -93,7 +95,7 @@ def test_a_checkout_of_another_version_warns(monkeypatch, tmp_path):
     (tmp_path / "kernels/aten/functions.yaml").write_text(CLEAN)
     (tmp_path / "version.txt").write_text("0.4.0a0\n")
     monkeypatch.setenv("EXECUTORCH_ROOT", str(tmp_path))
-    wheel = _versions.installed("executorch")
+    wheel = versions.installed("executorch")
     with pytest.warns(
         UserWarning, match=f"checkout is version 0.4.0a0.*wheel is {wheel}"
     ):
@@ -102,15 +104,16 @@ def test_a_checkout_of_another_version_warns(monkeypatch, tmp_path):
 
 @pytest.mark.pinned
 def test_recorded_facts_hold_for_the_real_files():
-    if _kernels.checkout() is None:
-        pytest.skip(f"the ATen list is absent: {_kernels.HOW_TO_GET}")
+    if kernel_lists.checkout() is None:
+        pytest.skip(f"the ATen list is absent: {kernel_lists.HOW_TO_GET}")
     aten = optrail.kernel_list("aten")
-    assert len(read_entries(_kernels.locate("aten"))) == _recorded.ATEN_ENTRIES
-    assert set(aten) >= _recorded.ATEN_HAS
-    assert not [name for name in aten if _recorded.in_aten_list(name) is False]
-    for name, checksum in _recorded.SHA256.items():
+    assert len(read_entries(kernel_lists.locate("aten"))) == recorded.ATEN_ENTRIES
+    assert set(aten) >= recorded.ATEN_HAS
+    assert not [name for name in aten if recorded.in_aten_list(name) is False]
+    for name, checksum in recorded.SHA256.items():
         assert (
-            hashlib.sha256(_kernels.locate(name).read_bytes()).hexdigest() == checksum
+            hashlib.sha256(kernel_lists.locate(name).read_bytes()).hexdigest()
+            == checksum
         )
 
 
@@ -131,7 +134,7 @@ CHECKSUM = hashlib.sha256(CLEAN.encode()).hexdigest()
 
 @pytest.mark.filterwarnings("ignore:the ExecuTorch checkout")
 def test_a_download_becomes_the_live_list(server, no_checkout):
-    _download.download(server, _kernels.DOWNLOADS, {"aten": CHECKSUM})
+    download.download(server, kernel_lists.DOWNLOADS, {"aten": CHECKSUM})
     assert "my::triple.out" in optrail.kernel_list("aten")
 
 
@@ -144,5 +147,5 @@ def test_a_download_becomes_the_live_list(server, no_checkout):
 )
 def test_a_failed_download_writes_nothing(server, no_checkout, checksums, cause):
     with pytest.raises(InputError, match=cause):
-        _download.download(server, _kernels.DOWNLOADS, checksums)
-    assert not _kernels.DOWNLOADS.exists()
+        download.download(server, kernel_lists.DOWNLOADS, checksums)
+    assert not kernel_lists.DOWNLOADS.exists()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optrail import _names
+from optrail._base import opnames
 
 word = st.from_regex(r"[a-z_][a-z0-9_]{0,12}", fullmatch=True)
 SPELLINGS = (
@@ -23,22 +23,22 @@ SPELLINGS = (
 @given(word, word, st.sampled_from(SPELLINGS))
 def test_every_spelling_reads_as_one_name(name, overload, spelling):
     prefix = "x" * spelling.startswith("-")
-    first = _names.readings(spelling.format(name, overload))[0]
+    first = opnames.readings(spelling.format(name, overload))[0]
     assert first == f"aten::{prefix}{name}.{overload}"
 
 
 @given(st.text(max_size=60))
 def test_any_text_reads_as_well_formed_names(text):
     assert all(
-        _names.from_yaml(name) for name in map(_names.base, _names.readings(text))
+        opnames.from_yaml(name) for name in map(opnames.base, opnames.readings(text))
     )
 
 
 @given(word, word)
 def test_default_overload_may_be_left_out(namespace, name):
     bare = f"{namespace}::{name}"
-    assert _names.key(f"{bare}.default") == _names.key(bare) == _names.base(bare)
-    assert _names.readings(_names.python(bare)) == [f"{bare}.default"]
+    assert opnames.key(f"{bare}.default") == opnames.key(bare) == opnames.base(bare)
+    assert opnames.readings(opnames.python(bare)) == [f"{bare}.default"]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_default_overload_may_be_left_out(namespace, name):
     ],
 )
 def test_yaml_entries(entry, name):
-    assert _names.from_yaml(entry) == name
+    assert opnames.from_yaml(entry) == name
 
 
 def test_primitives_are_those_of_the_runtime():
@@ -60,9 +60,9 @@ def test_primitives_are_those_of_the_runtime():
 
     import optrail
 
-    registered = set(map(_names.key, Runtime.get().operator_registry.operator_names))
-    assert registered >= _names.PRIMITIVES
+    registered = set(map(opnames.key, Runtime.get().operator_registry.operator_names))
+    assert registered >= opnames.PRIMITIVES
     assert {
         name for name in registered if "executorch_prim" in name
-    } <= _names.PRIMITIVES
-    assert not _names.PRIMITIVES & set(optrail.kernel_list("portable"))
+    } <= opnames.PRIMITIVES
+    assert not opnames.PRIMITIVES & set(optrail.kernel_list("portable"))

@@ -10,7 +10,8 @@ from support import Function, lower, python
 from torch import nn
 
 import optrail
-from optrail import InputError, _versions
+from optrail import InputError
+from optrail._base import versions
 
 ORACLE = """
 import json, sys
@@ -58,7 +59,7 @@ def test_operators_equal_those_of_the_selective_build_reader(files, name, tmp_pa
 def test_fields_equal_those_that_flatc_reads_with_the_installed_schema(
     files, name, tmp_path
 ):
-    wheel = _versions.package_folder("executorch")
+    wheel = versions.package_folder("executorch")
     (tmp_path / "m.pte").write_bytes(files[name])
     flatc = [wheel / "data/bin/flatc", "--json", "--strict-json", "--defaults-json"]
     subprocess.run(

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optrail._render import svg
-from optrail._view import Document, Heading, Paragraph
+from optrail._display.blocks import Document, Heading, Paragraph
+from optrail._teach import svg
 from optrail.guide import Dump, Table, must_fail, show
 
 HOSTILE = '<script>alert("x")</script> | *b* [l](u) \x1b[31m'

@@ -4,8 +4,8 @@ import pytest
 from executorch.exir.operator.convert import to_out_variant
 
 import optrail
-from optrail import _facts
-from optrail._capture import operator_name
+from optrail._torch import schemas
+from optrail._torch.capture import operator_name
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_the_onnx_registry_is_still_readable():
 
 def test_out_variants_agree_with_executorch_wherever_it_has_one():
     agreed = 0
-    for name in _facts.registered():
-        operator = _facts.overload(name)
+    for name in schemas.registered():
+        operator = schemas.overload(name)
         if name.startswith("aten::") and not operator.is_view:
             try:
                 theirs = operator_name(to_out_variant(operator)[0])
             except (AssertionError, RuntimeError, AttributeError):
                 continue
-            assert _facts.out_variant(name) == theirs
+            assert schemas.out_variant(name) == theirs
             agreed += 1
     assert agreed > 1000
 

@@ -4,9 +4,9 @@ import subprocess
 
 from support import tool
 
-from optrail import _versions
+from optrail._base import versions
 
-WHEEL = _versions.package_folder("executorch")
+WHEEL = versions.package_folder("executorch")
 FLAGS = [
     "-std=c++17",
     "-DC10_USING_CUSTOM_GENERATED_MACROS",

@@ -1,19 +1,24 @@
 """What the tutorials show their results with. It works on any model."""
 
-from optrail._gates import Step, lstm_steps
-from optrail._noise import quiet
-from optrail._render.gates import equation_table, gate_dump
-from optrail._render.program import instruction_dump
-from optrail._render.stages import graph_dump
-from optrail._render.svg import stage_diagram, step_diagram
-from optrail._show import must_fail, show
-from optrail._trail import edge_changes, kernel_table
-from optrail._view import Dump, Table
+from optrail._display.blocks import Dump, Paragraph, Table
+from optrail._graph.gates import TimeStep, lstm_steps
+from optrail._graph.layout import graph_dump
+from optrail._pte.layout import instruction_dump
+from optrail._teach.gates import equation_table, gate_dump
+from optrail._teach.quiet import quiet
+from optrail._teach.show import must_fail, show
+from optrail._teach.svg import stage_diagram, step_diagram
+from optrail._teach.trail import edge_changes, kernel_table
+
+#: The name under which :class:`TimeStep` was first released.
+Step = TimeStep
 
 __all__ = [
     "Dump",
+    "Paragraph",
     "Step",
     "Table",
+    "TimeStep",
     "edge_changes",
     "equation_table",
     "gate_dump",

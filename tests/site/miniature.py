@@ -19,7 +19,7 @@ class Miniature:
     def __init__(self, root):
         self.root = root
         self.environment = {**os.environ, "PYTHONPATH": str(root / "src"), "CI": ""}
-        for folder in ("src/optrail", "docs/_static", "docs/_templates"):
+        for folder in ("src/optrail", "docs/_ext", "docs/_static", "docs/_templates"):
             shutil.copytree(ROOT / folder, root / folder)
         shutil.copy(ROOT / "conf.py", root)
         self.write(

@@ -3,11 +3,11 @@
 import pytest
 from miniature import Miniature, notebook, tutorial
 
-from optrail import _versions
+from optrail._base import versions
 
 BROKEN_VIEW = """\
-from optrail._show import show
-from optrail._view import Table
+from optrail.guide import show
+from optrail.guide import Table
 class Broken(Table):
     def _repr_html_(self):
         raise RuntimeError("the view broke")
@@ -65,9 +65,9 @@ def test_edits_run_again_what_depends_on_them(site):
 
     def code(name):
         return (
-            "import optrail\nfrom optrail import _recorded\n"
+            "import optrail\nfrom optrail._kernels import recorded\n"
             f"open({str(log)!r}, 'a').write('{name} ')\n"
-            "print('release', _recorded.RELEASE, *optrail.kernel_list('aten'))"
+            "print('release', recorded.RELEASE, *optrail.kernel_list('aten'))"
         )
 
     def runs():
@@ -79,7 +79,7 @@ def test_edits_run_again_what_depends_on_them(site):
         pages = ("page", "tutorials/part/a", "tutorials/part/b")
         return all(text in site.read(f"_build/html/{page}.html") for page in pages)
 
-    use_checkout(site, _versions.installed("executorch"))
+    use_checkout(site, versions.installed("executorch"))
     for name in "ab":
         site.write(f"gallery/part/{name}.py", tutorial(name, code(name)))
     site.write("docs/page.md", notebook(code("page")))
@@ -90,7 +90,7 @@ def test_edits_run_again_what_depends_on_them(site):
     assert runs() == [] and "Better prose." in site.read("_build/html/page.html")
     site.edit("gallery/part/b.py", "About it.", "More about it.")
     assert runs() == ["b"]
-    site.edit("src/optrail/_recorded.py", 'RELEASE = "', 'RELEASE = "edited ')
+    site.edit("src/optrail/_kernels/recorded.py", 'RELEASE = "', 'RELEASE = "edited ')
     assert runs() == ["a", "b", "page"] and shown("release edited")
     site.edit("checkout/kernels/aten/functions.yaml", "first", "second")
     assert runs() == ["a", "b", "page"] and shown("aten::second.out")
@@ -105,7 +105,7 @@ def test_a_checkout_of_another_version_warns_and_still_builds(site):
 
 def test_output_keeps_its_order_stays_text_and_folds(site):
     code = (
-        "from optrail._show import show\nfrom optrail._view import Table\n"
+        "from optrail.guide import show\nfrom optrail.guide import Table\n"
         "print('<b>' + 'one')\nshow(Table(['t' + 'wo'], [['x' * 20000]]))\n"
         "print(*range(100), sep='\\n')"
     )

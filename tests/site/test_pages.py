@@ -12,7 +12,6 @@ from built import HTML, PAGES, SCRIPTS, TUTORIALS
 from support import ROOT
 
 import optrail
-from optrail import _versions
 
 pytestmark = pytest.mark.site
 each_page = pytest.mark.parametrize("name", PAGES)
@@ -54,7 +53,7 @@ def test_no_paths_noise_or_walls(name):
         assert output.find_parent("details") or len(output.text.splitlines()) <= 40
     versions = page.select_one(".library-versions").text
     assert all(
-        f"{name} {_versions.installed(name)}" in versions for name in _versions.TRIED
+        f"{name} {versions.installed(name)}" in versions for name in versions.TRIED
     )
 
 

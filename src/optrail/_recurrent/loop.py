@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.scan import scan, scan_op
+
+from optrail._torch.upstream import scan, scan_op
 
 from .cells import State, Weights, advance
 

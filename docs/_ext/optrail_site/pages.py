@@ -1,0 +1,52 @@
+"""What every page gets: the views' stylesheet, the versions, and keyboard scrolling."""
+
+import importlib
+import logging
+import re
+from typing import Any
+
+from sphinx.application import Sphinx
+from sphinx.util.fileutil import copy_asset_file
+
+from optrail._base import versions
+from optrail._display.html import STYLESHEET, style
+
+
+def _copy_stylesheet(app: Sphinx) -> None:
+    if app.builder.format == "html":
+        static = app.outdir / "_static"
+        static.mkdir(parents=True, exist_ok=True)
+        copy_asset_file(STYLESHEET, static, force=True)
+
+
+def _add_to_page(
+    app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any
+) -> None:
+    context["library_versions"] = " and ".join(
+        f"{library} {versions.installed(library)}" for library in versions.TRIED
+    )
+    if tree := context.get("furo_navigation_tree"):
+        # A heading needs a level, which Sphinx omits from a toctree's caption.
+        levelled = tree.replace('role="heading"', 'role="heading" aria-level="2"')
+        context["furo_navigation_tree"] = levelled
+    if "body" in context:
+        # What scrolls sideways must be reachable without a mouse.
+        scrolling = r'<(pre|div class="table-wrapper[^"]*")>'
+        context["body"] = re.sub(scrolling, r'<\1 tabindex="0">', context["body"])
+        # Each view brings the stylesheet that the site already links.
+        context["body"] = context["body"].replace(style(), "")
+
+
+def _load_code_colours() -> None:
+    """Their package turns on INFO logging for all, unless there is a handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    importlib.import_module("a11y_pygments")
+    logging.root.removeHandler(placeholder)
+
+
+def setup(app: Sphinx) -> None:
+    _load_code_colours()
+    app.add_css_file(STYLESHEET.name)
+    app.connect("builder-inited", _copy_stylesheet)
+    app.connect("html-page-context", _add_to_page, priority=900)  # After furo.

@@ -1,0 +1,50 @@
+"""`optrail inspect` as a function."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from optrail._api import targets
+from optrail._api.targets import MAX_STEPS
+from optrail._kernels import kernel_lists
+from optrail._pte.reader import read_pte
+from optrail._report import pte_report
+from optrail._report.coverage import Libraries
+from optrail._report.records import Report
+
+
+def inspect(
+    target: Any = None,
+    args: tuple[Any, ...] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    kernels: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = "portable",
+    atol: float | None = None,
+    max_steps: int = MAX_STEPS,
+    verbose: bool = False,
+    **settings: Any,
+) -> Report:
+    """Say which operators a model needs and what, if anything, blocks it.
+
+    ``target`` is a module with its example ``args`` and ``kwargs``, an exported
+    program, the bytes of a ``.pte``, or a path as on the command line. With none it
+    is the guide's LSTM. The model is not changed.
+
+    ``settings`` are ``dynamic_shapes``, ``methods``, ``edge_config``, ``partitioner``
+    and ``backend_config``. The other arguments match the flags of ``optrail inspect``.
+    A blocked model gives a report; unusable input raises :class:`InputError`.
+    """
+    chosen = kernel_lists.chosen(kernels)
+    with targets.resolved(target, args, kwargs, settings, verbose) as found:
+        if found.job is not None:
+            from optrail._model.model_report import report_on
+
+            libraries = Libraries(chosen, kernel_lists.available())
+            return report_on(
+                found.job, found.label, libraries, max_steps=max_steps, atol=atol
+            )[0]
+        pte = read_pte(targets.as_exported(found, max_steps))
+    # The other lists only explain a missing kernel, and are slow to read.
+    covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
+    libraries = Libraries(chosen, () if covered else kernel_lists.available())
+    return pte_report.report_on(pte, found.label, libraries)

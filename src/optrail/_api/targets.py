@@ -1,0 +1,111 @@
+"""Whatever the user names, resolved once. Imports torch only for a model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optrail._base import files, noise, progress, versions
+from optrail._base.errors import InputError
+from optrail._kernels import kernel_lists
+from optrail._pte.reader import PteSource
+from optrail._report.coverage import Libraries
+from optrail._report.records import Blocked
+
+if TYPE_CHECKING:
+    from optrail._model.job import Job
+
+MAX_STEPS = 5000
+
+
+@dataclass(frozen=True)
+class Target:
+    """A ``.pte`` that is not yet read, or a model that is ready to lower."""
+
+    label: str
+    pte: PteSource | None = None
+    job: Job | None = None
+
+
+@contextlib.contextmanager
+def resolved(
+    target: Any,
+    args: Any,
+    kwargs: Any,
+    settings: Mapping[str, Any],
+    verbose: bool = False,
+) -> Iterator[Target]:
+    """With a model, upstream is silenced and a script's imports work in the block."""
+    versions.warn_if_untried()
+    if hasattr(target, "executorch_program"):
+        target = bytes(target.buffer)
+    if isinstance(target, bytes | bytearray):
+        yield Target("the .pte", pte=target)
+    elif isinstance(target, str | os.PathLike):
+        path, function = path_of(target)
+        kind = files.classify(path)
+        if function and kind != "py":
+            raise InputError(f"{path} is not a .py file, so :{function} names nothing")
+        if args is not None or kwargs is not None or settings:
+            raise InputError(
+                f"{path} brings its own inputs and settings; pass none here"
+            )
+        if kind == "pte":
+            yield Target(os.fspath(path), pte=path)
+            return
+        with _importing_torch(verbose):
+            from optrail._model import loading
+        source = (
+            loading.script(path, function or "build")
+            if kind == "py"
+            else contextlib.nullcontext(loading.archive(path, verbose))
+        )
+        with noise.TURN, source as job, noise.silenced(verbose):
+            yield Target(os.fspath(target), job=job)
+    else:
+        with _importing_torch(verbose):
+            from optrail import example
+            from optrail._model.job import make_job
+
+            label = type(target).__name__
+            if target is None:
+                (target, args), label = example.build(), "the guide's LSTM"
+            yield Target(label, job=make_job(target, args, kwargs, settings))
+
+
+def _importing_torch(verbose: bool) -> contextlib.AbstractContextManager[None]:
+    progress.step("loading PyTorch and the model")
+    return noise.silenced(verbose)
+
+
+def path_of(target: str | os.PathLike[str]) -> tuple[Path, str]:
+    """The path, and the function's name if there is one after a colon."""
+    text = os.path.expanduser(target)
+    path, colon, name = text.rpartition(":")
+    if colon and name.isidentifier() and not os.path.exists(text):
+        return Path(path), name
+    return Path(text), ""
+
+
+def as_exported(target: Target, max_steps: int) -> PteSource:
+    """The given ``.pte``, or that of the given model just as it is."""
+    if target.job is None:
+        assert target.pte is not None
+        return target.pte
+    from optrail._model.model_report import report_on
+
+    portable = kernel_lists.chosen("portable")
+    report, buffer = report_on(
+        target.job,
+        target.label,
+        Libraries(portable, portable),
+        max_steps=max_steps,
+        run=False,
+    )
+    if buffer is None:
+        raise Blocked(report)
+    return buffer

@@ -1,0 +1,1 @@
+"""Names, errors, files and versions: what every other part needs."""

@@ -1,0 +1,53 @@
+"""Where the installed libraries are and which versions, without importing them."""
+
+import functools
+import importlib.util
+import re
+import warnings
+from pathlib import Path
+
+from optrail._base.errors import InputError
+
+#: The releases that the tests and tutorials have passed on.
+TRIED = {"torch": ("2.13.0",), "executorch": ("1.4.1", "1.5.1")}
+
+
+@functools.cache
+def package_folder(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    # executorch is a namespace package, so a stray folder of that name can join it.
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (Path(folder) / "version.py").is_file():
+            return Path(folder)
+    raise InputError(f"{package} is not installed in this Python environment")
+
+
+def release(version: str) -> str:
+    """``1.4.1`` from ``1.4.1+cpu``."""
+    return version.strip().partition("+")[0]
+
+
+@functools.cache
+def installed(package: str) -> str:
+    text = (package_folder(package) / "version.py").read_text(encoding="utf-8")
+    found = re.search(r"""^__version__\s*=\s*['"](.+?)['"]""", text, re.MULTILINE)
+    return release(found[1]) if found else "unknown"
+
+
+def at_least(package: str, version: tuple[int, ...]) -> bool:
+    return tuple(map(int, re.findall(r"\d+", installed(package)))) >= version
+
+
+def untried() -> list[str]:
+    """A warning for each installed library whose version optrail has not met."""
+    return [
+        f"{package} {installed(package)} is untried with optrail "
+        f"(tried: {', '.join(tried)}); results may differ"
+        for package, tried in TRIED.items()
+        if installed(package) not in tried
+    ]
+
+
+def warn_if_untried() -> None:
+    for message in untried():
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,1 @@
+"""What a .pte needs on a Cortex-M4 under ExecuTorch."""

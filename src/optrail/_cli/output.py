@@ -1,0 +1,36 @@
+"""Results on stdout, everything else on stderr, and the exit codes."""
+
+import contextlib
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TextIO
+
+from optrail._base import files
+from optrail._display.blocks import View
+from optrail._display.values import printable
+
+FINE, BLOCKED, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print("optrail: " + printable(message).replace("\n", "\\n"), file=sys.stderr)
+
+
+def result(text: object, out: TextIO) -> None:
+    # A reader that stops early, such as `head`, must not change the exit code.
+    with contextlib.suppress(BrokenPipeError):
+        print(text, file=out, flush=True)
+
+
+def emit(
+    view: View, to_json: Callable[[], str], options: Namespace, out: TextIO
+) -> None:
+    if options.json:
+        result(to_json(), out)
+    else:
+        result(view.to_markdown() if options.markdown else view, out)
+    if options.html:
+        files.write_text(options.html, view.to_html(), overwrite=options.force)
+        say(f"wrote {options.html}")

@@ -1,0 +1,1 @@
+"""Plain blocks to text, Markdown and HTML. It knows no record."""

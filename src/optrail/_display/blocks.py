@@ -1,0 +1,106 @@
+"""The blocks that every result is laid out in, whatever it is then rendered to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from optrail._display import html, markdown, text
+
+
+class View:
+    """Something that prints as text and displays as HTML in a notebook."""
+
+    def _blocks(self) -> "Sequence[Block]":
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return text.render(self._blocks())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return html.fragment(self._blocks())
+
+    def to_markdown(self) -> str:
+        """As Markdown, for pasting into an issue."""
+        return markdown.render(self._blocks())
+
+    def to_html(self) -> str:
+        """As one HTML page that loads nothing else."""
+        return html.page(self._blocks())
+
+
+class Block(View):
+    #: Each renderer has a function of this name.
+    _kind: ClassVar[str]
+
+    def _blocks(self) -> "Sequence[Block]":
+        return [self]
+
+
+@dataclass(frozen=True)
+class Heading(Block):
+    _kind = "heading"
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph(Block):
+    """Prose, with `code` between backticks, after an optional bold label."""
+
+    _kind = "paragraph"
+
+    text: str
+    label: str = ""
+    #: ``ok``, ``error``, ``warning`` or ``note`` sets it off in HTML.
+    tone: str = ""
+
+
+@dataclass(frozen=True)
+class Table(Block):
+    """A table. Cells are text (code between backticks), numbers, booleans or None."""
+
+    _kind = "table"
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    title: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rows", [tuple(row) for row in self.rows])
+        for row in self.rows:
+            if len(row) != len(self.headers):
+                raise ValueError(f"{len(self.headers)} headers, but a row is {row!r}")
+
+
+@dataclass(frozen=True)
+class Dump(Block):
+    """Text shown as it is. It folds past 40 lines, or wholly if ``folded``."""
+
+    _kind = "dump"
+
+    text: str
+    title: str = ""
+    language: str = "text"
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Diagram(Block):
+    """An SVG picture, and the same in words for terminals."""
+
+    _kind = "diagram"
+
+    svg: str
+    text: str
+    title: str
+
+
+@dataclass(frozen=True)
+class Document(View):
+    blocks: Sequence[Block]
+
+    def _blocks(self) -> Sequence[Block]:
+        return self.blocks

@@ -1,0 +1,78 @@
+"""What every output format does alike: cell values, code spans and folding."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from optrail._display.blocks import Dump, Table
+
+
+MAX_LINES = 40
+_LINES_ABOVE_FOLD = 24
+_CODE_SPAN = re.compile(r"`([^`\n]+)`")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A table cell that links to a web page."""
+
+    text: str
+    url: str
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def cell_text(cell: object) -> str:
+    if cell is None:
+        return "-"
+    if isinstance(cell, bool):
+        return "yes" if cell else "no"
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    if isinstance(cell, float):
+        return f"{cell:.3g}"
+    return printable(cell.text if isinstance(cell, Link) else str(cell))
+
+
+def spans(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a text, each with whether it is code."""
+    pieces = _CODE_SPAN.split(printable(text))
+    return [(piece, index % 2 == 1) for index, piece in enumerate(pieces) if piece]
+
+
+def code_list(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    return [
+        any(type(row[column]) in (int, float) for row in table.rows)
+        for column in range(len(table.headers))
+    ]
+
+
+def fold(dump: Dump) -> tuple[list[str], list[str]]:
+    """The lines of a dump to show, and those to fold away."""
+    lines = printable(dump.text).strip("\n").rstrip().split("\n")
+    if dump.folded:
+        return [], lines
+    if len(lines) <= MAX_LINES:
+        return lines, []
+    # Not inside a wrapped statement, if one starts nearby.
+    nearby = range(_LINES_ABOVE_FOLD, _LINES_ABOVE_FOLD - 4, -1)
+    cut = next((i for i in nearby if not lines[i].startswith(" ")), _LINES_ABOVE_FOLD)
+    return lines[:cut], lines[cut:]

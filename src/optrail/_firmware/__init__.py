@@ -1,0 +1,1 @@
+"""A .pte to firmware sources, and those run on an emulator."""

@@ -1,0 +1,1 @@
+"""Choosing a form and a runtime for a model and a part."""

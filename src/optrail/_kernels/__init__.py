@@ -1,0 +1,1 @@
+"""Kernel lists as records."""

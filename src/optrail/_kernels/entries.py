@@ -1,0 +1,105 @@
+"""The YAML of a kernel list to entries, with their line numbers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from optrail._base import files, opnames
+from optrail._base.errors import InputError
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_NODES = 500_000
+MAX_DEPTH = 50
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One entry of a kernel list."""
+
+    #: The operator, such as ``aten::add.out``.
+    operator: str
+    #: The C++ function that implements it; empty where the list names none.
+    function: str
+    #: The entry's line in the file.
+    line: int
+
+
+def read_entries(path: Path) -> list[Kernel]:
+    if files.require_file(path) > MAX_BYTES:
+        raise InputError(
+            f"{path} is over the {MAX_BYTES >> 20} MB limit for kernel lists"
+        )
+    data = path.read_bytes()
+    try:
+        _check_expansion(data, path)
+        documents = list(yaml.compose_all(data, Loader=_LOADER))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: malformed YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: malformed YAML: not UTF-8 or UTF-16 text") from None
+    documents = [document for document in documents if document.value != ""]
+    if not documents or not all(isinstance(d, yaml.SequenceNode) for d in documents):
+        raise InputError(
+            f"{path} is not a kernel list: expected entries such as `- op: add.out`"
+        )
+    return [_entry(node, path) for document in documents for node in document.value]
+
+
+def _check_expansion(data: bytes, path: Path) -> None:
+    """Count nodes as if aliases were expanded, before anything recurses into them."""
+    total = 0
+    open_collections: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(data, Loader=_LOADER):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+            anchored[event.anchor] = MAX_NODES  # An alias from inside never ends.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            anchored[anchor] = total - start
+        total += (
+            anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        )
+        if total > MAX_NODES:
+            raise InputError(
+                f"{path} is over the limit of {MAX_NODES:,} YAML nodes "
+                "with its aliases expanded"
+            )
+        if len(open_collections) > MAX_DEPTH:
+            raise InputError(f"{path} is nested past the limit of {MAX_DEPTH} levels")
+
+
+def _fields(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    if not isinstance(node, yaml.MappingNode):
+        return {}
+    yaml.constructor.SafeConstructor().flatten_mapping(node)  # Resolves `<<:`.
+    return {k.value: v for k, v in node.value if isinstance(k, yaml.ScalarNode)}
+
+
+def _entry(node: yaml.Node, path: Path) -> Kernel:
+    line = node.start_mark.line + 1
+    try:
+        fields = _fields(node)
+        kernels = fields.get("kernels")
+        variants = kernels.value if isinstance(kernels, yaml.SequenceNode) else []
+        functions = [_fields(variant).get("kernel_name") for variant in variants]
+    except yaml.MarkedYAMLError as error:
+        raise InputError(
+            f"{path}, line {line}: malformed YAML: {error.problem}"
+        ) from None
+    named = fields.get("op") or fields.get("func")
+    if not isinstance(named, yaml.ScalarNode):
+        raise InputError(
+            f"{path}, line {line}: an entry needs an `op:` or `func:` name"
+        )
+    operator = opnames.from_yaml(named.value)
+    if operator is None:
+        raise InputError(
+            f"{path}, line {line}: {named.value[:80]!r} is not an operator name "
+            "such as add.out or my_ops::triple.out"
+        )
+    function = next((f.value for f in functions if isinstance(f, yaml.ScalarNode)), "")
+    return Kernel(operator, function, line)

@@ -1,0 +1,112 @@
+"""A model with its example inputs and lowering settings, checked for shape."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from optrail._base.errors import InputError
+from optrail._torch.upstream import pytree
+
+SETTINGS = ("dynamic_shapes", "methods", "edge_config", "partitioner", "backend_config")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method to export."""
+
+    model: Any
+    #: None for an exported program that was saved without example inputs.
+    args: tuple[Any, ...] | None
+    kwargs: dict[str, Any]
+    dynamic_shapes: Any = None
+
+    @property
+    def is_exported(self) -> bool:
+        return isinstance(self.model, ExportedProgram)
+
+    @property
+    def plain_shapes(self) -> Any:
+        """`dynamic_shapes`, even from a collection keyed by the example tensors."""
+        shapes = self.dynamic_shapes
+        if hasattr(shapes, "dynamic_shapes"):
+            return shapes.dynamic_shapes(self.model, self.args, self.kwargs)
+        return shapes
+
+    @property
+    def leaves(self) -> list[Any]:
+        """The inputs in the flat order that a graph and a .pte take them in."""
+        return flatten((self.args, self.kwargs))
+
+
+@dataclass(frozen=True)
+class Job:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    edge_config: Any = None
+    partitioner: Any = None
+    backend_config: Any = None
+
+
+def flatten(tree: Any) -> list[Any]:
+    return list(pytree.tree_leaves(tree))
+
+
+def map_tensors(function: Any, tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def make_job(
+    model: Any, args: Any = None, kwargs: Any = None, settings: Any = None
+) -> Job:
+    settings = {} if settings is None else settings
+    if not isinstance(settings, Mapping) or not set(settings) <= set(SETTINGS):
+        raise InputError(
+            f"settings must be a dict with keys among {', '.join(SETTINGS)}, "
+            f"not {str(settings)[:80]}"
+        )
+    entries = {"forward": _entry(model, args, kwargs, settings.get("dynamic_shapes"))}
+    methods = settings.get("methods") or {}
+    if not isinstance(methods, Mapping):
+        raise InputError("methods must be a dict of names to (model, args)")
+    for name, parts in methods.items():
+        entries[str(name)] = _entry(*unpack(parts, f"method {name!r} is"))
+    return Job(entries, *(settings.get(name) for name in SETTINGS[2:]))
+
+
+def unpack(built: Any, subject: str) -> tuple[Any, ...]:
+    """Up to four parts, the model first."""
+    if isinstance(built, ExportedProgram):
+        return (built,)
+    if not isinstance(built, tuple | list) or not 2 <= len(built) <= 4:
+        raise InputError(
+            f"{subject} a {type(built).__name__}; "
+            "expected (model, args) or (model, args, kwargs)"
+        )
+    return tuple(built)
+
+
+def _entry(
+    model: Any, args: Any = None, kwargs: Any = None, shapes: Any = None
+) -> Entry:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError("the model is TorchScript; pass the eager model it came from")
+    if isinstance(model, ExportedProgram):
+        if args is None and kwargs is None:
+            args, kwargs = model.example_inputs or (None, {})
+    elif not isinstance(model, torch.nn.Module):
+        raise InputError(
+            f"the model is a {type(model).__name__}, not a torch.nn.Module"
+        )
+    elif args is None and kwargs is None:
+        raise InputError("a model needs example inputs, as a tuple such as (x,)")
+    if not isinstance(args, tuple | list | None):
+        raise InputError(
+            f"args must be a tuple such as (x,), not a {type(args).__name__}"
+        )
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
+    if args is None and not kwargs and isinstance(model, ExportedProgram):
+        return Entry(model, None, {})
+    return Entry(model, tuple(args or ()), dict(kwargs or {}), shapes)

@@ -1,0 +1,1 @@
+"""A .pte file as records, read without torch."""

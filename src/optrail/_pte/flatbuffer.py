@@ -1,0 +1,112 @@
+"""Bounds-checked reading of a FlatBuffer that may be damaged.
+
+ExecuTorch's generated readers import torch, and neither they nor flatc check
+offsets or leave inline weights unread. This reads only the bytes it is asked for.
+"""
+
+import struct
+from mmap import mmap
+from typing import Any
+
+_U32 = struct.Struct("<I").unpack_from
+_I32 = struct.Struct("<i").unpack_from
+_SCALARS = {code: struct.Struct("<" + code) for code in "?bBiIqQd"}
+_U16_PAIR = struct.Struct("<HH").unpack_from
+
+
+class Damaged(Exception):
+    """The bytes are not what the schema promises."""
+
+
+class FlatBuffer:
+    """Tables are byte positions; a field is its slot, its place in the schema."""
+
+    def __init__(self, data: bytes | mmap, size: int) -> None:
+        self._data = data
+        self._size = size
+        self._layouts: dict[int, tuple[int, ...]] = {}
+        self._table = -1
+        self._layout: tuple[int, ...] = ()
+        # Offsets that point at shared data could make a small file take for ever.
+        self._allowance = 2 * size
+
+    def _check(self, start: int, length: int) -> None:
+        if start < 0 or start + length > self._size:
+            raise Damaged("an offset points outside the file")
+
+    def _spend(self, work: int) -> None:
+        self._allowance -= work
+        if self._allowance < 0:
+            raise Damaged("it lists more items than a file of its size can hold")
+
+    def follow(self, position: int) -> int:
+        self._check(position, 4)
+        return position + _U32(self._data, position)[0]
+
+    def _field(self, table: int, slot: int) -> int:
+        """The position of a field, or 0 if it is absent."""
+        # A table's fields are read one after another, so keep its layout at hand.
+        if table != self._table:
+            self._layout, self._table = self._layout_of(table), table
+        layout = self._layout
+        return table + layout[slot] if slot < len(layout) and layout[slot] else 0
+
+    def _layout_of(self, table: int) -> tuple[int, ...]:
+        self._check(table, 4)
+        start = table - _I32(self._data, table)[0]
+        layout = self._layouts.get(start)
+        if layout is None:
+            self._check(start, 4)
+            length, _ = _U16_PAIR(self._data, start)
+            if length < 4:
+                raise Damaged("a table has no layout")
+            self._check(start, length)
+            self._spend(length)
+            layout = struct.unpack_from(f"<{length // 2 - 2}H", self._data, start + 4)
+            self._layouts[start] = layout
+        return layout
+
+    def number(self, table: int, slot: int, code: str) -> Any:
+        position = self._field(table, slot)
+        if not position:
+            return 0
+        scalar = _SCALARS[code]
+        self._check(position, scalar.size)
+        return scalar.unpack_from(self._data, position)[0]
+
+    def table(self, table: int, slot: int) -> int:
+        """The position of a nested table, or 0."""
+        position = self._field(table, slot)
+        if position:
+            position = self.follow(position)
+            self._check(position, 4)
+        return position
+
+    def extent(self, table: int, slot: int, item_size: int) -> tuple[int, int]:
+        """Where a vector's items start and how many there are, without reading them."""
+        start = self.table(table, slot)
+        if not start:
+            return 0, 0
+        count = _U32(self._data, start)[0]
+        self._check(start + 4, count * item_size)
+        return start + 4, count
+
+    def numbers(self, table: int, slot: int, code: str) -> tuple[Any, ...]:
+        start, count = self.extent(table, slot, _SCALARS[code].size)
+        self._spend(count)
+        return struct.unpack_from(f"<{count}{code}", self._data, start)
+
+    def tables(self, table: int, slot: int) -> list[int]:
+        start, count = self.extent(table, slot, 4)
+        self._spend(count)
+        return [self.follow(start + 4 * index) for index in range(count)]
+
+    def text(self, table: int, slot: int) -> str:
+        start, count = self.extent(table, slot, 1)
+        if start:
+            self._check(start, count + 1)  # The closing NUL.
+        self._spend(count)
+        try:
+            return self._data[start : start + count].decode()
+        except UnicodeDecodeError:
+            raise Damaged("a name is not text") from None

@@ -1,1 +1,0 @@
-"""Records to text, Markdown, JSON, HTML and SVG. Nothing here imports torch."""

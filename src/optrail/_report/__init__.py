@@ -1,0 +1,1 @@
+"""What an inspection found, and the advice for each finding."""

@@ -1,0 +1,73 @@
+"""Showing a view where the script runs: a terminal or a notebook."""
+
+import contextlib
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from optrail._base.errors import summary
+from optrail._display.blocks import Dump, View
+
+# The indent sets one error apart from the next.
+_ERROR_LAYOUT = textwrap.TextWrapper(
+    80, subsequent_indent="    ", max_lines=8, placeholder=" ..."
+)
+
+
+class Screen:
+    """Where views and figures go. A host that shows them itself replaces `screen`."""
+
+    def view(self, view: View) -> None:
+        if _in_notebook():
+            # Rendered here, because IPython swallows exceptions.
+            forms = {"text/html": view._repr_html_(), "text/plain": str(view)}
+            sys.modules["IPython"].display.display(forms, raw=True)
+        else:
+            print(f"\n{view}\n")
+
+    def figure(self, figure: Any) -> None:
+        import matplotlib.pyplot as plt
+
+        if _in_notebook() or figure.canvas.required_interactive_framework:
+            plt.show()
+        else:
+            title = figure.get_suptitle() or figure.axes[0].get_title()
+            print(f"[A plot, which needs a display or a notebook: {title}]")
+            plt.close(figure)
+
+
+screen = Screen()
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def show(*items: Any) -> None:
+    """Show views, Matplotlib figures or text: as text in a terminal, else as HTML."""
+    for item in items:
+        if hasattr(item, "savefig"):
+            screen.figure(item)
+        else:
+            screen.view(item if isinstance(item, View) else Dump(str(item)))
+
+
+@contextlib.contextmanager
+def must_fail(text: str) -> Iterator[None]:
+    """Print the error that a block raises, and fail unless it holds ``text``."""
+    try:
+        yield
+    except Exception as error:
+        if text not in str(error):
+            raise AssertionError(f"expected {text!r}, got {summary(error)}") from error
+        lines = str(error).strip().splitlines()
+        line = next((line for line in lines if text in line), lines[0])
+        # An import error ends with the folder that the module is installed in.
+        line = re.sub(r" \((?:/|[A-Z]:\\).*\)$", "", line)
+        message = f"{type(error).__name__}: {line.strip()}"
+        print(_ERROR_LAYOUT.fill(message))
+    else:
+        raise AssertionError(f"expected an error with {text!r}, but nothing failed")

@@ -1,0 +1,132 @@
+"""One operator followed across the stages and into the kernel lists."""
+
+from optrail._base import opnames
+from optrail._display.blocks import Block, Document, Paragraph, Table, View
+from optrail._display.values import Link
+from optrail._graph.layout import calls_by_operator, origin_names
+from optrail._graph.records import Stage
+from optrail._kernels import kernel_lists, recorded
+from optrail._kernels.kernel_lists import KernelList
+from optrail._pte.records import Pte
+
+_DIM_ORDER = {
+    "aten::_to_copy.default": "dim_order_ops::_to_dim_order_copy.default",
+    "aten::clone.default": "dim_order_ops::_clone_dim_order.default",
+    "aten::empty.memory_format": "dim_order_ops::_empty_dim_order.default",
+}
+
+
+def _edge_name(name: str, edge: Stage) -> str:
+    renamed = _DIM_ORDER.get(name) or opnames.copying(name)
+    return renamed if renamed in edge.counts else name
+
+
+def _code(name: str) -> str:
+    return f"`{opnames.short(name)}`"
+
+
+def edge_changes(core: Stage, edge: Stage) -> Table:
+    """What ``to_edge`` renamed, removed and added, from a Core ATen snapshot."""
+    before = {_edge_name(name, edge): name for name in core.operators}
+    renamed, removed, added = [], [], []
+    for name in sorted({*before, *edge.operators}):
+        old = before.get(name, name)
+        had, has = core.counts[old], edge.counts[name]
+        if old != name:
+            reason = (
+                "layout made explicit" if old in _DIM_ORDER else "a view became a copy"
+            )
+            renamed.append(
+                ("renamed", f"{_code(old)} → {_code(name)}", min(had, has), reason)
+            )
+        if had > has:
+            removed.append(("removed", _code(old), had - has, "it changed nothing"))
+        if has > had:
+            is_cast = name == _DIM_ORDER["aten::_to_copy.default"]
+            reason = "a cast made explicit" if is_cast else "an Edge pass needs it"
+            added.append(("added", _code(name), has - had, reason))
+    return Table(("Change", "Operator", "Calls", "Why"), renamed + removed + added)
+
+
+def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
+    """One row an operator: its name at each stage, and its entry in both lists."""
+    from optrail._torch.schemas import out_variant
+
+    lists = {kernels.name: kernels for kernels in kernel_lists.available()}
+    in_file = {opnames.key(name): calls for name, calls in pte.counts.items()}
+
+    def entries(name: str) -> tuple[object, object]:
+        return _entry(name, lists.get("aten")), _entry(name, lists["portable"])
+
+    rows: list[tuple[object, ...]] = [
+        (
+            f"{_code(name)} → decomposed",
+            0,
+            "the model",
+            *entries(out_variant(name) or name),
+        )
+        for name in aten.operators
+        if name not in core.counts
+    ]
+    before = {_edge_name(name, edge): name for name in core.operators}
+    without_kernel: list[tuple[object, ...]] = []
+    for name, calls in calls_by_operator(edge).items():
+        called = out_variant(name) or name
+        trail = (
+            f"{_code(before[name]) if name in before else 'none'} → {_code(name)} → "
+        )
+        if count := in_file.pop(opnames.key(called), 0):
+            rows.append(
+                (trail + _code(called), count, origin_names(calls), *entries(called))
+            )
+        else:
+            without_kernel.append(
+                (trail + "none", 0, origin_names(calls), *["not needed"] * 2)
+            )
+    rows += [
+        (f"none → none → {_code(n)}", count, None, *entries(n))
+        for n, count in in_file.items()
+    ]
+    for name in sorted(set(edge.counts) - set(edge.operators)):
+        origins = origin_names([call for call in edge.calls if call.operator == name])
+        without_kernel.append(
+            (f"`{name}` → `{name}` → none", 0, origins, *["not needed"] * 2)
+        )
+    headers = (
+        "Core ATen → Edge → .pte",
+        "Calls in .pte",
+        "Came from",
+        "ATen list",
+        "Portable list",
+    )
+    blocks: list[Block] = [Table(headers, rows + without_kernel)]
+    if mismatch := kernel_lists.version_mismatch():
+        blocks.append(Paragraph(f"{mismatch}.", "Take care:", "warning"))
+    if "aten" not in lists:
+        blocks.append(
+            Paragraph(
+                "The executorch wheel does not ship the ATen list, so "
+                "that column shows "
+                f"facts recorded from release {recorded.RELEASE}, where it has "
+                f"{recorded.ATEN_ENTRIES} entries; "
+                f"a ? has no record. To read it live, {kernel_lists.HOW_TO_GET}. "
+                "The portable column is always live.",
+                "* Recorded, not live.",
+                "note",
+            )
+        )
+    return Document(blocks)
+
+
+def _entry(operator: str, kernels: KernelList | None) -> object:
+    if opnames.is_primitive(operator):
+        return "built in"
+    if kernels is None:
+        return {True: "yes*", False: "no*", None: "?"}[recorded.in_aten_list(operator)]
+    entry = kernels.get(operator)
+    if entry is None:
+        return "no"
+    text = f"line\N{NO-BREAK SPACE}{entry.line}"
+    if entry.function:
+        text += f" `{entry.function.rpartition('::')[2]}`"
+    return Link(text, f"{kernels._url}#L{entry.line}") if kernels._url else text

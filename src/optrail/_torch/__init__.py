@@ -1,0 +1,1 @@
+"""What is read from torch and executorch, their private APIs included."""

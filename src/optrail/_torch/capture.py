@@ -1,0 +1,136 @@
+"""Exported, Edge and ExecuTorch programs to stage records."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from optrail._base import opnames
+from optrail._base.errors import InputError
+from optrail._graph.records import Call, Delegate, Origin, Stage
+from optrail._torch.provenance import origin_of
+
+# The same on every node of a CPU graph, and long.
+_UNSHOWN_KEYWORDS = {"device", "layout", "pin_memory"}
+
+
+def stage(program: Any) -> Stage:
+    """Take a snapshot of a program's graphs.
+
+    ``program`` is what ``torch.export.export``, ``run_decompositions``, ``to_edge``
+    or ``to_executorch`` returned. Take the Edge snapshot before calling
+    ``to_executorch``, which rewrites that graph in place.
+    """
+    methods = methods_of(program)
+    calls: list[Call] = []
+    delegates: list[Delegate] = []
+    for method, exported in methods.items():
+        scope = "" if method == "forward" else method
+        calls += _calls(exported.graph_module, scope)
+        for _, module in _graph_modules(exported.graph_module, scope):
+            for child in module.children():
+                if hasattr(child, "backend_id"):
+                    inside = tuple(_calls(child.original_module.graph_module, scope))
+                    delegates.append(Delegate(child.backend_id, inside))
+    return Stage(_dialect(program, methods), tuple(calls), tuple(delegates))
+
+
+def methods_of(program: Any) -> dict[str, Any]:
+    """The ``ExportedProgram`` of each method."""
+    if isinstance(program, torch.export.ExportedProgram):
+        return {"forward": program}
+    if isinstance(program, dict):
+        return program
+    if hasattr(program, "exported_program"):
+        return {
+            name: program.exported_program(name) for name in sorted(program.methods)
+        }
+    raise InputError(f"expected an exported program, not a {type(program).__name__}")
+
+
+def operator_name(target: Any) -> str:
+    schema = getattr(target, "_schema", None)
+    if schema is None:
+        return str(getattr(target, "__name__", target))
+    return opnames.join(schema.name, schema.overload_name or "default")
+
+
+def node_origin(node: Node) -> Origin:
+    return origin_of(node, operator_name(node.target))
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """A call's arguments by the names in its schema, defaults included."""
+    schema = getattr(node.target, "_schema", None)
+    formal = schema.arguments if schema else []
+    given = dict(zip((a.name for a in formal), node.args, strict=False))
+    return {a.name: a.default_value for a in formal} | given | dict(node.kwargs)
+
+
+def call_nodes(exported: Any) -> Iterator[Node]:
+    """Every call of a program, those in branches and loop bodies included."""
+    for _, module in _graph_modules(exported.graph_module, ""):
+        yield from (node for node in module.graph.nodes if node.op == "call_function")
+
+
+def _graph_modules(root: GraphModule, scope: str) -> Iterator[tuple[str, GraphModule]]:
+    yield scope, root
+    for name, child in root.named_children():
+        if isinstance(child, GraphModule):
+            yield from _graph_modules(child, f"{scope}/{name}".lstrip("/"))
+
+
+def _calls(root: GraphModule, scope: str) -> Iterator[Call]:
+    for inner_scope, module in _graph_modules(root, scope):
+        for node in module.graph.nodes:
+            if node.op == "call_function":
+                yield _call(node, inner_scope)
+
+
+def _call(node: Node, scope: str) -> Call:
+    arguments = [_argument(argument) for argument in node.args] + [
+        f"{keyword}={_argument(argument)}"
+        for keyword, argument in node.kwargs.items()
+        if keyword not in _UNSHOWN_KEYWORDS
+    ]
+    return Call(
+        node.name,
+        operator_name(node.target),
+        tuple(source.name for source in node.all_input_nodes),
+        tuple(arguments),
+        _result(node.meta.get("val")),
+        node_origin(node),
+        scope,
+    )
+
+
+def _argument(argument: object) -> str:
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(_argument, argument))}]"
+    return repr(argument).removeprefix("torch.")
+
+
+def _result(value: object) -> str:
+    if not isinstance(value, torch.Tensor):
+        return ""
+    dtype = str(value.dtype).removeprefix("torch.")
+    dtype = dtype.replace("float", "f").replace("uint", "u").replace("int", "i")
+    return f"{dtype}[{', '.join(map(str, value.shape))}]"
+
+
+def _dialect(program: Any, methods: dict[str, Any]) -> str:
+    if hasattr(program, "buffer"):
+        return "ExecuTorch"
+    if any(exported.dialect == "EDGE" for exported in methods.values()):
+        return "Edge"
+    decomposed = all(
+        exported.dialect != "TRAINING"
+        and all(
+            torch.Tag.core in node.target.tags
+            for node in call_nodes(exported)
+            if getattr(node.target, "namespace", "") == "aten"
+        )
+        for exported in methods.values()
+    )
+    return "Core ATen" if decomposed else "ATen"

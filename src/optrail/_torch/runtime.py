@@ -1,0 +1,88 @@
+"""Running a .pte in a child process, since a kernel may abort or crash."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from optrail._base import descriptors
+from optrail._base.errors import summary
+
+# A fork needs no second import and keeps kernels that the user has loaded, but it is
+# only safe on Linux.
+_FORK = sys.platform == "linux"
+
+
+@dataclass(frozen=True)
+class Run:
+    #: The outputs of each call that finished.
+    outputs: list[list[Any]]
+    #: The exception or crash that stopped it, if one did.
+    failure: str
+    #: What the runtime wrote to stderr, which is where it names the operator.
+    log: str
+
+
+def python_runtime() -> Any:
+    from executorch.runtime import Runtime
+
+    return Runtime.get()
+
+
+def run(pte: bytes, method: str, calls: list[list[Any]]) -> Run:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if _FORK:
+            status = _run_forked(folder, (pte, method, calls))
+        else:
+            torch.save((pte, method, calls), folder / "request")
+            status = subprocess.run([sys.executable, "-m", __name__, name]).returncode
+        outputs, failure = [], f"crashed with exit status {status}"
+        if status == 0:
+            outputs, failure = torch.load(folder / "result", weights_only=False)
+        log = folder / "log"
+        return Run(
+            outputs, failure, log.read_text(errors="replace") if log.exists() else ""
+        )
+
+
+def _run_forked(folder: Path, request: Any) -> int:
+    python_runtime()
+    descriptors.flush()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Forking with threads.
+        child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            torch.set_num_threads(1)  # OpenMP's workers do not survive a fork.
+            _serve(folder, *request)
+            status = 0
+        finally:
+            os._exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def _serve(folder: Path, pte: bytes, name: str, calls: list[list[Any]]) -> None:
+    outputs, failure = [], ""
+    with (folder / "log").open("w") as log, descriptors.redirected(log):
+        try:
+            program = python_runtime().load_program(pte)
+            method = program.load_method(name)
+            for inputs in calls:
+                outputs.append(list(method.execute(inputs)))
+        except Exception as error:
+            failure = summary(error)
+    torch.save((outputs, failure), folder / "result")
+
+
+if __name__ == "__main__":
+    _serve(
+        Path(sys.argv[1]), *torch.load(Path(sys.argv[1], "request"), weights_only=False)
+    )

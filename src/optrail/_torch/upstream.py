@@ -1,0 +1,39 @@
+"""Every private API of torch and executorch that optrail uses.
+
+Import a name from here, not from upstream. tests/test_upstream.py checks that each
+entry exists, and that the package uses no private name beside these.
+"""
+
+import pkgutil
+from typing import Any
+
+#: Our name for each private function or class, and where upstream keeps it.
+NAMES = {
+    "all_operator_names": "torch._C:_dispatch_get_all_op_names",
+    "has_kernel": "torch._C:_dispatch_has_kernel",
+    "has_kernel_for": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "schemas_of": "torch._C:_jit_get_schemas_for_operator",
+    "scan": "torch._higher_order_ops.scan:scan",
+    "scan_op": "torch._higher_order_ops.scan:scan_op",
+    "pytree": "torch.utils._pytree",
+    "ONNXRegistry": "torch.onnx._internal.exporter._registration:ONNXRegistry",
+    "thread_count": "executorch.extension.pybindings.portable_lib:"
+    "_threadpool_get_thread_count",
+}
+
+#: Private attributes, and a public class whose instances have them.
+ATTRIBUTES = {
+    "_schema": "torch.ops:aten.add.Tensor",
+    "_buffers": "torch.nn:Module",
+    "_forward_hooks": "torch.nn:Module",
+    "_forward_pre_hooks": "torch.nn:Module",
+    "_check_ir_validity": "executorch.exir:EdgeCompileConfig",
+    "_core_aten_ops_exception_list": "executorch.exir:EdgeCompileConfig",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in NAMES:
+        raise AttributeError(name)
+    globals()[name] = pkgutil.resolve_name(NAMES[name])
+    return globals()[name]
