@@ -1,12 +1,15 @@
 """The site that `make html` built."""
 
 import importlib.util
+import os
+from pathlib import Path
 
 import pytest
 from sphinx_gallery.py_source_parser import extract_file_config
 from support import ROOT
 
-HTML = ROOT / "_build/html"
+#: OPTRAIL_SITE points the tests at a site that was built elsewhere.
+HTML = Path(os.environ.get("OPTRAIL_SITE", ROOT / "_build/html")).resolve()
 SCRIPTS = sorted(ROOT.glob("gallery/*/*.py"))
 TUTORIALS = [f"tutorials/{script.parent.name}/{script.stem}" for script in SCRIPTS]
 PAGES = sorted(

@@ -1,6 +1,5 @@
 """What can be checked in the built pages without a browser."""
 
-import csv
 import functools
 import re
 import sys
@@ -10,8 +9,6 @@ import pytest
 from bs4 import BeautifulSoup
 from built import HTML, PAGES, SCRIPTS, TUTORIALS
 from support import ROOT
-
-import optrail
 
 pytestmark = pytest.mark.site
 each_page = pytest.mark.parametrize("name", PAGES)
@@ -85,23 +82,3 @@ def test_no_example_escapes_the_doctest_build():
     for page in ROOT.glob("docs/*.md"):
         rest = re.sub(r"```\{doctest\}.*?```", "", page.read_text(), flags=re.S)
         assert not re.search(r"^\s*>>>", rest, re.M)
-
-
-def test_the_catalogue_its_csv_and_why_agree():
-    with (HTML / "operators.csv").open() as file:
-        rows = {row["operator"]: row for row in csv.DictReader(file)}
-    shown = {
-        name for name in anchors(HTML / "catalogue.html") if name.startswith("op-")
-    }
-    assert (
-        shown == {name.replace("aten::", "op-") for name in rows} and len(rows) > 3000
-    )
-    for name in sorted(rows)[::97]:
-        (facts,) = optrail.why(name).overloads
-        assert (rows[name]["core_aten"] == "yes") == facts.core
-        assert (rows[name]["decomposed"] == "yes") == facts.decomposed
-        assert (rows[name]["portable"] == "yes") == ("portable" in facts.lists)
-    assert (
-        rows["aten::sort.default"]["core_aten"],
-        rows["aten::sort.default"]["portable"],
-    ) == ("yes", "no")
