@@ -67,8 +67,14 @@ def _reads_and_writes(
         return arguments[1:-1], arguments[:1]
     if call.target.partition(".")[0].endswith("_"):  # In place.
         return arguments[:-1], arguments[:1]
-    writes = (arguments[-1], *method._values[arguments[-1]].members)
-    reads = list(arguments[:-1])
-    while reads and reads[-1] in writes and call.kind == "kernel":
+    if call.kind == "move":
+        return arguments[:1], arguments[1:]
+
+    def tensors(index: int) -> set[int]:
+        return set(method._values[index].members or (index,))
+
+    # The out arguments come last, and then again as what the kernel returns.
+    writes, reads = tensors(arguments[-1]), list(arguments[:-1])
+    while reads and tensors(reads[-1]) <= writes:
         reads.pop()
-    return tuple(reads), writes
+    return tuple(reads), tuple(writes)
