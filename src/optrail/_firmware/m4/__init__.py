@@ -1,0 +1,1 @@
+"""Compiling C for a Cortex-M4, and running it on an emulated one."""

@@ -1,0 +1,77 @@
+"""The two compilers that build for a Cortex-M4 with its FPU."""
+
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from optrail._base.errors import InputError
+
+COMPILERS = ("gcc", "zig")
+_GCC = "arm-none-eabi-gcc"
+_INSTALL = "install optrail with its extra, as optrail[emulator]"
+
+
+class Unavailable(InputError):
+    """Something that measuring needs is not installed."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    #: Its name, version and optimization, for a reader.
+    label: str
+    command: tuple[str, ...]
+
+
+def find_compiler(choice: str | None = None) -> Compiler:
+    """``gcc``, ``zig``, or with None the first of them that is installed."""
+    require_known(choice)
+    missing = [m for m in ("unicorn", "elftools") if not importlib.util.find_spec(m)]
+    if missing:
+        raise Unavailable(f"the emulator is not installed: {_INSTALL}")
+    path = shutil.which(_GCC) if choice != "zig" else None
+    if path and (gcc := _gcc(path)):
+        return gcc
+    if choice == "gcc":
+        raise InputError(f"no {_GCC} with newlib-nano is on the PATH")
+    if not importlib.util.find_spec("ziglang"):
+        raise Unavailable(f"no compiler for the Cortex-M4 is installed: {_INSTALL}")
+    return _zig()
+
+
+def require_known(choice: str | None) -> None:
+    if choice not in (None, *COMPILERS):
+        raise InputError(f"the compiler is gcc or zig, not {choice!r}")
+
+
+@functools.cache
+def _gcc(path: str) -> Compiler | None:
+    def ask(flag: str) -> str:
+        return subprocess.run([path, flag], capture_output=True, text=True).stdout
+
+    # Debian packs the compiler and its C library separately.
+    if not os.path.isabs(ask("-print-file-name=nano.specs")):
+        return None
+    target = "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16"
+    return Compiler(
+        f"{_GCC} {ask('-dumpfullversion').strip()} -O2",
+        (path, *target.split(), "-O2", "--specs=nano.specs", "-nostartfiles"),
+    )
+
+
+def _zig() -> Compiler:
+    from importlib.metadata import version
+
+    target = "-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp"
+    flags = "-O2 -g0 -fomit-frame-pointer -fno-unwind-tables"
+    headers = ("-isystem", str(Path(__file__).parent))
+    # -P, or a ziglang.py in the working folder would stand in for the package.
+    program = (sys.executable, "-P", "-m", "ziglang", "cc")
+    return Compiler(
+        f"zig {version('ziglang')} -O2",
+        (*program, *target.split(), *flags.split(), *headers),
+    )
