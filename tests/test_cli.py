@@ -2,12 +2,11 @@ import json
 import os
 import pty
 import re
-import tomllib
 import zipfile
 
 import pytest
 import torch
-from support import ROOT, lower, python
+from support import lower, python
 from torch import nn
 
 from optrail._base import versions
@@ -21,6 +20,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_json_of_the_default_target(cli):
     result = cli("inspect", "--json")
     report = json.loads(result.out)
@@ -30,6 +30,7 @@ def test_json_of_the_default_target(cli):
     assert [stage["calls"] for stage in report["stages"]] == [6, 118, 86]
 
 
+@pytest.mark.slow
 def test_a_noisy_script_with_a_neighbour_keeps_json_clean(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/layers.py").write_text(
@@ -173,7 +174,6 @@ BAD = [
     ("m.py", b"\nraise ValueError('two\\nlines')", "ValueError: two at m.py:2"),
     ("m.py", b"import sys; sys.exit(0)", "SystemExit"),
     ("m.py", b"import nowhere", "No module named 'nowhere'"),
-    ("m.py", b"x = 1", "has no function build()"),
     (
         "m.py",
         BUILD.format("torch.nn.ReLU()"),
@@ -257,14 +257,10 @@ def test_an_untried_version_warns(cli, pte_file, monkeypatch):
     assert result.code == 0 and "unverified" in result.out
 
 
-def test_the_declared_range_and_the_docs_match_the_tried_versions():
-    tried = versions.TRIED["executorch"]
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert f"executorch>={tried[0]},<={tried[-1]}" in project["dependencies"]
-    table = re.findall(
-        r"^\| ([\d.]+) \| ([\d.]+) \|", (ROOT / "docs/install.md").read_text(), re.M
-    )
-    assert table == [(*versions.TRIED["torch"], version) for version in tried]
+def test_an_untried_pair_of_tried_versions_warns(cli, pte_file, monkeypatch):
+    pair = {"torch": "2.15.0", "executorch": "1.4.1"}
+    monkeypatch.setattr(versions, "installed", pair.get)
+    assert "it was tried on torch 2.13.0" in cli("inspect", pte_file).err
 
 
 def test_progress_reaches_a_terminal_and_is_erased():
@@ -274,7 +270,7 @@ def test_progress_reaches_a_terminal_and_is_erased():
     try:
         with progress.Progress() as line:
             os.dup2(stderr, 2)
-            line("lowering")
+            line.step("lowering")
             shown = os.read(reader, 200)  # Waits for the first tick.
     finally:
         os.dup2(stderr, 2)

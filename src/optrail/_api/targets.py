@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from optrail._base import files, noise, progress, versions
 from optrail._base.errors import InputError
 from optrail._kernels import kernel_lists
+from optrail._kernels.kernel_lists import KernelList
 from optrail._pte.reader import PteSource
 from optrail._report.coverage import Libraries
 from optrail._report.records import Blocked
@@ -29,6 +30,8 @@ class Target:
     label: str
     pte: PteSource | None = None
     job: Job | None = None
+    #: With a model, every named kernel list. Reading them may warn, so it comes first.
+    known_lists: Sequence[KernelList] = ()
 
 
 @contextlib.contextmanager
@@ -57,6 +60,7 @@ def resolved(
         if kind == "pte":
             yield Target(os.fspath(path), pte=path)
             return
+        known = kernel_lists.available()
         with _importing_torch(verbose):
             from optrail._model import loading
         source = (
@@ -65,8 +69,9 @@ def resolved(
             else contextlib.nullcontext(loading.archive(path, verbose))
         )
         with noise.TURN, source as job, noise.silenced(verbose):
-            yield Target(os.fspath(target), job=job)
+            yield Target(os.fspath(target), job=job, known_lists=known)
     else:
+        known = kernel_lists.available()
         with _importing_torch(verbose):
             from optrail import example
             from optrail._model.job import make_job
@@ -74,7 +79,8 @@ def resolved(
             label = type(target).__name__
             if target is None:
                 (target, args), label = example.build(), "the guide's LSTM"
-            yield Target(label, job=make_job(target, args, kwargs, settings))
+            job = make_job(target, args, kwargs, settings)
+            yield Target(label, job=job, known_lists=known)
 
 
 def _importing_torch(verbose: bool) -> contextlib.AbstractContextManager[None]:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from optrail._base.errors import InputError
 
+#: Sources that may hold a .pte as an array.
+C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc")
 _EXPORT_FIRST = "Load it into its model in a .py file and pass that file"
 
 
@@ -68,7 +70,7 @@ def classify(path: Path) -> str:
     require_file(path)
     with path.open("rb") as file:
         head = file.read(256)
-    if head[4:6] == b"ET" and head[6:8].isdigit():
+    if head[4:6] in (b"ET", b"BP") and head[6:8].isdigit():
         return "pte"
     if head.startswith(b"PK"):
         return _classify_archive(path)
@@ -76,6 +78,8 @@ def classify(path: Path) -> str:
         raise InputError(f"{path} is a Git LFS pointer; run `git lfs pull` first")
     if path.suffix.lower() == ".py":
         return "py"
+    if path.suffix.lower() in C_SUFFIXES:
+        return "pte"
     if head[4:8] == b"FT01":
         raise InputError(f"{path} holds only weights (.ptd); pass the .pte beside it")
     if head[4:8] == b"TFL3":
@@ -92,7 +96,7 @@ def classify(path: Path) -> str:
             f"{path} is an ONNX model, which ExecuTorch does not read. "
             "Pass the PyTorch model that it came from"
         )
-    if path.suffix.lower() == ".pte":
+    if path.suffix.lower() in (".pte", ".bpte"):
         return "pte"
     if path.suffix.lower() == ".pt2":
         raise InputError(f"{path} is not a .pt2 archive from torch.export.save")

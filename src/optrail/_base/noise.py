@@ -110,3 +110,11 @@ def prints_to_stderr() -> Iterator[None]:
     with _routed("stderr"):
         filter_known_warnings()
         yield
+
+
+def say_aloud(line: str) -> None:
+    token = _route.set("")
+    try:
+        print(line, file=sys.stderr, flush=True)
+    finally:
+        _route.reset(token)

@@ -1,23 +1,28 @@
 """Telling whoever listens what a long call is doing."""
 
-import contextlib
-from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Protocol
 
-_listener: ContextVar[Callable[[str], None] | None] = ContextVar(
-    "listener", default=None
-)
+from optrail._base import noise
+
+
+class Listener(Protocol):
+    def step(self, doing: str) -> None: ...
+
+    def notice(self, text: str) -> None: ...
+
+
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def step(doing: str) -> None:
-    if listener := _listener.get():
-        listener(doing)
+    if listening := listener.get():
+        listening.step(doing)
 
 
-@contextlib.contextmanager
-def reported_to(listener: Callable[[str], None]) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def notice(text: str) -> None:
+    """Tell the user at once, although upstream is silenced."""
+    if listening := listener.get():
+        listening.notice(text)
+    else:
+        noise.say_aloud(f"optrail: {text}")

@@ -13,7 +13,8 @@ TARGET is one of:
   model.py[:name]  a script whose function (default: build) returns
                    (model, args) or (model, args, kwargs)
   model.pt2        a program saved by torch.export.save
-  model.pte        an ExecuTorch program
+  model.pte        an ExecuTorch program; also as a .bpte, or as an
+                   array in a .c or .h file
 With none, it is the guide's LSTM.
 
 A .py or .pt2 target runs code, so use only files that you trust.
@@ -44,6 +45,11 @@ def at_least_zero(kind: Any) -> Any:
 
     convert.__name__ = "non-negative number"
     return convert
+
+
+def output_path(text: str) -> Path:
+    """Absolute, because the user's script may change the working folder."""
+    return Path(text).expanduser().absolute()
 
 
 def _layout(prog: str) -> argparse.HelpFormatter:
@@ -94,6 +100,9 @@ def add_formats(parser: argparse.ArgumentParser) -> None:
     formats.add_argument("--json", action="store_true", help="print JSON")
     formats.add_argument("--markdown", action="store_true", help="print Markdown")
     formats.add_argument(
-        "--html", type=Path, metavar="FILE", help="also write one self-contained page"
+        "--html",
+        type=output_path,
+        metavar="FILE",
+        help="also write one self-contained page",
     )
     add_force(parser)

@@ -18,6 +18,13 @@ def say(message: str) -> None:
         print("optrail: " + printable(message).replace("\n", "\\n"), file=sys.stderr)
 
 
+def say_error(error: Exception) -> None:
+    say(f"error: {error}")
+    with contextlib.suppress(OSError):
+        for note in getattr(error, "__notes__", ()):
+            print(printable(note), file=sys.stderr)
+
+
 def result(text: object, out: TextIO) -> None:
     # A reader that stops early, such as `head`, must not change the exit code.
     with contextlib.suppress(BrokenPipeError):

@@ -2,65 +2,34 @@
 
 import contextlib
 import re
-import sys
-import types
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from optrail._base import noise, opnames
 from optrail._base.errors import InputError, summary
+from optrail._model import script_hints, script_module
 from optrail._model.job import Job, make_job, unpack
 from optrail._torch import schemas
 from optrail._torch.provenance import origin_of_error
-
-_MODULE_NAME = "optrail_model"
 
 
 @contextlib.contextmanager
 def script(path: Path, function: str) -> Iterator[Job]:
     """The job that a script builds. Its neighbours stay importable inside the block."""
-    with _importable(path.resolve()) as module:
-        with noise.prints_to_stderr():
-            built = _build(module, path, function)
+    with script_module.surroundings(path) as load:
+        before = script_hints.pte_files(path)
+        with noise.prints_to_stderr(), _blaming(path):
+            module = load()
+        build = getattr(module, function, None)
+        if not callable(build) or isinstance(build, torch.nn.Module):
+            raise script_hints.no_function(module, path, function, before)
+        with noise.prints_to_stderr(), _blaming(path):
+            built = build()
         yield make_job(*unpack(built, f"{path}: {function}() returned"))
-
-
-@contextlib.contextmanager
-def _importable(path: Path) -> Iterator[types.ModuleType]:
-    module = types.ModuleType(_MODULE_NAME)
-    module.__file__ = str(path)
-    saved_path, saved_argv, known = sys.path[:], sys.argv, set(sys.modules)
-    sys.path.insert(0, str(path.parent))
-    sys.argv, sys.modules[_MODULE_NAME] = [str(path)], module
-    try:
-        yield module
-    finally:
-        sys.path[:], sys.argv = saved_path, saved_argv
-        # Forget the neighbours, or the next script would get this one's `layers.py`.
-        for name in set(sys.modules) - known:
-            top = path.parent / name.partition(".")[0]
-            if name == _MODULE_NAME or top.is_dir() or top.with_suffix(".py").is_file():
-                file = getattr(sys.modules[name], "__file__", None)
-                if file is None or Path(file).is_relative_to(path.parent):
-                    del sys.modules[name]
-
-
-def _build(module: types.ModuleType, path: Path, function: str) -> Any:
-    with _blaming(path):
-        exec(compile(path.read_bytes(), str(module.__file__), "exec"), vars(module))
-    build = getattr(module, function, None)
-    if not callable(build) or isinstance(build, torch.nn.Module):
-        raise InputError(
-            f"{path} has no function {function}(); define one that returns "
-            f"(model, args), or name another as {path}:NAME"
-        )
-    with _blaming(path):
-        return build()
 
 
 @contextlib.contextmanager
@@ -71,7 +40,8 @@ def _blaming(path: Path) -> Iterator[None]:
         origin = origin_of_error(error)
         inside = origin and not isinstance(error, SyntaxError)
         where = f" at {origin.source}" if origin and inside else ""
-        raise InputError(f"{path} raised {summary(error)}{where}") from error
+        fix = script_hints.fix_for(error)
+        raise InputError(f"{path} raised {summary(error)}{where}{fix}") from error
 
 
 def archive(path: Path, verbose: bool) -> Job:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from optrail._base import files, opnames
 from optrail._base.errors import InputError
+from optrail._pte import wrapped
 from optrail._pte.details import Details
 from optrail._pte.flatbuffer import Damaged, FlatBuffer
 from optrail._pte.records import Instruction, Method, Pte, Value
@@ -31,7 +32,10 @@ _SCALARS = {"Int": "q", "Bool": "b", "Double": "q"}
 
 
 def read_pte(source: PteSource) -> Pte:
-    """Read a ``.pte`` from its path or its bytes. This runs no code from the file."""
+    """Read a ``.pte`` from its path or its bytes. This runs no code from the file.
+
+    It may be inside a bundled ``.bpte``, or be an array in a C source or header.
+    """
     return _open(source, whole=False)
 
 
@@ -51,6 +55,8 @@ def _open(source: PteSource, whole: bool) -> Pte:
     kind = files.classify(path)
     if kind != "pte":
         raise InputError(f"{path} is a .{kind} file, not a .pte")
+    if path.suffix.lower() in files.C_SUFFIXES:
+        return _read(wrapped.from_c_array(path), f"the array in {path}", whole)
     if whole:
         return _read(path.read_bytes(), str(path), whole)
     with (
@@ -63,6 +69,8 @@ def _open(source: PteSource, whole: bool) -> Pte:
 def _read(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
     if len(data) < 8:
         raise InputError(f"{label} is truncated: it has only {len(data)} bytes")
+    if data[4:6] == b"BP" and data[6:8].isdigit():
+        data = wrapped.from_bundle(data, label)
     if data[4:8] != _IDENTIFIER:
         found = data[4:8]
         if found[:2] == b"ET" and found[2:].isdigit():
@@ -101,9 +109,9 @@ def _program(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
         weight_bytes += buffer.extent(blob, 0, 1)[1]
     if weight_bytes > len(data):
         raise Damaged("its weights are larger than the file")
-    constant_count = len(inline_constants)
-    if constants := buffer.table(root, 5):
-        constant_count = max(constant_count, buffer.extent(constants, 1, 8)[1])
+    constants = buffer.table(root, 5)
+    in_segment = buffer.extent(constants, 1, 8)[1] if constants else 0
+    constant_count = max(len(inline_constants), in_segment)
 
     details = Details(buffer, root, data, segment_base) if whole else None
     methods = tuple(_method(buffer, plan, details) for plan in buffer.tables(root, 1))
@@ -112,7 +120,9 @@ def _program(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
     for method in methods:
         indices = (v.data_index for v in method._values if not (v.arena or v.external))
         _require_indices(filter(None, indices), constant_count, "weight")
-    return Pte(len(data), weight_bytes, methods, bytes(data) if whole else b"")
+    # The runtime takes the old way wherever the table of constants is empty.
+    inline = len(inline_constants) > 0 and not in_segment
+    return Pte(len(data), weight_bytes, methods, inline, bytes(data) if whole else b"")
 
 
 def _require_indices(indices: Iterable[int], count: int, what: str) -> None:

@@ -122,6 +122,8 @@ class Pte(View):
     weight_bytes: int
     #: Its methods, in file order.
     methods: tuple[Method, ...]
+    #: Its weights are stored in the old way, which a runtime may be built to refuse.
+    _inline_constants: bool = field(default=False, repr=False)
     #: The file itself, if it came from `load_pte`.
     _data: bytes = field(default=b"", repr=False, compare=False)
 
