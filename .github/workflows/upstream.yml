@@ -1,4 +1,4 @@
-name: Newest ExecuTorch
+name: Weekly
 
 on:
   schedule:
@@ -11,7 +11,11 @@ permissions:
 jobs:
   compat:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        executorch: ["1.4.1", latest]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -20,9 +24,22 @@ jobs:
       # pip's default torch is a CUDA build, which needs the room.
       - name: Free disk space
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - name: Install Arm's compiler
+      - name: Install Arm's compiler and QEMU
         run: |
           sudo apt-get update -qq
           sudo apt-get install -y --no-install-recommends \
-            gcc-arm-none-eabi libnewlib-dev libstdc++-arm-none-eabi-dev
-      - run: make compat EXECUTORCH=latest
+            gcc-arm-none-eabi libnewlib-dev libnewlib-arm-none-eabi \
+            libstdc++-arm-none-eabi-dev qemu-system-arm
+      - run: make compat EXECUTORCH=${{ matrix.executorch }}
+
+  slow-checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Free disk space
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: make kernel-lists weekly

@@ -8,8 +8,17 @@ from pathlib import Path
 
 from optrail._base.errors import InputError
 
-#: The releases that the tests and tutorials have passed on.
-TRIED = {"torch": ("2.13.0",), "executorch": ("1.4.1", "1.5.1")}
+#: The releases of torch and executorch on which the tests and tutorials have passed.
+TRIED_PAIRS = (
+    ("2.13.0", "1.4.1"),
+    ("2.13.0", "1.5.1"),
+    ("2.14.1", "1.5.1"),
+    ("2.15.0", "1.6.0"),
+)
+TRIED = {
+    package: tuple(dict.fromkeys(pair[index] for pair in TRIED_PAIRS))
+    for index, package in enumerate(("torch", "executorch"))
+}
 
 
 @functools.cache
@@ -39,12 +48,20 @@ def at_least(package: str, version: tuple[int, ...]) -> bool:
 
 
 def untried() -> list[str]:
-    """A warning for each installed library whose version optrail has not met."""
-    return [
+    """A warning for each installed version, or pair, that optrail has not met."""
+    alone = [
         f"{package} {installed(package)} is untried with optrail "
         f"(tried: {', '.join(tried)}); results may differ"
         for package, tried in TRIED.items()
         if installed(package) not in tried
+    ]
+    torch, executorch = map(installed, TRIED)
+    if alone or (torch, executorch) in TRIED_PAIRS:
+        return alone
+    matching = " or ".join(t for t, e in TRIED_PAIRS if e == executorch)
+    return [
+        f"executorch {executorch} is untried on torch {torch}, and its runtime may "
+        f"not load there; it was tried on torch {matching}"
     ]
 
 

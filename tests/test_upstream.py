@@ -1,0 +1,68 @@
+"""The contract with torch's and executorch's private APIs."""
+
+import ast
+import importlib.util
+import pkgutil
+
+import pytest
+from support import ROOT
+
+from optrail._torch import upstream
+
+TREES = {
+    path.relative_to(ROOT).as_posix(): ast.parse(path.read_text())
+    for path in (ROOT / "src/optrail").rglob("*.py")
+}
+NODES = [(name, node) for name, tree in TREES.items() for node in ast.walk(tree)]
+NAMED_TUPLE = {"_replace", "_asdict", "_fields"}
+
+
+def is_private(dotted):
+    return any(p.startswith("_") and not p.endswith("__") for p in dotted.split("."))
+
+
+@pytest.mark.parametrize("name", upstream.NAMES)
+def test_each_name_is_still_there(name):
+    if name == "ONNXRegistry" and not importlib.util.find_spec("onnxscript"):
+        pytest.skip("onnxscript is not installed")
+    assert getattr(upstream, name) is not None, f"{upstream.NAMES[name]} has moved"
+
+
+@pytest.mark.parametrize("name", upstream.ATTRIBUTES)
+def test_each_attribute_is_still_there(name):
+    owner = pkgutil.resolve_name(upstream.ATTRIBUTES[name])
+    assert hasattr(owner, name) or hasattr(owner(), name)
+
+
+def test_nothing_private_is_imported_beside_the_table():
+    imported = [
+        (file, f"{getattr(node, 'module', None) or ''}.{alias.name}".lstrip("."))
+        for file, node in NODES
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    ]
+    theirs = [pair for pair in imported if pair[1].startswith(("torch", "executorch"))]
+    assert theirs and [pair for pair in theirs if is_private(pair[1])] == []
+
+
+def test_no_private_attribute_is_used_beside_the_table():
+    ours, used = set(NAMED_TUPLE), set()
+    for file, node in NODES:
+        match node:
+            case ast.FunctionDef(name=name) | ast.AnnAssign(target=ast.Name(id=name)):
+                ours.add(name)
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store(), attr=name):
+                ours.add(name)
+            case ast.Attribute(value=ast.Name(id="sys" | "os")):
+                pass
+            case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
+                used.add((name, file))
+            case ast.Call(
+                func=ast.Name(id="getattr" | "hasattr"),
+                args=[_, ast.Constant(value=name), *_],
+            ):
+                used.add((name, file))
+    foreign = {(name, file) for name, file in used if is_private(name)}
+    listed = set(upstream.ATTRIBUTES)
+    assert {pair for pair in foreign if pair[0] not in ours | listed} == set()
+    assert listed <= {name for name, _ in foreign}, "an entry is no longer used"
