@@ -6,6 +6,7 @@ from pathlib import Path
 from optrail._base import files, versions
 from optrail._budget.compute import budget_of
 from optrail._firmware import array_header
+from optrail._firmware.glue import flags
 from optrail._pte.reader import PteSource, load_pte, read_pte
 
 
@@ -24,8 +25,12 @@ def write_header(
 
 
 def build_flags(pte: bytes | str | os.PathLike[str]) -> list[str]:
-    """The CMake arguments that build the kernels of exactly this ``.pte``."""
-    return array_header.build_flags(read_pte(pte))
+    """The CMake arguments that build the kernels of exactly this ``.pte``.
+
+    For portable kernels that is one argument. A file that needs a further library
+    also gets that library's switch, and a kernel registry with room for it.
+    """
+    return flags.build_flags(read_pte(pte))
 
 
 def hand_over(
@@ -35,9 +40,12 @@ def hand_over(
     versions.warn_if_untried()
     pte = load_pte(source)
     files.require_apart(path, source)
-    flags, budget = array_header.build_flags(pte), budget_of(pte)
+    arguments, budget = flags.build_flags(pte), budget_of(pte)
     files.write_text(path, array_header.lines(pte, budget, name), overwrite=overwrite)
     warnings = [f"{c.figure}, {c.status}: {c.reason}" for c in budget.caveats]
-    if others := array_header.unselectable(pte):
-        warnings.append(f"also link a library that has {', '.join(others)}")
-    return flags, warnings
+    if (linked := flags.libraries(pte)) != ["executorch", "executorch_kernels"]:
+        warnings.append(f"link the CMake targets {', '.join(linked)}")
+    if not pte.operators:
+        pinned = flags.complete_flags(pte)[-1]
+        warnings.append(f"add {pinned}, or the kernel registry keeps its full size")
+    return arguments, warnings + flags.also_needed(pte)

@@ -1,0 +1,1 @@
+"""A .pte behind the three C functions, on ExecuTorch's runtime."""
