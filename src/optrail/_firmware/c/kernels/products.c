@@ -1,0 +1,47 @@
+/* A row times a matrix: nearly all the work of most models. */
+#include "common.c"
+
+#define FOUR(DO) DO(0) DO(1) DO(2) DO(3)
+
+#define SIXTEEN(DO) \
+    FOUR(DO) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9) DO(10) DO(11) DO(12) DO(13) DO(14) DO(15)
+
+#define CLEAR_SUM(i) float sum##i = 0.0f;
+
+#define LOAD_SUM(i) sum##i = bias[column + i];
+
+#define ADD_TO_SUM(i) sum##i += factor * (float)w[at + i];
+
+#define STORE_SUM(i) y[column + i] = sum##i;
+
+/* The sums of several columns stay in registers, so that a weight costs one load and
+   one multiply-add. */
+#define SUM_COLUMNS(EACH) { \
+    EACH(CLEAR_SUM) \
+    if (bias) { EACH(LOAD_SUM) } \
+    for (int k = 0, at = column; k < depth; k++, at += width) { \
+        float factor = x[k]; \
+        EACH(ADD_TO_SUM) \
+    } \
+    EACH(STORE_SUM) \
+}
+
+/* y = bias + x w, where w has `depth` rows of `width`. The bias may be NULL, or y. */
+KERNEL void op_addmm_T(float *y, const float *bias, const float *x, const T *w,
+                       int depth, int width) {
+    int column = 0;
+    for (; column + 16 <= width; column += 16) SUM_COLUMNS(SIXTEEN)
+    for (; column + 4 <= width; column += 4) SUM_COLUMNS(FOUR)
+    for (; column < width; column++) {
+        float sum = bias ? bias[column] : 0.0f;
+        for (int k = 0; k < depth; k++) sum += x[k] * (float)w[k * width + column];
+        y[column] = sum;
+    }
+}
+
+/* Turns sums of int8 weights into sums of the weights that they stand for. */
+KERNEL void op_rescale(float *y, const float *scales, const float *bias, int width) {
+    for (int i = 0; i < width; i++) y[i] = y[i] * scales[i] + (bias ? bias[i] : 0.0f);
+}
+
+static inline float blend_of(float a, float b, float beta, float alpha) { return beta * a + alpha * b; }
