@@ -5,6 +5,7 @@ from ._api.explaining import Explanation as Explanation
 from ._api.explaining import OperatorFacts as OperatorFacts
 from ._api.explaining import operator_facts as operator_facts
 from ._api.explaining import why as why
+from ._api.fitting import fit as fit
 from ._api.headers import build_flags as build_flags
 from ._api.headers import write_header as write_header
 from ._api.inspecting import inspect as inspect
@@ -12,6 +13,11 @@ from ._base.errors import InputError as InputError
 from ._budget.records import Budget as Budget
 from ._budget.records import Caveat as Caveat
 from ._budget.records import MethodBudget as MethodBudget
+from ._budget.timing import Timing as Timing
+from ._firmware.m4.emulator import Emulator as Emulator
+from ._fit.records import Figures as Figures
+from ._fit.records import Fit as Fit
+from ._fit.records import Share as Share
 from ._graph.records import Call as Call
 from ._graph.records import Origin as Origin
 from ._graph.records import Stage as Stage

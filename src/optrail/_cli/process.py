@@ -14,9 +14,15 @@ from optrail._base import descriptors, files, noise, versions
 from optrail._base.errors import InputError, summary
 from optrail._cli import output
 from optrail._cli.arguments import EXIT_CODES, TARGETS, Parser
-from optrail._cli.commands import budget, header, inspect, why
+from optrail._cli.commands import budget, fit, header, inspect, why
 
-_COMMANDS = {"inspect": inspect, "why": why, "budget": budget, "header": header}
+_COMMANDS = {
+    "inspect": inspect,
+    "why": why,
+    "budget": budget,
+    "header": header,
+    "fit": fit,
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -86,7 +92,7 @@ def run(argv: Sequence[str], out: TextIO) -> int:
                 _check_page(options)
             return _COMMANDS[options.command].run(options, out)
     except InputError as error:
-        output.say(f"error: {error}")
+        output.say_error(error)
         return output.BLOCKED if isinstance(error, Blocked) else output.UNUSABLE
 
 

@@ -5,10 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
-from optrail._cli.arguments import (
-    add_command,
-    add_force,
-)
+from optrail._cli.arguments import add_command, add_force
 from optrail._cli.output import FINE, result, say
 
 

@@ -1,0 +1,104 @@
+"""What would make a firmware fit. An option is tried before it is named."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import ceil
+
+from optrail._fit.layout import RESOURCES
+from optrail._fit.options import Options
+from optrail._fit.records import Figures, Share
+from optrail._fit.subject import Subject
+
+#: The figures of what other options would write, or None if they are refused.
+Trial = Callable[[Options], Figures | None]
+
+
+def advice_on(
+    subject: Subject,
+    options: Options,
+    chosen: Figures,
+    largest: tuple[Share, ...],
+    trial: Trial,
+) -> tuple[str, ...]:
+    fitting: list[set[str]] = []
+    enough, closer = [], []
+    for flags, other in _alternatives(subject, options, chosen):
+        if any(found <= set(flags) for found in fitting):
+            continue
+        figures = trial(other)
+        if figures is not None and figures.fits:
+            fitting.append(set(flags))
+            enough.append(_outcome(flags, "would fit", figures))
+        elif figures is not None and _helps(figures, chosen):
+            over = " and ".join(RESOURCES[name] for name in figures.exceeds)
+            closer.append(
+                _outcome(flags, f"would help, but not enough for {over}", figures)
+            )
+    if enough:
+        return tuple(enough)
+    if subject.eager is None:
+        closer.append(
+            "Give `fit` the model's script in place of its .pte. It can then turn "
+            "unrolled layers into loops, fold constants and, with `--stream`, take "
+            "one sample a call."
+        )
+    return (*closer, _last_resort(chosen, largest))
+
+
+def _alternatives(
+    subject: Subject, options: Options, chosen: Figures
+) -> list[tuple[tuple[str, ...], Options]]:
+    """The fewest changes first."""
+    found: list[tuple[tuple[str, ...], Options]] = [((), options)]
+    if options.runtime == "executorch":
+        found.append((("--runtime c",), replace(options, runtime="c")))
+    if "flash" in chosen.exceeds and options.weights != "int8":
+        flags, plain = found[-1]
+        found.append(((*flags, "--weights int8"), replace(plain, weights="int8")))
+    if subject.can_stream and not options.stream:
+        found += [((*f, "--stream"), replace(o, stream=True)) for f, o in found]
+    return sorted(found[1:], key=lambda alternative: len(alternative[0]))
+
+
+def _amount(figures: Figures, resource: str) -> int:
+    amounts = figures.flash_bytes, figures.ram_bytes, figures.instructions
+    return dict(zip(RESOURCES, amounts, strict=True))[resource] or 0
+
+
+def _helps(figures: Figures, chosen: Figures) -> bool:
+    """By a tenth or more, where it is over."""
+    return any(
+        0 < _amount(figures, resource) <= 0.9 * _amount(chosen, resource)
+        for resource in chosen.exceeds
+    )
+
+
+def _outcome(flags: tuple[str, ...], verdict: str, figures: Figures) -> str:
+    call = "a sample" if "--stream" in flags else "a call"
+    text = (
+        f"`{' '.join(flags)}` {verdict}: {'about ' * figures.estimated}"
+        f"{figures.flash_bytes:,} bytes of flash, {figures.ram_bytes:,} of RAM and "
+        f"{figures.instructions:,} instructions {call}"
+    )
+    if "--weights int8" in flags and figures.max_abs_error is not None:
+        text += f", with an error of {figures.max_abs_error:.1e}"
+    return f"{text}."
+
+
+def _last_resort(chosen: Figures, largest: tuple[Share, ...]) -> str:
+    parts = [
+        f"`--{resource} {ceil(_amount(chosen, resource) / 1024)}K`"
+        for resource in chosen.exceeds
+        if resource != "time" and _amount(chosen, resource)
+    ]
+    timing = chosen.timing
+    if "time" in chosen.exceeds and timing and timing.deadline_seconds:
+        mhz = ceil(2 * timing.instructions / timing.deadline_seconds / 1e6)
+        parts.append(f"`--mhz {mhz}`")
+    text = "No option is enough. Make the model smaller"
+    shares = (share for share in largest if share.resource in chosen.exceeds)
+    if first := next(shares, None):
+        text += f" (the largest part is {first.name})"
+    return (
+        f"{text}, or find a part with {' and '.join(parts)}." if parts else f"{text}."
+    )

@@ -1,0 +1,174 @@
+"""Both runtimes' firmware for one model, and the choice between them."""
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from optrail._base import progress
+from optrail._base.errors import InputError
+from optrail._display.blocks import Table
+from optrail._firmware.c import translate
+from optrail._firmware.glue import sources
+from optrail._firmware.interface import header_text
+from optrail._firmware.selftest import selftest_path, selftest_text
+from optrail._fit import rounding
+from optrail._fit.advice import advice_on
+from optrail._fit.candidate import Candidate
+from optrail._fit.largest import largest_parts
+from optrail._fit.layout import NAMES
+from optrail._fit.options import Options
+from optrail._fit.plain_c import PlainC, plain_c
+from optrail._fit.records import Figures, Fit, Refusal
+from optrail._fit.subject import Subject
+from optrail._fit.with_executorch import executorch_candidate
+from optrail._kernels import kernel_lists
+from optrail._kernels.libraries import needs_of
+from optrail._report import pte_report
+from optrail._report.coverage import Libraries
+from optrail._report.records import Blocked
+
+
+def fitted(
+    subject_for: Callable[[bool], Subject], options: Options, source: Path | None
+) -> Fit:
+    """``subject_for`` prepares the model, streamed or not."""
+    subject_for = functools.cache(subject_for)
+    subject = subject_for(options.stream)
+    plain = plain_c(subject, options)
+    candidates = _both(subject, options, plain)
+    chosen = _choice(candidates, options) or _refuse(subject, candidates, options)
+    runtime, largest = chosen.figures.runtime, largest_parts(subject, chosen)
+
+    def trial(other: Options) -> Figures | None:
+        progress.step("trying what would help")
+        try:
+            changed = subject_for(other.stream)
+        except InputError:
+            return None
+        same = (other.stream, other.weights) == (options.stream, options.weights)
+        both = _both(changed, other, plain if same else plain_c(changed, other))
+        best = _choice(both, other)
+        return best.figures if best and best.figures.flash_bytes else None
+
+    advice: tuple[str, ...] = ()
+    if chosen.figures.fits is False:
+        advice = advice_on(subject, options, chosen.figures, largest, trial)
+    rounded = plain.translation.rounded if plain.translation else {}
+    return Fit(
+        subject.label,
+        runtime,
+        {name: candidate.figures for name, candidate in candidates.items()},
+        subject.reference,
+        (*subject.changes, *_int8_changes(subject, options, rounded)),
+        _warnings(subject, chosen, plain),
+        largest,
+        advice,
+        rounding.errors_by_layer(subject, rounded),
+        _files(subject, chosen),
+        subject.pte._data,
+        _listing(subject, plain),
+        options.limits,
+        subject.interface,
+        plain.image,
+        _possible_files(options.name),
+        source,
+    )
+
+
+def _both(subject: Subject, options: Options, plain: PlainC) -> dict[str, Candidate]:
+    standard = executorch_candidate(subject, options.limits)
+    return {"executorch": standard, "c": plain.candidate}
+
+
+def _choice(candidates: Mapping[str, Candidate], options: Options) -> Candidate | None:
+    """ExecuTorch if it meets the limits, which a marginal time does not; else C."""
+
+    def shortfall(candidate: Candidate) -> tuple[int, bool]:
+        figures = candidate.figures
+        is_marginal = bool(figures.timing and figures.timing.verdict == "marginal")
+        unknown = figures.fits is None and options.limits.given
+        rank = 2 if figures.fits is False else 1 if is_marginal or unknown else 0
+        # Where neither meets them, plain C is the nearer.
+        return rank, (figures.runtime == "c") == (rank == 0)
+
+    allowed = (candidates[name] for name in options.runtimes)
+    usable = (candidate for candidate in allowed if not candidate.figures.refusal)
+    return min(usable, key=shortfall, default=None)
+
+
+def _refuse(
+    subject: Subject, candidates: Mapping[str, Candidate], options: Options
+) -> Candidate:
+    others = needs_of(subject.pte.operators).others
+    if "executorch" in options.runtimes and any("aten::" in n for n in others):
+        lists = Libraries(kernel_lists.chosen("portable"), kernel_lists.available())
+        raise Blocked(pte_report.report_on(subject.pte, subject.label, lists))
+    reasons = [
+        f"Not with {NAMES[name]}: {candidates[name].figures.refusal.rstrip('.')}."
+        for name in options.runtimes
+    ]
+    reasons += [
+        f"--runtime {name} can run it{' in float' * (options.weights == 'int8')}."
+        for name, candidate in candidates.items()
+        if not candidate.figures.refusal
+    ]
+    raise Refusal(f"no firmware for {subject.label}. {' '.join(reasons)}")
+
+
+def _int8_changes(
+    subject: Subject, options: Options, rounded: Mapping[int, bytes]
+) -> list[str]:
+    if options.weights != "int8":
+        return []
+    if not rounded:
+        return ["No weight is large enough to gain from int8, so all stay float."]
+    count = sum(subject.interface.method._values[index].numel for index in rounded)
+    return [
+        f"Stored {count:,} weights as int8, with a scale for each output channel. "
+        f"Activations and state stay float, and so does `{options.name}.pte`."
+    ]
+
+
+def _warnings(subject: Subject, chosen: Candidate, plain: PlainC) -> tuple[str, ...]:
+    warnings = [*chosen.warnings, *plain.candidate.warnings]
+    if subject.host.failure and not (subject.eager and chosen is plain.candidate):
+        warnings.append(
+            "ExecuTorch on this machine cannot run the .pte "
+            f"({subject.host.failure}), so the firmware's results were not checked."
+        )
+    if idle := [
+        m.name for m in subject.pte.methods if m is not subject.interface.method
+    ]:
+        warnings.append(
+            f"The firmware runs `{subject.interface.method.name}`, and not "
+            f"{', '.join(f'`{name}`' for name in idle)}."
+        )
+    return tuple(dict.fromkeys(warnings))
+
+
+def _files(subject: Subject, chosen: Candidate) -> dict[str, str]:
+    interface = subject.interface
+    files = {f"{interface.name}.h": header_text(interface), **chosen.files}
+    if chosen.expected:
+        text = selftest_text(interface, subject.inputs, chosen.expected)
+        files[selftest_path(interface.name)] = text
+    return files
+
+
+def _possible_files(name: str) -> tuple[str, ...]:
+    suffixes = (*sources.SUFFIXES, *translate.SUFFIXES)
+    return (*(name + suffix for suffix in suffixes), selftest_path(name))
+
+
+def _listing(subject: Subject, plain: PlainC) -> Table:
+    lines = plain.translation.lines if plain.translation else {}
+    code = {n: f"`{' '.join(line.split())}`" for n, line in lines.items()}
+    rows = [
+        (
+            number,
+            f"`{call.target or call.kind}`",
+            code.get(number),
+        )
+        for number, call in enumerate(subject.interface.method._instructions)
+    ]
+    return Table(("Instruction", "Operator", "C"), rows)

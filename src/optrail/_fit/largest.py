@@ -1,0 +1,67 @@
+"""The layers and tensors that take most of a firmware's flash, RAM and time."""
+
+from collections import Counter
+from math import prod
+
+from optrail._base import opnames
+from optrail._budget import control
+from optrail._budget.calls import KernelCall
+from optrail._fit.candidate import Candidate
+from optrail._fit.naming import instruction_name, value_name
+from optrail._fit.records import Share
+from optrail._fit.subject import Subject
+
+_SHOWN = 5
+#: Which argument is the left matrix.
+_PRODUCTS = {"addmm": 1, "mm": 0, "bmm": 0, "linear": 0}
+
+
+def largest_parts(subject: Subject, candidate: Candidate) -> tuple[Share, ...]:
+    values = subject.interface.method._values
+    # A view takes no memory of its own.
+    places: dict[tuple[int, int, int], int] = {}
+    for index, size in candidate.ram_by_value.items():
+        places.setdefault((values[index].arena, values[index].offset, size), index)
+    flash, ram = Counter[str](), Counter[str]()
+    for index, size in _top(Counter(candidate.flash_by_value)):
+        flash[value_name(subject, index)] += size
+    for index, size in _top(Counter({i: place[2] for place, i in places.items()})):
+        ram[value_name(subject, index)] = size
+    parts = {"flash": flash, "ram": ram, "time": _operations(subject)}
+    for (resource, name), size in candidate.overheads.items():
+        parts[resource][name] = size
+    return tuple(
+        Share(resource, name, amount)
+        for resource, amounts in parts.items()
+        for name, amount in (+amounts).most_common(_SHOWN)
+    )
+
+
+def _top(sizes: Counter[int]) -> list[tuple[int, int]]:
+    """More than are shown, since several may have one name."""
+    return sizes.most_common(4 * _SHOWN)
+
+
+def _operations(subject: Subject) -> Counter[str]:
+    """A multiply-add, or else an element of output, counts as one."""
+    method = subject.interface.method
+    once = [
+        _operations_in(KernelCall(method, call)) if call.kind == "kernel" else 0
+        for call in method._instructions
+    ]
+    totals = Counter[str]()
+    for number, turns in enumerate(control.turns(method, once)):
+        totals[instruction_name(subject, number)] += turns * once[number]
+    return totals
+
+
+def _operations_in(call: KernelCall) -> int:
+    name = opnames.base(call.name)
+    if opnames.is_primitive(call.instruction.target) or not call.tensors:
+        return 0
+    if name in _PRODUCTS:
+        return call.out.numel * call[_PRODUCTS[name]].shape[-1]
+    if name == "convolution":
+        transposed = call[6]
+        return (call[0] if transposed else call.out).numel * prod(call[1].shape[1:])
+    return call.tensors[-1].numel

@@ -1,0 +1,77 @@
+"""The firmware that runs on ExecuTorch: its glue, and an estimate of what it takes."""
+
+from optrail._base import versions
+from optrail._base.errors import InputError
+from optrail._budget.compute import budget_of
+from optrail._budget.records import Budget
+from optrail._firmware.agreement import agreement
+from optrail._firmware.glue import flags
+from optrail._firmware.glue.sources import glue_files
+from optrail._fit.candidate import Candidate, judged
+from optrail._fit.options import Limits
+from optrail._fit.records import Figures
+from optrail._fit.subject import Subject
+from optrail._kernels.libraries import needs_of
+
+
+def executorch_candidate(subject: Subject, limits: Limits) -> Candidate:
+    pte, interface = subject.pte, subject.interface
+    method = interface.method
+    budget = budget_of(pte, limits.ram, limits.flash, method.name, limits.clock)
+    level, error = budget.optimization, None
+    try:
+        files = glue_files(pte, interface, level)
+        _require_runnable(subject)
+        if subject.eager and not subject.host.failure:
+            error, wrong = agreement(interface, subject.host.outputs, subject.eager)
+            if wrong:
+                raise InputError(f"it does not compute what the model does: {wrong}")
+    except InputError as refusal:
+        return Candidate(Figures("executorch", estimated=True, refusal=str(refusal)))
+    figures = judged(
+        "executorch",
+        limits,
+        budget.total_flash_bytes[level],
+        budget.total_ram_bytes,
+        budget.instructions[level],
+        stack_bytes=budget.stack_bytes,
+        max_abs_error=error,
+        estimated=True,
+        build=f"ExecuTorch {versions.installed('executorch')} at -{level}",
+    )
+    tensors = [(i, v) for i, v in enumerate(method._values) if v.kind == "Tensor"]
+    weights = {v.data_index: i for i, v in reversed(tensors) if not v.arena}
+    return Candidate(
+        figures,
+        files,
+        subject.expected,
+        tuple(_warnings(subject, budget)),
+        {i: method._values[i].nbytes for stored, i in weights.items() if stored},
+        {index: value.nbytes for index, value in tensors if value.arena},
+        {
+            ("flash", "ExecuTorch's code"): budget.code_bytes[level],
+            ("flash", "the .pte's instructions"): budget.program_bytes,
+            ("ram", "the method allocator"): budget.method_allocator_bytes,
+            ("ram", "the stack"): budget.stack_bytes,
+        },
+    )
+
+
+def _require_runnable(subject: Subject) -> None:
+    """Kernels and delegates that this machine lacks may still exist on a board."""
+    needs = needs_of(subject.pte.operators)
+    if missing := [name for name in needs.others if name.startswith("aten::")]:
+        raise InputError(f"it has no portable kernel for {', '.join(missing)}")
+    ordinary = needs.portable_only and not subject.interface.method.delegates
+    if subject.host.failure and ordinary:
+        raise InputError(f"it fails on this machine with {subject.host.failure}")
+
+
+def _warnings(subject: Subject, budget: Budget) -> list[str]:
+    notes = flags.also_needed(subject.pte)
+    notes += [f"{caveat.status}: {caveat.reason}" for caveat in budget.caveats]
+    if any(port.dynamic for port in subject.interface.inputs):
+        notes.append("a dynamic input is always given at its largest shape")
+    if budget.optimization == "Os":
+        notes.append("only a build at -Os fits the flash, and it is slower than -O2")
+    return [f"{n[0].upper()}{n[1:]}." for n in dict.fromkeys(notes)]
