@@ -1,13 +1,16 @@
 """`optrail budget` as a function."""
 
+from datetime import timedelta
 from typing import Any
 
 from optrail._api import targets
 from optrail._api.targets import MAX_STEPS
+from optrail._budget.bounds import is_unbounded
 from optrail._budget.compute import budget_of
 from optrail._budget.records import Budget
 from optrail._budget.sizes import parse_size
-from optrail._pte.reader import read_pte
+from optrail._budget.timing import parse_clock
+from optrail._pte.reader import load_pte
 
 
 def budget(
@@ -17,18 +20,27 @@ def budget(
     *,
     ram: int | str | None = None,
     flash: int | str | None = None,
+    mhz: float | str | None = None,
+    deadline: float | str | timedelta | None = None,
     method: str | None = None,
     max_steps: int = MAX_STEPS,
     verbose: bool = False,
     **settings: Any,
 ) -> Budget:
-    """Work out the flash and RAM that a model needs on a Cortex-M4.
+    """Work out the flash, RAM and time that a model needs on a Cortex-M4.
 
     ``target`` and ``settings`` are as for :func:`inspect`. ``ram`` and ``flash`` are
-    limits, such as ``"64K"``. ``method`` counts one method in place of all. A model
-    that does not lower raises :class:`InputError`.
+    limits, such as ``"64K"``. ``mhz`` is the clock, and ``deadline`` the time for one
+    call: ``"20ms"``, a rate such as ``"16kHz"``, or a number of seconds. ``method``
+    counts one method in place of all. A model that does not lower raises
+    :class:`InputError`.
     """
-    limits = parse_size(ram), parse_size(flash)
+    limits, clock = (parse_size(ram), parse_size(flash)), parse_clock(mhz, deadline)
     with targets.resolved(target, args, kwargs, settings, verbose) as found:
         source = targets.as_exported(found, max_steps)
-    return budget_of(read_pte(source), *limits, method)
+        unbounded = [
+            name
+            for name, entry in (found.job.entries.items() if found.job else ())
+            if is_unbounded(entry.model, entry.plain_shapes)
+        ]
+    return budget_of(load_pte(source), *limits, method, clock, unbounded)

@@ -1,15 +1,17 @@
-"""A .pte to the flash and RAM that it needs on a Cortex-M4."""
+"""A .pte to the flash, RAM and instructions that it needs on a Cortex-M4."""
 
-from optrail._base import opnames, versions
+from collections.abc import Sequence
+from dataclasses import replace
+
+from optrail._base import opnames
 from optrail._base.errors import InputError
-from optrail._budget import memory
+from optrail._budget import advice, caveats, code, instructions, memory
+from optrail._budget.measured import LEVELS
 from optrail._budget.memory import CORTEX_M4
-from optrail._budget.records import Budget, Caveat, MethodBudget
-from optrail._kernels import kernel_lists
+from optrail._budget.records import Budget, MethodBudget
+from optrail._budget.timing import Clock
+from optrail._kernels.libraries import needs_of
 from optrail._pte.records import Method, Pte
-
-#: The portable kernels that take temporary memory while they run.
-_ALLOCATING = {"aten::topk.values"}
 
 
 def budget_of(
@@ -17,60 +19,42 @@ def budget_of(
     ram: int | None = None,
     flash: int | None = None,
     method: str | None = None,
+    clock: Clock | None = None,
+    unbounded: Sequence[str] = (),
 ) -> Budget:
+    """``pte`` comes from `load_pte`.
+
+    ``unbounded`` names the methods that were exported with a dimension that has no
+    upper bound, which the file itself seldom records.
+    """
     methods = [m for m in pte.methods if method in (None, m.name)]
     if not methods:
         names = ", ".join(m.name for m in pte.methods)
         raise InputError(f"the .pte has no method {method!r}; it has {names}")
-    slots = len(pte.operators) + len(opnames.PRIMITIVES)
-    return Budget(
+    timed = next((m for m in methods if m.name == "forward"), methods[0])
+    needs = needs_of(pte.operators)
+    selected = len(pte.operators) + len(opnames.PRIMITIVES)
+    budget = Budget(
         pte.size,
         pte.weight_bytes,
-        slots * CORTEX_M4.kernel,
-        tuple(
-            MethodBudget(
-                m.name,
-                sum(m.arenas),
-                memory.method_allocator_bytes(m, CORTEX_M4),
-                memory.temp_bytes(m, CORTEX_M4),
-            )
-            for m in methods
-        ),
-        tuple(_caveats(methods)),
+        (selected if needs.portable_only else needs.registry_slots) * CORTEX_M4.kernel,
+        tuple(map(_pools, methods)),
+        tuple(caveats.caveats(pte, methods, timed, unbounded)),
         ram,
         flash,
+        {level: code.code_bytes(needs.portable, level) for level in LEVELS},
+        {level: sum(instructions.estimate(timed, level)) for level in LEVELS},
+        tuple(caveats.assumptions(methods, timed)),
+        _clock=clock,
     )
+    return replace(budget, advice=tuple(advice.advice(budget, pte, timed)))
 
 
-def _caveats(methods: list[Method]) -> list[Caveat]:
-    caveats: list[Caveat] = []
-
-    def add(figures: str, status: str, reason: str) -> None:
-        caveats.extend(
-            Caveat(f"{name}_bytes", status, reason) for name in figures.split()
-        )
-
-    if backends := sorted({name for m in methods for name in m.delegates}):
-        reason = (
-            f"a delegate ({', '.join(backends)}) takes what the file does not record"
-        )
-        add("method_allocator temp", "lower bound", reason)
-    operators = sorted({name for m in methods for name in m.operators})
-    if allocating := [name for name in operators if name in _ALLOCATING]:
-        add("temp", "lower bound", f"{', '.join(allocating)} takes more while it runs")
-    portable = [kernel_lists.kernel_list("portable")]
-    if others := [n for n in operators if not kernel_lists.providers(n, portable)]:
-        reason = (
-            f"kernels outside the portable library may allocate: {', '.join(others)}"
-        )
-        add("temp", "unverified", reason)
-    if any(value.external for m in methods for value in m._values):
-        add("pte", "lower bound", "weights are in a separate .ptd file")
-        add("method_allocator", "unverified", "weights are in a separate .ptd file")
-    if sum(len(m.arenas) > 1 for m in methods) > 1:
-        add("planned", "upper bound", "an arena that methods share is counted for each")
-    version, checked = versions.installed("executorch"), versions.TRIED["executorch"]
-    if version not in checked:
-        reason = f"checked against ExecuTorch {', '.join(checked)}, not {version}"
-        add("method_allocator temp registry", "unverified", reason)
-    return caveats
+def _pools(method: Method) -> MethodBudget:
+    return MethodBudget(
+        method.name,
+        sum(method.arenas),
+        memory.method_allocator_bytes(method, CORTEX_M4),
+        memory.temp_bytes(method, CORTEX_M4),
+        memory.unplanned_bytes(method),
+    )

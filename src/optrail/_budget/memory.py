@@ -7,9 +7,12 @@ give the same total. The order is that of ``Method::init``.
 from dataclasses import dataclass
 
 from optrail._base import versions
+from optrail._budget.calls import KernelCall
 from optrail._pte.records import Method, Value
 
 _HIGHEST_RANK = 16
+#: An element and its 64-bit index, which `topk` sorts together.
+_TOPK_ENTRY = 16
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,6 @@ class Layout:
     pointer: int
     tensor_impl: int
     optional_tensor: int
-    named_data: int
     value: int = 16
 
     @property
@@ -39,12 +41,18 @@ class Layout:
         return 3 * self.pointer
 
     @property
+    def named_data(self) -> int:
+        # From 1.6 a buffer's size has 64 bits on every processor.
+        is_wide = self.pointer == 8 or versions.at_least("executorch", (1, 6))
+        return 48 if is_wide else 40
+
+    @property
     def kernel(self) -> int:
         return 3 * self.pointer
 
 
-CORTEX_M4 = Layout(pointer=4, tensor_impl=32, optional_tensor=8, named_data=40)
-X86_64 = Layout(pointer=8, tensor_impl=64, optional_tensor=16, named_data=56)
+CORTEX_M4 = Layout(pointer=4, tensor_impl=32, optional_tensor=8)
+X86_64 = Layout(pointer=8, tensor_impl=64, optional_tensor=16)
 
 
 class _Allocator:
@@ -95,6 +103,22 @@ def _take_value(pool: _Allocator, value: Value, layout: Layout) -> None:
 
 
 def temp_bytes(method: Method, layout: Layout) -> int:
+    """The most that loading or any one kernel takes: each starts with an empty pool."""
+    queues = (
+        _topk_bytes(KernelCall(method, instruction))
+        for instruction in method._instructions
+        if instruction.target == "aten::topk.values"
+    )
+    return max([_lookup_bytes(method, layout), *queues])
+
+
+def _topk_bytes(call: KernelCall) -> int:
+    shape, axis = call[0].shape or (1,), call[2]
+    known = isinstance(axis, int) and -len(shape) <= axis < len(shape)
+    return _TOPK_ENTRY * int(shape[axis] if known else max(shape))
+
+
+def _lookup_bytes(method: Method, layout: Layout) -> int:
     """Looking a kernel up takes a record an argument and a byte a tensor dimension."""
     if versions.at_least("executorch", (1, 5)):
         # These ignore a pool that could not hold the highest rank for every argument,
@@ -109,4 +133,23 @@ def temp_bytes(method: Method, layout: Layout) -> int:
             if instruction.kind == "kernel"
         ),
         default=0,
+    )
+
+
+def unplanned_bytes(method: Method) -> int:
+    """The inputs, outputs and state that have no place in an arena or in flash."""
+    values = method._values
+    used, borrowing, written = {*method._inputs, *method._outputs}, set(), set()
+    for instruction in method._instructions:
+        arguments = instruction.arguments
+        if instruction.kind == "move" or "::et_view" in instruction.target:
+            borrowing.update(arguments[-1:])  # It points at another tensor's data.
+        elif instruction.target == "aten::copy_":
+            written.update(arguments[:1])
+        used.update(m for i in arguments for m in values[i].members or (i,))
+    return sum(
+        value.nbytes
+        for index in used - borrowing
+        if (value := values[index]).kind == "Tensor" and not value.arena
+        if index in written or not (value.data_index or value.external)
     )
