@@ -8,7 +8,7 @@ SPHINX := $(BIN)/python -m sphinx -W -n -c . -d _build/doctrees
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .DEFAULT_GOAL := help
-.PHONY: help html doctest quick test weekly lint serve kernel-lists compat clean
+.PHONY: help html doctest quick test weekly verdicts lint serve kernel-lists compat clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -38,6 +38,10 @@ test: $(READY) ## Run the tests, both builds, then the tests of the built site
 
 weekly: html ## Run the checks that are too slow for every change
 	$(BIN)/python -m pytest -n 2 -m weekly
+	$(BIN)/python -m optrail._operators.sweep --check
+
+verdicts: $(READY) ## Lower a sample call of every operator again, for the catalogue
+	$(BIN)/python -m optrail._operators.sweep
 
 lint: $(READY) ## Run ruff, import-linter and mypy
 	$(BIN)/ruff check .

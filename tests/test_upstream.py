@@ -5,7 +5,7 @@ import importlib.util
 import pkgutil
 
 import pytest
-from support import ROOT
+from support import ROOT, python
 
 from optrail._torch import upstream
 
@@ -21,11 +21,14 @@ def is_private(dotted):
     return any(p.startswith("_") and not p.endswith("__") for p in dotted.split("."))
 
 
-@pytest.mark.parametrize("name", upstream.NAMES)
-def test_each_name_is_still_there(name):
-    if name == "ONNXRegistry" and not importlib.util.find_spec("onnxscript"):
-        pytest.skip("onnxscript is not installed")
-    assert getattr(upstream, name) is not None, f"{upstream.NAMES[name]} has moved"
+@pytest.mark.slow
+def test_each_name_is_still_there():
+    """In another process, because importing some of them changes torch's state."""
+    names = set(upstream.NAMES)
+    if not importlib.util.find_spec("onnxscript"):
+        names.remove("ONNXRegistry")
+    result = python("-c", f"from optrail._torch.upstream import {', '.join(names)}")
+    assert result.returncode == 0, f"a private API has moved: {result.stderr}"
 
 
 @pytest.mark.parametrize("name", upstream.ATTRIBUTES)

@@ -17,6 +17,10 @@ NAMES = {
     "scan_op": "torch._higher_order_ops.scan:scan_op",
     "pytree": "torch.utils._pytree",
     "ONNXRegistry": "torch.onnx._internal.exporter._registration:ONNXRegistry",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    # Importing these two reseeds torch, so only a process of our own may.
+    "op_db": "torch.testing._internal.common_methods_invocations:op_db",
+    "module_db": "torch.testing._internal.common_modules:module_db",
     "thread_count": "executorch.extension.pybindings.portable_lib:"
     "_threadpool_get_thread_count",
 }
