@@ -27,6 +27,21 @@ def test_every_spelling_reads_as_one_name(name, overload, spelling):
     assert first == f"aten::{prefix}{name}.{overload}"
 
 
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        (" `torch.nn.functional.relu(x, 1)`", ("f.", "relu")),
+        ("<class 'torch.nn.modules.rnn.LSTM'>", ("nn.", "LSTM")),
+        ("torch.Tensor.view.", ("tensor.", "view")),
+        ("torch.fft.rfft", ("torch.", "fft.rfft")),
+        ("- func: shift.out(Tensor x) -> Tensor", ("", "shift.out")),
+        ("view size is not compatible", ("", "")),
+    ],
+)
+def test_a_typed_name_and_where_python_keeps_it(text, parts):
+    assert opnames.typed(text) == parts
+
+
 @given(st.text(max_size=60))
 def test_any_text_reads_as_well_formed_names(text):
     assert all(

@@ -1,31 +1,127 @@
 // Filters the operator catalogue. Without this script the whole table shows.
 (() => {
-  const text = document.getElementById("catalogue-text");
-  const gaps = document.getElementById("catalogue-gaps");
-  const rows = [...document.querySelectorAll("#catalogue tbody tr")];
-  const names = rows.map((row) => row.id.slice("op-".length).toLowerCase());
+  const [text, runs, gaps, count] = ["text", "runs", "gaps", "count"].map((id) =>
+    document.getElementById(`catalogue-${id}`));
+  const body = document.querySelector("#catalogue tbody");
+  const rules = JSON.parse(document.getElementById("catalogue-spellings").textContent);
+  const aliases = new Map(Object.entries(rules.aliases));
+  const entries = [...body.rows].map((row) => {
+    const name = row.id.slice("op-".length);
+    const [family, overload] = name.split(".");
+    const verdict = row.cells[1].textContent;
+    return { row, name, family: family.toLowerCase(), overload, verdict };
+  });
 
-  function filter() {
-    const wanted = text.value.trim().toLowerCase().replace(/^(torch\.ops\.)?aten(::|\.)/, "");
-    rows.forEach((row, index) => {
-      row.hidden = !names[index].includes(wanted) || (gaps.checked && !("gap" in row.dataset));
-    });
-    const shown = rows.filter((row) => !row.hidden).length;
-    document.getElementById("catalogue-count").textContent = `${shown} of ${rows.length} shown`;
+  // The next four functions follow opnames.py and spellings.py; a test holds them to it.
+  function typed(query) {
+    const name = new RegExp(rules.typed, "i").exec(query)?.[1] ?? "";
+    for (const [home, pattern] of Object.entries(rules.homes)) {
+      const prefix = new RegExp(pattern, "i").exec(name);
+      if (prefix) return [home, name.slice(prefix[0].length)];
+    }
+    return ["", name];
   }
 
-  text.addEventListener("input", filter);
-  gaps.addEventListener("input", filter);
-  // A link to a row must work even when the filter hides that row.
-  window.addEventListener("hashchange", () => {
-    const row = document.getElementById(location.hash.slice(1));
-    if (row?.hidden) {
-      text.value = "";
-      gaps.checked = false;
-      filter();
-      row.scrollIntoView();
+  function readings(query) {
+    const found = rules.inText.flatMap(([pattern, anyCase]) =>
+      [...query.matchAll(new RegExp(pattern, anyCase ? "gi" : "g"))]);
+    const inAten = found.filter((match) => match[1].toLowerCase() === "aten");
+    if (found.length) return inAten.map((match) => match.slice(2).filter(Boolean).join("."));
+    const bare = typed(query)[1];
+    return bare ? [bare, bare.replaceAll(".", "_")] : [];
+  }
+
+  function named(reading) {
+    const [family, ...rest] = reading.split(".");
+    const wanted = family.toLowerCase();
+    const squashed = (name) => name.replace(/(?<=.)_(?=.)/g, "");
+    let found = entries.filter((entry) => entry.family === wanted);
+    if (!found.length) found = entries.filter((entry) => squashed(entry.family) === wanted);
+    if (!rest.length) return found;
+    const overload = rest.join(".");
+    const exact = found.filter((entry) => entry.overload === overload);
+    if (exact.length) return exact;
+    return found.filter((entry) => entry.overload.toLowerCase() === overload.toLowerCase());
+  }
+
+  function exactMatches(query) {
+    const [home, name] = typed(query).map((part) => part.toLowerCase());
+    const alias = (path) =>
+      entries.filter((entry) => aliases.get(path)?.includes(`aten::${entry.name}`));
+    const attempts = [
+      alias(home + name),
+      ...readings(query).slice(0, 50).map(named),
+      ...Object.keys(rules.homes).map((place) => alias(place + name)),
+    ];
+    return attempts.find((found) => found.length) ?? [];
+  }
+
+  function ranked(query) {
+    if (!query) return { exact: [], all: entries };
+    const unknown = (entry) => entry.verdict === "not known";
+    const exact = exactMatches(query).sort((a, b) => unknown(a) - unknown(b));
+    const part = (readings(query)[0] ?? query.replace(/^.*aten(::|\.)/i, "")).toLowerCase();
+    const place = (entry) => entry.name.toLowerCase().indexOf(part);
+    const others = entries.filter((entry) => place(entry) >= 0 && !exact.includes(entry));
+    others.sort((a, b) => (place(a) > 0) - (place(b) > 0));
+    return { exact, all: [...exact, ...others] };
+  }
+
+  function filter() {
+    const { exact, all } = ranked(text.value.trim());
+    const shown = all.filter(({ row, verdict }) =>
+      (!gaps.checked || "gap" in row.dataset) && (!runs.value || verdict === runs.value));
+    const rows = new Set(shown.map((entry) => entry.row));
+    for (const entry of entries) {
+      entry.row.hidden = !rows.has(entry.row);
+      entry.row.toggleAttribute("data-exact", exact.includes(entry));
     }
-  });
+    // Moving a row makes it lose :target, so move none unless the order changes.
+    const standing = [...body.rows].filter((row) => rows.has(row));
+    if (shown.some((entry, index) => entry.row !== standing[index])) body.prepend(...rows);
+    count.textContent = `${shown.length} of ${entries.length} shown`;
+  }
+
+  function keepInAddress() {
+    const address = new URL(location);
+    const values = { q: text.value.trim(), runs: runs.value, gaps: gaps.checked ? "1" : "" };
+    address.search = new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+    // Or a reload would clear the filter, to show a row that was linked to earlier.
+    if (linkedRow()?.hidden) address.hash = "";
+    history.replaceState(null, "", address);
+  }
+
+  const linkedRow = () => entries.find(({ row }) => `#${row.id}` === location.hash)?.row;
+
+  // A link to a row must work even when the filter hides that row.
+  function showLinkedRow() {
+    const row = linkedRow();
+    if (!row?.hidden) return;
+    text.value = runs.value = "";
+    gaps.checked = false;
+    filter();
+    keepInAddress();
+    row.scrollIntoView();
+  }
+
+  function readAddress() {
+    const given = new URLSearchParams(location.search);
+    text.value = given.get("q") ?? "";
+    runs.value = given.get("runs") ?? "";
+    if (runs.selectedIndex < 0) runs.value = "";
+    gaps.checked = given.has("gaps");
+    filter();
+    showLinkedRow();
+  }
+
+  for (const control of [text, runs, gaps]) {
+    control.addEventListener("input", () => {
+      filter();
+      body.closest(".optrail-scroll").scrollTop = 0;
+      keepInAddress();
+    });
+  }
+  window.addEventListener("popstate", readAddress); // A click on a link to a row, too.
   document.getElementById("catalogue-filter").hidden = false;
-  filter();
+  readAddress();
 })();

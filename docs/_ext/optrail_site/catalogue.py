@@ -1,23 +1,29 @@
-"""The `operator-catalogue` directive: the catalogue's summary or its table."""
+"""The `operator-catalogue` directive: the summary, the gaps or the table."""
 
 import csv
+import json
+import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
+from optrail._base import opnames
 from optrail._display import html
 from optrail._display.blocks import Block, Paragraph, Table
 from optrail._kernels import kernel_lists
+from optrail._operators import spellings, store, trials
 
 DIRECTIVE = "operator-catalogue"
 _CSV = "operators.csv"
-_COLUMNS = {
+_FACTS = {
     "core_aten": "Core ATen",
     "composite": "Composite",
     "decomposed": "Decomposed",
@@ -31,17 +37,33 @@ _ABSENT = {
     ),
     "onnx": "ONNX has no column in this build, because onnxscript is not installed.",
 }
+_BLOCKED = {
+    "export": "Refused by export",
+    "edge": "Refused by to_edge",
+    "executorch": "Refused by to_executorch",
+    "kernels": "No portable kernel",
+    "execute": "Fails in a kernel",
+    "compare": "Differs from eager",
+}
+_FILTER = """<p id="catalogue-filter" hidden>
+<label>Operator <input type="search" id="catalogue-text" placeholder="nn.LSTM"
+ autocapitalize="off" spellcheck="false"></label>
+<label>Runs <select id="catalogue-runs"><option value="">any<option>yes<option>no
+<option>not known</select></label>
+<label><input type="checkbox" id="catalogue-gaps"> Only Core ATen without a portable
+kernel</label> <output id="catalogue-count"></output></p>"""
 _Rows = list[dict[str, str]]
 
 
 def ensure_csv(cache: Path) -> Path:
     """Made in a fresh process, so that no tutorial's registrations can change it."""
-    if not (cache / _CSV).is_file():
-        subprocess.run(
-            [sys.executable, "-m", "optrail._operators.catalogue", cache / _CSV],
-            check=True,
-        )
-    return cache / _CSV
+    made, sweep = cache / _CSV, store.sweep_file()
+    if not made.is_file() or (
+        sweep.is_file() and sweep.stat().st_mtime > made.stat().st_mtime
+    ):
+        command = [sys.executable, "-m", "optrail._operators.catalogue", str(made)]
+        subprocess.run(command, check=True)
+    return made
 
 
 def _name(row: dict[str, str]) -> str:
@@ -53,14 +75,17 @@ def _is_gap(row: dict[str, str]) -> bool:
 
 
 def _summary(rows: _Rows) -> str:
+    verdicts = Counter(row["runs"] for row in rows)
     totals = [
-        (title, sum(r[key] == "yes" for r in rows))
-        for key, title in _COLUMNS.items()
-        if key in rows[0]
+        ("All", len(rows)),
+        *((f"Runs: {word}", verdicts[word]) for word in ("yes", "no", "not known")),
+        *(
+            (title, sum(row[key] == "yes" for row in rows))
+            for key, title in _FACTS.items()
+            if key in rows[0]
+        ),
     ]
-    blocks: list[Block] = [
-        Table(("Column", "Overloads"), [("All", len(rows)), *totals])
-    ]
+    blocks: list[Block] = [Table(("Column", "Overloads"), totals)]
     blocks += [
         Paragraph(text, tone="note")
         for key, text in _ABSENT.items()
@@ -80,25 +105,69 @@ def _gaps(rows: _Rows) -> str:
     )
 
 
-def _table(rows: _Rows) -> str:
-    columns = [key for key in _COLUMNS if key in rows[0]]
-    head = "".join(f"<th>{_COLUMNS[key]}</th>" for key in columns)
-    # Closing tags are optional in a table, and there are thousands of rows.
-    body = "\n".join(
-        f'<tr id="op-{_name(row)}"{" data-gap" * _is_gap(row)}>'
-        f'<td><a href="#op-{_name(row)}">{_name(row)}</a> '
-        + "".join(f"<td>{'' if row[key] == 'no' else row[key]}" for key in columns)
-        for row in rows
+def _provenance(rows: _Rows) -> str:
+    if any(row["sample"] for row in rows):
+        return f"<p>The verdicts are for {escape(trials.libraries())}.</p>"
+    text = (
+        f"No sample calls have been lowered with {trials.libraries()}, so every "
+        "verdict here is not known. `optrail why` lowers one operator's. "
+        "`make verdicts` lowers them all, and the next build shows them."
     )
+    return html.fragment([Paragraph(text, tone="warning")])
+
+
+def _listed(names: str) -> str:
+    return escape(", ".join(map(opnames.short, names.split())))
+
+
+def _becomes(row: dict[str, str]) -> str:
+    parts = [_listed(row["becomes"]) or ("no operator" if row["runs"] == "yes" else "")]
+    if stage := row["blocked_at"]:
+        culprits = _listed(row["culprits"])
+        reason = f"<b>{_BLOCKED[stage]}{f': {culprits}' if culprits else ''}</b>"
+        parts = [reason] if culprits == parts[0] else [*parts, reason]
+    if row["exception"]:
+        parts.append(f"<i>Some calls {'run' if stage else 'do not run'}.</i>")
+    return " ".join(filter(None, parts))
+
+
+def _row(row: dict[str, str], facts: list[str]) -> str:
+    name, marks = _name(row), " data-gap" * _is_gap(row)
+    verdict = "" if row["runs"] == "not known" else f" class={row['runs']}"
+    # Closing tags are optional in a table, and there are thousands of rows.
     return (
-        f'<p><a href="{_CSV}" download>Download the catalogue as CSV</a></p>'
-        '<div class="optrail" id="catalogue"><p id="catalogue-filter" hidden>'
-        '<label>Name contains <input type="search" id="catalogue-text"></label> '
-        '<label><input type="checkbox" id="catalogue-gaps"> Only Core '
-        "ATen without a portable kernel</label> "
-        '<output id="catalogue-count"></output></p>'
-        '<div class="optrail-scroll" tabindex="0"><table>'
-        f"<thead><tr><th>Overload</th>{head}</tr></thead><tbody>{body}</tbody></table></div></div>"
+        f'<tr id="op-{name}"{marks}><td><a href="#op-{name}">{name}</a>'
+        f" <td{verdict}>{row['runs']}<td>{_becomes(row)}"
+        + "".join(f"<td>{'' if row[key] == 'no' else row[key]}" for key in facts)
+    )
+
+
+def _spellings() -> str:
+    """What the script needs to read a name as `why` does."""
+    rules = {
+        "inText": [[p.pattern, bool(p.flags & re.I)] for p in opnames.IN_TEXT],
+        "typed": opnames.TYPED.pattern,
+        "homes": {home: pattern.pattern for home, pattern in opnames.HOMES.items()},
+        "aliases": {path: m.overloads for path, m in spellings.aliases().items()},
+    }
+    text = json.dumps(rules, separators=(",", ":")).replace("<", "\\u003c")
+    return f'<script type="application/json" id="catalogue-spellings">{text}</script>'
+
+
+def _table(rows: _Rows) -> str:
+    facts = [key for key in _FACTS if key in rows[0]]
+    titles = ["Overload", "Runs", "Becomes", *(_FACTS[key] for key in facts)]
+    head = "".join(f"<th><span>{title}</span></th>" for title in titles)
+    # On a phone, the stylesheet writes each title in the cell.
+    labels = ";".join(f"--title-{n}:'{title}'" for n, title in enumerate(titles, 1))
+    body = "".join(_row(row, facts) for row in rows)
+    return (
+        f'{_provenance(rows)}<div class="optrail" id="catalogue">{_FILTER}'
+        '<div class="optrail-scroll" tabindex="0">'
+        f'<table style="{labels}"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{body}</tbody></table></div></div>"
+        f'<p><a href="{_CSV}" download>Download the catalogue as CSV</a>, which also '
+        f"has each sample call.</p>{_spellings()}"
         '<script defer src="_static/catalogue.js"></script>'
     )
 
@@ -107,10 +176,20 @@ class Catalogue(SphinxDirective):
     required_arguments = 1
 
     def run(self) -> list[nodes.Node]:
-        with ensure_csv(Path(self.config.optrail_cache)).open(encoding="utf-8") as file:
+        made = ensure_csv(Path(self.config.optrail_cache))
+        if not store.is_shipped():  # The fingerprint covers only the package's files.
+            self.env.note_dependency(store.sweep_file())
+        with made.open(encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         part = {"summary": _summary, "gaps": _gaps, "table": _table}[self.arguments[0]]
         return [nodes.raw("", part(rows), format="html")]
+
+
+def _link_stylesheet(
+    app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any
+) -> None:
+    if 'id="catalogue"' in context.get("body", ""):
+        app.add_css_file("catalogue.css", priority=900)
 
 
 def _publish_csv(app: Sphinx, error: Exception | None) -> None:
@@ -121,4 +200,5 @@ def _publish_csv(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.add_directive(DIRECTIVE, Catalogue)
+    app.connect("html-page-context", _link_stylesheet)
     app.connect("build-finished", _publish_csv)

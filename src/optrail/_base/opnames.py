@@ -14,10 +14,24 @@ _PREFIXED = re.compile(
 _DOTTED_ATEN = re.compile(
     rf"\b(aten)\.({_WORD})(?:\.({_WORD}))?", re.ASCII | re.IGNORECASE
 )
-_BARE = re.compile(rf"{_WORD}(?:\.{_WORD}){{0,2}}", re.ASCII)
-_PYTHON_MODULE = re.compile(
-    r"^(?:torch\.)?(?:nn\.functional\.|nn\.|tensor\.|f\.)?", re.I
+#: The catalogue's script gets the patterns below, so JavaScript must read them alike.
+IN_TEXT = (_PREFIXED, _QUALIFIED, _DOTTED_ATEN)
+#: A name with what people type around it: quotes, a YAML key, a class's repr, a call.
+TYPED = re.compile(
+    rf"""^[\s'"`,.;:]*(?:(?:-\s*)?(?:op|func):[\s'"]*|<class ')?"""
+    rf"""({_WORD}(?:\.{_WORD})*)[\s'"`,.;:>]*(?:\(|$)""",
+    re.ASCII | re.IGNORECASE,
 )
+#: Where Python keeps operators, and the ways to write each place.
+HOMES = {
+    home: re.compile(pattern, re.IGNORECASE)
+    for home, pattern in (
+        ("f.", r"^(?:torch\.)?(?:nn\.functional|f)\."),
+        ("nn.", r"^(?:torch\.)?nn\.(?:modules\.\w+\.)?"),
+        ("tensor.", r"^(?:torch\.)?tensor\."),
+        ("torch.", r"^torch\."),
+    )
+}
 
 #: Registered in C++ by every runtime, and so in no kernel list.
 PRIMITIVES = frozenset(
@@ -91,20 +105,28 @@ def from_dotted(target: str) -> str:
     return target.replace(".", "::", 1)
 
 
+def typed(text: str) -> tuple[str, str]:
+    """``("f.", "relu")`` for ``F.relu(x)``. Either part is empty if it is not there."""
+    name = found[1] if (found := TYPED.match(text)) else ""
+    for home, pattern in HOMES.items():
+        if prefix := pattern.match(name):
+            return home, name[prefix.end() :]
+    return "", name
+
+
 def readings(text: str) -> list[str]:
     """The canonical names that typed or pasted text may mean, likeliest first."""
     # A C++ scope in a log line looks like an operator, so ATen's names go first.
     found = [
         join(f"{namespace}::{name}", overload)
-        for pattern in (_PREFIXED, _QUALIFIED, _DOTTED_ATEN)
+        for pattern in IN_TEXT
         for namespace, name, overload in pattern.findall(text)
     ]
     if found:
         unique = dict.fromkeys(found)
         return sorted(unique, key=lambda name: not name.lower().startswith("aten::"))
-    bare = re.sub(r"^-?\s*(?:op|func):", "", text.strip(), flags=re.I)
-    bare = _PYTHON_MODULE.sub("", bare.partition("(")[0].strip(" \t\r\n'\"`,.;:"))
-    if not _BARE.fullmatch(bare):
+    bare = typed(text)[1]
+    if not bare or bare.count(".") > 2:
         return []
     names = [f"aten::{bare}"]
     if "." in bare:

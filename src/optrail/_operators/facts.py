@@ -11,6 +11,7 @@ from optrail._base import opnames
 from optrail._base.errors import InputError
 from optrail._kernels import kernel_lists, recorded
 from optrail._kernels.kernel_lists import KernelList
+from optrail._operators.lists import searched
 from optrail._torch import upstream
 from optrail._torch.schemas import functional, out_variant, overload
 
@@ -45,7 +46,7 @@ def operator_facts(name: str) -> OperatorFacts:
     """The facts of one overload, named as ``aten::add.Tensor``."""
     if overload(name) is None:
         raise InputError(f"no operator {name!r}; optrail.why() takes any spelling")
-    return describe(name, kernel_lists.available())
+    return describe(name, searched())
 
 
 def describe(name: str, lists: Sequence[KernelList]) -> OperatorFacts:

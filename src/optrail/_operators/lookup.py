@@ -1,76 +1,128 @@
-"""Any spelling of an operator to what is known about it."""
+"""Any spelling of an operator, or a pasted message, to what is known about it."""
 
-import difflib
-from collections import defaultdict
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from optrail._base import noise, opnames
+from optrail._base.errors import InputError
 from optrail._base.versions import warn_if_untried
-from optrail._kernels import kernel_lists
-from optrail._operators.facts import describe
+from optrail._kernels.kernel_lists import KernelList
+from optrail._operators import lists, spellings, store
+from optrail._operators.facts import OperatorFacts, describe
 from optrail._operators.records import Explanation
+from optrail._operators.spellings import Match
+from optrail._operators.verdicts import Verdicts
+from optrail._report import pasted
 from optrail._torch import schemas
+
+_index = functools.lru_cache(maxsize=1)(spellings.Index)
 
 
 def why(query: str, *, kernels: Any = ()) -> Explanation:
-    """Say whether an operator is Core ATen, is decomposed, and has a kernel.
+    """Say whether an operator runs on the portable kernels, and what it becomes.
 
     ``query`` is any spelling, or a pasted error message. The named kernel lists on
-    this machine are always read; ``kernels`` adds paths of your own.
+    this machine are always read; ``kernels`` adds paths of your own. On versions other
+    than the guide's, the first query of an operator lowers its sample calls.
     """
+    return explain([query], kernels)[0]
+
+
+def explain(queries: Sequence[str], kernels: Any = ()) -> list[Explanation]:
+    """Several at once, so that one worker lowers all their samples."""
+    for query in queries:
+        if not isinstance(query, str):
+            kind = type(query).__name__
+            raise InputError(f"expected a name or a message as text, not a {kind}")
     warn_if_untried()
-    every = kernel_lists.available() + kernel_lists.chosen(kernels)
-    lists = list({found.name: found for found in every}.values())
+    searched = lists.searched(kernels)
     with noise.silenced():
         import executorch.exir  # noqa: F401  Registers ExecuTorch's own operators.
 
-    listed = [name for found in lists for name in found] + sorted(opnames.PRIMITIVES)
-    index: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in schemas.registered() + listed:
-        index[opnames.base(name).lower()].setdefault(opnames.key(name), name)
-    readings = opnames.readings(query)
-    matches = next(filter(None, (_matches(name, index) for name in readings)), [])
+    listed = [name for found in searched for name in found]
+    index = _index((*schemas.registered(), *listed, *sorted(opnames.PRIMITIVES)))
+    entries = [pasted.entries_for(query) for query in queries]
+    readings = list(map(_readings, queries, entries))
+    matches = list(map(index.match, queries, readings))
+    verdicts = _verdicts(matches)
+    answers = []
+    for query, some, names, match in zip(
+        queries, entries, readings, matches, strict=True
+    ):
+        unknown = not some and not match.overloads
+        similar = index.suggestions([*names, query][0]) if unknown else ()
+        answers.append(_answer(query, match, similar, some, verdicts, searched))
+    return answers
+
+
+def _readings(query: str, entries: Sequence[pasted.Entry]) -> list[str]:
+    """A traceback may mention other operators before the one that it is about."""
+    blamed = [name for entry in entries for name in entry.operators]
+    return blamed or opnames.readings(query)
+
+
+def _answer(
+    query: str,
+    match: Match,
+    suggestions: tuple[str, ...],
+    entries: Sequence[pasted.Entry],
+    verdicts: Verdicts,
+    searched: Sequence[KernelList],
+) -> Explanation:
+    overloads = tuple(describe(name, searched) for name in match.overloads)
+    verdict = verdicts.of(*match.overloads)
+    if match.sources:
+        verdict = verdicts.of_sources(match.sources)
+    culprits = verdict.trial.culprits if verdict.trial else ()
     return Explanation(
         query,
-        tuple(describe(name, lists) for name in matches),
-        () if matches else _suggestions(readings[0] if readings else query, index),
-        tuple(found.name for found in lists),
+        overloads,
+        suggestions,
+        tuple(found.name for found in searched),
+        _verdict=verdict,
+        _verdicts=tuple(map(verdicts.of, match.overloads)),
+        _entries=_fitting(entries, overloads),
+        _culprit_has_kernel=any(
+            "portable" in describe(name, searched).lists for name in culprits
+        ),
     )
 
 
-def _matches(reading: str, index: dict[str, dict[str, str]]) -> list[str]:
-    family = opnames.base(reading).lower()
-    if family not in index and family.startswith("aten::"):
-        # A name typed without its namespace, or a class name such as LSTMCell.
-        bare = family.removeprefix("aten::")
-        same = [name for name in index if name.endswith(f"::{bare}")] or [
-            name for name in index if _squashed(name) == f"aten::{bare}"
-        ]
-        overload = reading[len(family) :]
-        return [found for name in same for found in _matches(name + overload, index)]
-    overloads = index.get(family, {})
-    if "." not in reading:
-        return list(overloads.values())
-    if exact := overloads.get(opnames.key(reading)):
-        return [exact]
-    wanted = opnames.key(reading.lower())
-    return [name for key, name in overloads.items() if key.lower() == wanted]
+def _fitting(
+    entries: Sequence[pasted.Entry], overloads: Sequence[OperatorFacts]
+) -> tuple[pasted.Entry, ...]:
+    """Without the causes that the operator's own facts rule out."""
+    if not overloads:
+        return tuple(entries)
+    has_kernel = any("portable" in facts.lists for facts in overloads)
+    decomposed = any(facts.decomposed for facts in overloads)
+    ruled_out = {
+        "not-core-no-kernel" if has_kernel else "not-core",
+        "no-out-variant" if decomposed else "not-decomposed",
+    }
+    return tuple(e for e in entries if e.kind not in ruled_out) or tuple(entries)
 
 
-def _squashed(family: str) -> str:
-    """Without the underscores between words; those at the ends change the meaning."""
-    namespace, _, name = family.partition("::")
-    return f"{namespace}::{name[:1]}{name[1:-1].replace('_', '')}{name[1:][-1:]}"
+@functools.cache
+def _shipped() -> Verdicts:
+    return Verdicts(store.index())
 
 
-def _suggestions(reading: str, index: dict[str, dict[str, str]]) -> tuple[str, ...]:
-    family = opnames.base(reading).lower()[:200]
-    if family in index:
-        return tuple(index[family].values())
-    bare = {name.partition("::")[2]: name for name in sorted(index, reverse=True)}
-    wanted = family.rpartition("::")[2]
-    close = difflib.get_close_matches(wanted, bare, n=5, cutoff=0.7)
-    close += sorted(
-        (name for name in bare if len(wanted) > 2 and wanted in name), key=len
-    )
-    return tuple(bare[name] for name in dict.fromkeys(close))[:5]
+def _verdicts(matches: Sequence[Match]) -> Verdicts:
+    if store.is_shipped():
+        return _shipped()
+    if swept := store.swept():
+        return Verdicts(swept)
+    wanted = {source for match in matches for source in _sources(match)}
+    known = [source for source in store.index() if source in wanted]
+    return Verdicts(store.on_demand(known + sorted(wanted.difference(known))))
+
+
+def _sources(match: Match) -> list[str]:
+    """Where the pinned versions had samples; failing that, where a new one would be."""
+    if known := [*match.sources, *_shipped().sources(match.overloads)]:
+        return known
+    names = {opnames.short(opnames.base(name)) for name in match.overloads}
+    public = [name for name in names if name[0] != "_" and "::" not in name]
+    return [f"op_db:{home}.{n}" for n in public for home in ("torch", "F", "Tensor")]

@@ -1,0 +1,87 @@
+"""What happened when one sample call was lowered, and the file of such trials."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from optrail._base import opnames, versions
+
+#: The trials of the versions that the guide pins. `sweep` writes it.
+SHIPPED = Path(__file__).with_name("trials.json")
+RUNS, NOT_RUN = "runs", "not run"
+#: The other outcomes are the stages that `optrail inspect` gives as ``blocked_at``.
+STAGES = ("export", "edge", "executorch", "kernels", "execute", "compare")
+
+
+@dataclass(frozen=True)
+class Trial:
+    #: The call, with each tensor as its dtype and shape.
+    call: str
+    #: The overloads in its exported graph.
+    overloads: tuple[str, ...]
+    outcome: str
+    #: The operators of its .pte.
+    becomes: tuple[str, ...] = ()
+    #: The operators that stopped it, where the stage names any.
+    culprits: tuple[str, ...] = ()
+
+    @property
+    def runs(self) -> bool | None:
+        return None if self.outcome == NOT_RUN else self.outcome == RUNS
+
+    @property
+    def subject(self) -> str | None:
+        """The overload that earns this verdict. A call of several earns it for none."""
+        # A recurrent layer makes its own first state.
+        main = set(self.overloads) - {"aten::zeros.default"} or set(self.overloads)
+        return main.pop() if len(main) == 1 else None
+
+
+#: The trials of each source. A source is ``KIND:NAME``, such as ``op_db:sort``, or
+#: ``OVERLOAD@SOURCE`` for one call taken from inside another source's graph.
+Trials = Mapping[str, tuple[Trial, ...]]
+
+
+def libraries() -> str:
+    """What a verdict holds for."""
+    return " and ".join(f"{name} {versions.installed(name)}" for name in versions.TRIED)
+
+
+def _packed(names: Iterable[str]) -> str:
+    return " ".join(name.removeprefix("aten::") for name in names)
+
+
+def _unpacked(text: str) -> tuple[str, ...]:
+    return tuple(n if opnames.is_operator(n) else f"aten::{n}" for n in text.split())
+
+
+def dumps(trials: Trials) -> str:
+    """JSON with a line for each trial, so that a diff shows which verdicts moved."""
+    sources = []
+    for source, found in trials.items():
+        rows = [
+            [t.call, _packed(t.overloads), t.outcome]
+            + [_packed(t.becomes), _packed(t.culprits)]
+            for t in found
+        ]
+        lines = ",\n  ".join(map(json.dumps, rows))
+        sources.append(f"{json.dumps(source)}: [{lines}]")
+    head = f'{{"libraries": {json.dumps(libraries())}, "trials": {{\n'
+    return head + ",\n".join(sources) + "\n}}\n"
+
+
+def _trial(row: list[str]) -> Trial:
+    call, overloads, outcome, becomes, culprits = row
+    if outcome not in (RUNS, NOT_RUN, *STAGES) or not isinstance(call, str):
+        raise ValueError(f"not a trial: {row!r}")
+    return Trial(
+        call, _unpacked(overloads), outcome, _unpacked(becomes), _unpacked(culprits)
+    )
+
+
+def load(path: Path) -> tuple[str, Trials]:
+    """The libraries that a file's trials were made with, and those trials."""
+    data = json.loads(path.read_bytes())
+    trials = {name: tuple(map(_trial, rows)) for name, rows in data["trials"].items()}
+    return data["libraries"], trials
