@@ -32,7 +32,6 @@ sphinx_gallery_conf = {
     "download_all_examples": False,
     "image_srcset": ["2x"],
     "min_reported_time": float("inf"),
-    "remove_config_comments": True,
     "reset_modules": ("matplotlib",),
     "show_signature": False,
     "write_computation_times": False,  # Those pages load scripts from other hosts.

@@ -1,15 +1,30 @@
 """The Sphinx extension behind the guide. The package itself never imports it."""
 
+import importlib
 from typing import Any
 
 from sphinx.application import Sphinx
 
 from optrail._base.known_noise import filter_known_warnings
-from optrail_site import caches, catalogue, cli_help, gallery, outputs, pages
+
+_MODULES = (
+    "caches",
+    "cards",
+    "catalogue",
+    "claims",
+    "cli_help",
+    "downloads",
+    "gallery",
+    "hidden",
+    "outputs",
+    "pages",
+    "pasted_search",
+    "tables",
+)
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     filter_known_warnings()  # autodoc imports executorch too.
-    for module in (caches, catalogue, cli_help, gallery, outputs, pages):
-        module.setup(app)
+    for module in _MODULES:
+        importlib.import_module(f"{__name__}.{module}").setup(app)
     return {"parallel_read_safe": True}

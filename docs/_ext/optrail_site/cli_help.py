@@ -1,13 +1,37 @@
-"""The `optrail-help` directive: a command's real --help text."""
+"""The `optrail-help` directive: a command's real --help, wrapped by the browser."""
 
 import contextlib
 import io
+import re
+from html import escape
 
 from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
 from optrail._cli.process import make_parser
+
+#: An option and the gap after it, or only the gap where the option filled its line.
+_ENTRY = re.compile(r"( +\S.*?  +| {8,})(\S.*)")
+
+#: Line breaks that argparse, or the author of a paragraph, put in only for width.
+_UNDER_A_MEANING = re.compile(r"^((?:usage:| +\S.*?  | {8,}\S).*)\n {8,}", re.MULTILINE)
+_IN_A_PARAGRAPH = re.compile(r"^(\S.*[^:\n])\n(?=\S)", re.MULTILINE)
+
+
+def _unwrapped(text: str) -> str:
+    for line_break in (_UNDER_A_MEANING, _IN_A_PARAGRAPH):
+        while line_break.search(text):
+            text = line_break.sub(r"\1 ", text)
+    return text
+
+
+def _line(text: str) -> str:
+    if entry := _ENTRY.fullmatch(text):
+        kind = "term" if entry[1].strip() else "gap"
+        term = f'<span class="{kind}">{escape(entry[1])}</span>'
+        return f'<div class="entry">{term}<span>{escape(entry[2])}</span></div>'
+    return f"<div>{escape(text) or '<br>'}</div>"
 
 
 class CommandHelp(SphinxDirective):
@@ -19,7 +43,10 @@ class CommandHelp(SphinxDirective):
             contextlib.suppress(SystemExit),
         ):
             make_parser().parse_args([*self.arguments, "--help"])
-        return [nodes.literal_block(text.getvalue(), text.getvalue(), language="text")]
+        lines = "\n".join(map(_line, _unwrapped(text.getvalue()).splitlines()))
+        return [
+            nodes.raw("", f'<div class="command-help">{lines}</div>', format="html")
+        ]
 
 
 def setup(app: Sphinx) -> None:

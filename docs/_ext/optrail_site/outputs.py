@@ -39,9 +39,7 @@ def _as_html(output: str) -> str:
 
 def _unpack(app: Sphinx, doctree: nodes.document) -> None:
     for block in list(doctree.findall(nodes.literal_block)):
-        if not block.astext().strip():  # A cell that held only settings.
-            block.parent.remove(block)
-        elif "sphx-glr-script-out" in block["classes"]:
+        if "sphx-glr-script-out" in block["classes"]:
             raw = nodes.raw("", _as_html(block.astext()), format="html")
             block.parent.replace(block, raw)
 

@@ -8,7 +8,7 @@ from jupyter_cache.base import CacheBundleIn
 from jupyter_cache.executors.utils import single_nb_execution
 from myst_nb.core.read import is_myst_markdown_notebook, read_myst_markdown_notebook
 
-from optrail_site import catalogue
+from optrail_site import catalogue, claims
 
 
 def prefetch(source: Path, cache: Path) -> None:
@@ -18,7 +18,7 @@ def prefetch(source: Path, cache: Path) -> None:
         if f"{{{catalogue.DIRECTIVE}}}" in text:
             catalogue.ensure_csv(cache)
         if is_myst_markdown_notebook(text):
-            notebook = read_myst_markdown_notebook(text)
+            notebook = read_myst_markdown_notebook(claims.page_with_probes(text))
             result = single_nb_execution(
                 notebook, cwd=str(source), timeout=600, allow_errors=False
             )
