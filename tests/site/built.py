@@ -1,25 +1,48 @@
 """The site that `make html` built."""
 
-import importlib.util
+import functools
 import os
 from pathlib import Path
 
 import pytest
-from sphinx_gallery.py_source_parser import extract_file_config
-from support import ROOT
+from bs4 import BeautifulSoup
+from run_gallery import absent_libraries
 
+ROOT = Path(__file__).parents[2]
 #: OPTRAIL_SITE points the tests at a site that was built elsewhere.
 HTML = Path(os.environ.get("OPTRAIL_SITE", ROOT / "_build/html")).resolve()
 SCRIPTS = sorted(ROOT.glob("gallery/*/*.py"))
-TUTORIALS = [f"tutorials/{script.parent.name}/{script.stem}" for script in SCRIPTS]
+
+
+def name_of(script):
+    return f"tutorials/{script.parent.name}/{script.stem}"
+
+
+TUTORIALS = list(map(name_of, SCRIPTS))
+SECTIONS = sorted({f"tutorials/{script.parent.name}/index" for script in SCRIPTS})
 PAGES = sorted(
     {page.stem for page in ROOT.glob("docs/*.md")}
-    | {f"tutorials/{script.parent.name}/index" for script in SCRIPTS}
-    | {*TUTORIALS, "search", "genindex", "py-modindex"}
+    | {*SECTIONS, *TUTORIALS, "search", "genindex", "py-modindex"}
 )
+each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+
+
+@functools.cache
+def parse(path):
+    return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
+
+
+def code_cells(page):
+    """The code that a page shows and ran."""
+    return [pre.text for pre in page.select(".highlight-Python pre, .cell_input pre")]
+
+
+def download(path, suffix):
+    """The file that a tutorial's page offers."""
+    (link,) = parse(path).select(f'.sphx-glr-footer a.download[href$="{suffix}"]')
+    return path.parent / link["href"]
 
 
 def require_libraries_of(script):
-    for name in extract_file_config(script.read_text()).get("requires", ()):
-        if importlib.util.find_spec(name) is None:
-            pytest.skip(f"{name} is not installed")
+    if absent := absent_libraries(script):
+        pytest.skip(f"{', '.join(absent)} is not installed")

@@ -3,16 +3,28 @@
 import os
 import shutil
 
-from support import ROOT, python
+from built import ROOT
+from forks import python
+
+#: What optrail.guide offers, from modules that spare a kernel the import of torch.
+VIEWS = """\
+from optrail._display.blocks import Table
+from optrail._teach.show import must_fail, show"""
+
+
+def hidden(*lines, indent=""):
+    start, end = "# sphinx_gallery_start_ignore", "# sphinx_gallery_end_ignore"
+    return f"\n{indent}".join([start, *lines, end])
 
 
 def tutorial(title, code):
     return f'"""\n{title}\n{"=" * len(title)}\n\nAbout it.\n"""\n\n{code}\n'
 
 
-def notebook(code):
+def notebook(*cells):
     front = "---\nfile_format: mystnb\nkernelspec:\n  name: python3\n---\n"
-    return f"{front}# Page\n\nProse.\n\n```{{code-cell}} python\n{code}\n```\n"
+    code = "".join(f"\n```{{code-cell}} python\n{cell}\n```\n" for cell in cells)
+    return f"{front}# Page\n\nProse.\n{code}"
 
 
 class Miniature:
@@ -41,6 +53,12 @@ class Miniature:
         assert old in self.read(name)
         self.write(name, self.read(name).replace(old, new))
 
+    def use_checkout(self, version):
+        self.environment["EXECUTORCH_ROOT"] = str(self.root / "checkout")
+        self.write("checkout/version.txt", version)
+        for name in ("aten/functions.yaml", "optimized/optimized.yaml"):
+            self.write(f"checkout/kernels/{name}", "- op: first.out")
+
     def build(self, builder="html", strict=("-W", "-n")):
         options = [*strict, "-c", ".", "-d", "_build/doctrees", "-b", builder]
         result = python(
@@ -58,3 +76,4 @@ class Miniature:
     def must_build(self, **options):
         result = self.build(**options)
         assert result.returncode == 0, result.log
+        return result

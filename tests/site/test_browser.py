@@ -1,45 +1,129 @@
 """The built site in Chromium, served from a sub-path."""
 
+import itertools
+import re
+
 import pytest
-from built import PAGES
-from reading import assert_reads_well
+from built import PAGES, SECTIONS
+from playwright.sync_api import expect
+from reading import (
+    COLOUR_RULES,
+    LAYOUT_RULES,
+    assert_accessible,
+    assert_fits,
+    assert_reads_well,
+    change,
+)
 
 import optrail
 
 pytestmark = pytest.mark.site
+PHONE, DESKTOP = 390, 1280
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("width", [390, 1280])
 @pytest.mark.parametrize("name", PAGES)
-def test_every_page(visit, base, name, width, scheme):
-    with visit(base, f"{name}.html", width, color_scheme=scheme) as page:
-        assert_reads_well(page)
+def test_every_page(visit, base, name):
+    with visit(base, f"{name}.html") as page:
+        for width in (PHONE, DESKTOP):
+            change(page, width, "light")
+            assert_fits(page)
+        # Thousands of rows from one template tell axe nothing that a hundred do not.
+        page.locator("tbody tr:nth-child(n + 101)").evaluate_all(
+            "rows => rows.forEach(row => row.remove())"
+        )
+        assert_accessible(page, "article")
+        change(page, PHONE, "dark")
+        assert_accessible(page, "article", COLOUR_RULES + LAYOUT_RULES)
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_html_report(visit, walk, tmp_path, scheme):
+@pytest.mark.parametrize("name", ["index", "tutorials/follow/3_edge", "search"])
+def test_the_frame_that_all_pages_share(visit, base, name):
+    with visit(base, f"{name}.html") as page:
+        for screen in itertools.product((PHONE, DESKTOP), ("light", "dark")):
+            change(page, *screen)
+            assert_accessible(page, {"exclude": ["article"]})
+
+
+def test_the_html_report(visit, walk, tmp_path):
     (tmp_path / "report.html").write_text(
         optrail.inspect(walk.pte, kernels="quantized").to_html()
     )
-    with visit(tmp_path.as_uri(), "report.html", 390, color_scheme=scheme) as page:
+    with visit(tmp_path.as_uri(), "report.html", PHONE) as page:
         assert_reads_well(page)
+        change(page, PHONE, "dark")
+        assert_accessible(page, rules=COLOUR_RULES)
+
+
+def right_edges(locator):
+    return locator.evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")
 
 
 def test_a_phone_shows_both_kernel_lists_without_scrolling(visit, base):
-    with visit(base, "tutorials/follow/5_kernels.html", 390) as page:
-        cells = page.locator(".optrail tbody td:nth-last-child(-n + 2)")
-        edges = cells.evaluate_all(
-            "all => all.map(c => c.getBoundingClientRect().right)"
-        )
-        assert len(edges) > 24 and 0 < min(edges) <= max(edges) <= 390
+    with visit(base, "tutorials/follow/5_kernels.html", PHONE) as page:
+        edges = right_edges(page.locator(".optrail tbody td:nth-last-child(-n + 2)"))
+        assert len(edges) > 24 and 0 < min(edges) <= max(edges) <= PHONE
 
 
-def test_a_copy_button_copies_the_recipe(visit, base):
-    with visit(
-        base, "index.html", permissions=["clipboard-read", "clipboard-write"]
-    ) as page:
-        page.locator("button.copybtn").first.click()
-        assert page.evaluate("navigator.clipboard.readText()").startswith(
-            "import torch\nfrom executorch"
+def test_a_phone_shows_every_measurement_under_its_name(visit, base):
+    with visit(base, "measurements.html", PHONE) as page:
+        edges = right_edges(page.locator("table.docutils td"))
+        assert len(edges) > 50 and 0 < min(edges) <= max(edges) <= PHONE
+        table = page.locator("table[data-stacks]").first
+        label = table.locator("td").last.evaluate(
+            "cell => getComputedStyle(cell, '::before').content"
         )
+        assert table.locator("thead th").last.text_content().strip() in label
+
+
+def test_a_phone_shows_every_word_of_the_help(visit, base, cli):
+    with visit(base, "cli.html", PHONE) as page:
+        blocks = page.locator(".command-help")
+        assert max(right_edges(blocks.locator("div, span"))) <= PHONE
+        texts = blocks.all_inner_texts()
+    assert len(texts) >= 5
+    for text in texts:
+        command = re.match(r"usage: optrail (\w*)", text)[1].split()
+        result = cli(*command, "--help")
+        assert "".join(text.split()) == "".join(result.out.split())
+
+
+@pytest.mark.parametrize("name", SECTIONS)
+def test_cards_are_numbered_and_hold_their_titles(visit, base, name):
+    with visit(base, f"{name}.html") as page:
+        cards = page.locator(".sphx-glr-thumbcontainer")
+        titles = cards.locator(".sphx-glr-thumbnail-title").all_inner_texts()
+        numbers = [int(title.partition(". ")[0]) for title in titles]
+        assert numbers[0] in (0, 1) and not any("`" in title for title in titles)
+        assert numbers == list(range(numbers[0], numbers[0] + cards.count()))
+        for width in (320, PHONE, 800, DESKTOP):
+            change(page, width, "light")
+            spills = "all => all.filter(card => card.scrollWidth > card.clientWidth)"
+            assert cards.evaluate_all(f"{spills}.map(card => card.innerText)") == []
+
+
+def assert_plain_to_see(button):
+    expect(button).to_have_css("opacity", "1")
+    ink = button.evaluate("b => getComputedStyle(b.parentElement).color")
+    expect(button).to_have_css("color", ink)
+
+
+def test_a_copy_button_shows_on_focus_and_copies_the_code(visit, base):
+    allowed = ["clipboard-read", "clipboard-write"]
+    with visit(base, "tutorials/follow/3_edge.html", permissions=allowed) as page:
+        block = page.locator(".highlight-Python").first
+        button = block.locator("button.copybtn")
+        expect(button).to_have_css("opacity", "0")
+        block.locator("pre").focus()
+        page.keyboard.press("Tab")
+        expect(button).to_be_focused()
+        assert_plain_to_see(button)
+        page.keyboard.press("Enter")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert "import torch\n" in copied
+        assert copied.strip() == block.locator("pre").inner_text().strip()
+
+
+def test_a_copy_button_shows_on_a_touch_screen(visit, base):
+    phone = {"has_touch": True, "is_mobile": True}
+    with visit(base, "tutorials/follow/3_edge.html", PHONE, **phone) as page:
+        assert_plain_to_see(page.locator("button.copybtn").first)

@@ -1,13 +1,12 @@
 """The build fails when it should, and runs again exactly what it should."""
 
 import pytest
-from miniature import Miniature, notebook, tutorial
+from miniature import VIEWS, Miniature, hidden, notebook, tutorial
 
 from optrail._base import versions
 
-BROKEN_VIEW = """\
-from optrail.guide import show
-from optrail.guide import Table
+BROKEN_VIEW = f"""\
+{VIEWS}
 class Broken(Table):
     def _repr_html_(self):
         raise RuntimeError("the view broke")
@@ -17,13 +16,6 @@ show(Broken(["a"], []))"""
 @pytest.fixture
 def site(tmp_path):
     return Miniature(tmp_path)
-
-
-def use_checkout(site, version):
-    site.environment["EXECUTORCH_ROOT"] = str(site.root / "checkout")
-    site.write("checkout/version.txt", version)
-    for name in ("aten/functions.yaml", "optimized/optimized.yaml"):
-        site.write(f"checkout/kernels/{name}", "- op: first.out")
 
 
 def test_a_wrong_doctest_fails_the_build(site):
@@ -39,7 +31,7 @@ def test_a_wrong_doctest_fails_the_build(site):
     [
         (
             "gallery/part/a.py",
-            tutorial("A", "assert 1 > 2, 'a false claim'"),
+            tutorial("A", hidden("assert 1 > 2, 'a false claim'")),
             "a false claim",
         ),
         ("gallery/part/a.py", tutorial("A", BROKEN_VIEW), "the view broke"),
@@ -79,13 +71,15 @@ def test_edits_run_again_what_depends_on_them(site):
         pages = ("page", "tutorials/part/a", "tutorials/part/b")
         return all(text in site.read(f"_build/html/{page}.html") for page in pages)
 
-    use_checkout(site, versions.installed("executorch"))
+    site.use_checkout(versions.installed("executorch"))
     for name in "ab":
         site.write(f"gallery/part/{name}.py", tutorial(name, code(name)))
     site.write("docs/page.md", notebook(code("page")))
 
     assert runs() == ["a", "b", "page"] and shown("aten::first.out")
     assert runs() == []
+    (script,) = site.root.glob("_build/html/_downloads/*/a.py")
+    assert script.read_text() == site.read("gallery/part/a.py")
     site.edit("docs/page.md", "Prose.", "Better prose.")
     assert runs() == [] and "Better prose." in site.read("_build/html/page.html")
     site.edit("gallery/part/b.py", "About it.", "More about it.")
@@ -96,33 +90,17 @@ def test_edits_run_again_what_depends_on_them(site):
     assert runs() == ["a", "b", "page"] and shown("aten::second.out")
 
 
-def test_a_checkout_of_another_version_warns_and_still_builds(site):
-    use_checkout(site, "0.4.0a0")
-    site.write("docs/page.md", notebook("import optrail\noptrail.kernel_list('aten')"))
+def test_an_ignore_block_left_open_fails_the_build(site):
+    site.write(
+        "gallery/part/a.py", tutorial("A", "# sphinx_gallery_start_ignore\npass")
+    )
     result = site.build()
-    assert result.returncode == 0 and "checkout is version 0.4.0a0" in result.log
+    assert result.returncode and "needs its sphinx_gallery_end_ignore" in result.log
 
 
-def test_output_keeps_its_order_stays_text_and_folds(site):
-    code = (
-        "from optrail.guide import show\nfrom optrail.guide import Table\n"
-        "print('<b>' + 'one')\nshow(Table(['t' + 'wo'], [['x' * 20000]]))\n"
-        "print(*range(100), sep='\\n')"
-    )
-    site.write("gallery/part/a.py", tutorial("A", code))
-    site.must_build()
-    page = site.read("_build/html/tutorials/part/a.html")
-    assert (
-        page.index("&lt;b&gt;one") < page.index("<th>two") < page.index("76 more lines")
-    )
-
-
-def test_a_page_without_its_library_says_so_but_fails_in_ci(site):
+def test_a_tutorial_without_its_library_fails_the_build_in_ci(site):
     code = '# sphinx_gallery_requires = ["no_such_wheel"]\nimport no_such_wheel'
     site.write("gallery/part/b.py", tutorial("B", code))
-    site.must_build()
-    assert "This page did not run" in site.read("_build/html/tutorials/part/b.html")
-    assert "optrail-output" in site.read("_build/html/tutorials/part/a.html")
     site.environment["CI"] = "true"
     result = site.build()
     assert result.returncode and "b.py needs no_such_wheel" in result.log

@@ -5,18 +5,23 @@ import re
 import sys
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
-from bs4 import BeautifulSoup
-from built import HTML, PAGES, SCRIPTS, TUTORIALS
-from support import ROOT
+from built import (
+    HTML,
+    PAGES,
+    ROOT,
+    SCRIPTS,
+    code_cells,
+    download,
+    each_script,
+    name_of,
+    parse,
+    require_libraries_of,
+)
 
 pytestmark = pytest.mark.site
 each_page = pytest.mark.parametrize("name", PAGES)
-
-
-@functools.cache
-def parse(path):
-    return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
 
 
 @functools.cache
@@ -41,6 +46,7 @@ def test_no_paths_noise_or_walls(name):
         "site-packages",
         "/tmp/",
         "optrail-view",
+        "optrail-claim",
     ):
         assert folder not in page.get_text()
     for output in page.select(".optrail pre, .cell_output pre"):
@@ -66,19 +72,76 @@ def test_no_broken_link(name):
             assert not link.fragment or unquote(link.fragment) in anchors(target)
 
 
-@pytest.mark.parametrize("name", TUTORIALS)
-def test_a_tutorial_has_both_downloads(name):
-    links = [link["href"] for link in parse(HTML / f"{name}.html").select("a.download")]
-    assert {link.rpartition(".")[2] for link in links} >= {"py", "ipynb"}
-
-
 def test_each_tutorial_has_its_own_thumbnail():
     assert len({path.read_bytes() for path in HTML.glob("_images/*_thumb.png")}) == len(
         SCRIPTS
     )
 
 
-def test_no_example_escapes_the_doctest_build():
-    for page in ROOT.glob("docs/*.md"):
-        rest = re.sub(r"```\{doctest\}.*?```", "", page.read_text(), flags=re.S)
-        assert not re.search(r"^\s*>>>", rest, re.M)
+@each_page
+def test_a_page_shows_no_assertion_empty_cell_or_stray_blank(name):
+    page = parse(HTML / f"{name}.html")
+    for block in page.select("article pre"):
+        assert block.text.strip()
+        if not block.find_parent(class_="optrail"):
+            assert not re.search(
+                r"^\s*(>>> )?assert\b|\.assert_\w+\(", block.text, re.M
+            )
+    for code in code_cells(page):
+        assert not re.search(r"\A\s*\n|\n\n\Z|\n{4}|sphinx_gallery|page hides", code)
+
+
+@each_script
+def test_the_foot_of_a_tutorial_counts_its_claims(script):
+    require_libraries_of(script)
+    foot = parse(HTML / f"{name_of(script)}.html").select_one(".claims-checked")
+    checked = int(re.search(r"checked (\d+) claim", foot.text)[1])
+    written = re.findall(r"\bassert |must_fail\(|\bassert_\w+\(", script.read_text())
+    assert 0 < checked <= len(written)
+
+
+@each_script
+def test_a_tutorial_offers_its_script_and_a_notebook_in_markdown(script):
+    page = HTML / f"{name_of(script)}.html"
+    assert download(page, ".py").read_bytes() == script.read_bytes()
+    cells = nbformat.read(download(page, ".ipynb"), as_version=4).cells
+    assert cells[0].source.startswith("# ")
+    for cell in cells:
+        assert cell.source.strip() and "sphinx_gallery" not in cell.source
+        if cell.cell_type == "markdown":
+            prose = re.sub("```.*?```", "", cell.source, flags=re.S)
+            assert not re.search(
+                r"``|:\w+:`|`_+(\W|$)|^\.\. |^#\. |^[-=~]{4}", prose, re.M
+            )
+            assert not re.search(r"\]\((?!https?://)", prose), "it leads nowhere"
+
+
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("gallery/elsewhere/*.py")), ids=name_of
+)
+def test_a_lesson_elsewhere_is_short_and_gives_its_answer_first(script):
+    page = parse(HTML / f"{name_of(script)}.html")
+    assert page.select("article > section > :is(p, ul) strong")
+    assert sum(len(code.splitlines()) for code in code_cells(page)) < 100
+
+
+#: Sections that other sites may link to, whose lessons have pages of their own.
+MOVED = {
+    "1_onnx": "derive-the-gate-order two-directions-two-layers the-dynamic-length-trap "
+    "the-recipe-that-works",
+    "2_torch_mlir": "two-lstms-to-compile lower-it-to-linalg-and-scf run-it "
+    "why-compilers-take-it-apart why-not-reuse-pytorch-s-decomposition "
+    "the-three-strategies",
+    "3_dispatcher": "how-a-call-finds-its-kernel what-nn-lstm-really-calls "
+    "a-stand-in-device the-fix-to-paste",
+    "4_backend_coverage": "two-models the-table-changes-the-answer "
+    "record-a-run-instead compare-with-a-published-list the-inputs-change-it-too "
+    "when-export-refuses-and-for-training",
+}
+
+
+@pytest.mark.parametrize("name", MOVED)
+def test_released_addresses_still_lead_somewhere(name):
+    assert set(MOVED[name].split()) <= anchors(
+        HTML / f"tutorials/elsewhere/{name}.html"
+    )

@@ -1,20 +1,95 @@
-"""Each tutorial runs alone, as a notebook, and after any other."""
+"""Each tutorial runs alone: as its notebook, and as the code that its page shows."""
 
+import ast
 import os
 import re
 import shutil
 
-import nbclient
+import forks
 import nbformat
 import pytest
-from built import HTML, SCRIPTS, require_libraries_of
+import support
+from built import (
+    HTML,
+    ROOT,
+    SCRIPTS,
+    code_cells,
+    download,
+    each_script,
+    name_of,
+    parse,
+    require_libraries_of,
+)
 from miniature import Miniature
-from support import ROOT, python
 
 pytestmark = pytest.mark.site
-each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+#: The reader's own program. It saves a file, and its page explains its warnings.
+WHOLE_SCRIPT = "0_whole_script"
 
 
+def assert_leaves_nothing(script, folder):
+    assert os.listdir(folder) == ["model.pte"] * (script.stem == WHOLE_SCRIPT)
+
+
+def notebook_of(script):
+    path = download(HTML / f"{name_of(script)}.html", ".ipynb")
+    return nbformat.read(path, as_version=4)
+
+
+@each_script
+def test_the_downloaded_notebook_runs(script, tmp_path):
+    require_libraries_of(script)
+    outputs = forks.run_notebook(notebook_of(script), tmp_path)
+    errors = "".join(out["text"] for out in outputs if out.get("name") == "stderr")
+    assert outputs and "Warning" not in errors
+    page = parse(HTML / f"{name_of(script)}.html")
+    kinds = {kind for output in outputs for kind in output.get("data", ())}
+    assert "text/html" in kinds or not page.select(".optrail table, .optrail svg")
+    assert "image/png" in kinds or not page.select("img.sphx-glr-single-img")
+    assert_leaves_nothing(script, tmp_path)
+
+
+class WithoutAsserts(ast.NodeTransformer):
+    def visit_Assert(self, node):
+        return None
+
+
+def same_but_for_asserts(*programs):
+    return len({ast.dump(WithoutAsserts().visit(ast.parse(p))) for p in programs}) == 1
+
+
+@each_script
+def test_the_visible_code_runs_by_itself(script, tmp_path):
+    require_libraries_of(script)
+    visible = "\n".join(code_cells(parse(HTML / f"{name_of(script)}.html")))
+    cells = [c.source for c in notebook_of(script).cells if c.cell_type == "code"]
+    if same_but_for_asserts(visible, "\n".join(cells)):
+        return  # The notebook's run is this run.
+    (tmp_path / "visible.py").write_text(visible, encoding="utf-8")
+    (folder := tmp_path / "work").mkdir()
+    env = {**os.environ, "MPLBACKEND": "agg"}
+    result = forks.python(tmp_path / "visible.py", cwd=folder, env=env)
+    assert result.returncode == 0, result.stderr
+    assert not re.search("<div|<optrail|<svg", result.stdout)
+    assert "Warning" not in result.stderr or script.stem == WHOLE_SCRIPT
+    assert_leaves_nothing(script, folder)
+
+
+def test_a_downloaded_script_is_quiet_from_its_first_import(tmp_path):
+    """A fork is past its imports, so this one starts from nothing."""
+    script = download(HTML / "tutorials/follow/3_edge.html", ".py")
+    result = support.python(script, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "view_copy" in result.stdout and "<div" not in result.stdout
+
+
+@pytest.mark.weekly
+def test_every_script_runs_in_a_new_interpreter():
+    result = support.python(ROOT / "tests/site/run_gallery.py")
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.weekly
 def test_the_gallery_gives_the_same_output_in_reverse_order(tmp_path):
     site = Miniature(tmp_path)
     shutil.rmtree(tmp_path / "gallery")
@@ -37,27 +112,3 @@ def test_the_gallery_gives_the_same_output_in_reverse_order(tmp_path):
                 ROOT / folder / name
             ).read_bytes()
             assert same, f"{name} differs"
-
-
-def downloaded(script, suffix):
-    require_libraries_of(script)
-    (path,) = HTML.glob(f"_downloads/*/{script.stem}{suffix}")
-    return path
-
-
-@each_script
-def test_the_downloaded_script_runs_alone(script, tmp_path):
-    path = shutil.copy(downloaded(script, ".py"), tmp_path)
-    result = python(path, cwd=tmp_path, env={**os.environ, "MPLBACKEND": "agg"})
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.strip() and not re.search("<div|<optrail|<svg", result.stdout)
-    assert "Warning" not in result.stderr
-    assert os.listdir(tmp_path) == [script.name]
-
-
-@each_script
-def test_the_downloaded_notebook_runs(script, tmp_path):
-    notebook = nbformat.read(downloaded(script, ".ipynb"), as_version=4)
-    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert any("text/html" in output.get("data", {}) for output in outputs)
