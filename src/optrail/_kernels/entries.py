@@ -1,12 +1,14 @@
 """The YAML of a kernel list to entries, with their line numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 
 from optrail._base import files, opnames
 from optrail._base.errors import InputError
+from optrail._kernels import signatures
+from optrail._kernels.signatures import Signature
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_NODES = 500_000
@@ -24,6 +26,8 @@ class Kernel:
     function: str
     #: The entry's line in the file.
     line: int
+    #: The only calls that it takes, from `arg_meta`; empty if it takes all.
+    _signatures: tuple[Signature, ...] = field(default=(), repr=False)
 
 
 def read_entries(path: Path) -> list[Kernel]:
@@ -102,4 +106,11 @@ def _entry(node: yaml.Node, path: Path) -> Kernel:
             "such as add.out or my_ops::triple.out"
         )
     function = next((f.value for f in functions if isinstance(f, yaml.ScalarNode)), "")
-    return Kernel(operator, function, line)
+    metas = [_fields(variant).get("arg_meta") for variant in variants]
+    if not metas or not all(isinstance(meta, yaml.MappingNode) for meta in metas):
+        return Kernel(operator, function, line)
+    try:
+        entry = yaml.constructor.SafeConstructor().construct_document(node)
+        return Kernel(operator, function, line, signatures.of_entry(entry))
+    except (ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{path}, line {line}: {error}") from None

@@ -1,5 +1,6 @@
 """Kernel lists from the wheel, from an ExecuTorch checkout or from a path."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -110,7 +111,15 @@ def kernel_list(source: KernelSource) -> KernelList:
 
 
 def _load(name: str, path: Path, url: str) -> KernelList:
-    entries = {opnames.key(entry.operator): entry for entry in read_entries(path)}
+    entries: dict[str, Kernel] = {}
+    for entry in read_entries(path):
+        key = opnames.key(entry.operator)
+        if key in entries and entry._signatures:
+            # A second entry adds calls, unless the first already takes all.
+            first = entries[key]._signatures
+            both = first and first + entry._signatures
+            entry = dataclasses.replace(entry, _signatures=both)
+        entries[key] = entry
     return KernelList(name, entries, url)
 
 

@@ -2,115 +2,81 @@
 
 import contextlib
 import copy
-from collections import Counter
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from optrail._base.errors import InputError, summary
-from optrail._model.job import Entry, flatten, map_tensors
-from optrail._torch.provenance import origin_of_error
+from optrail._model.job import Entry, flatten
+from optrail._torch import copying
+from optrail._torch.upstream import pytree
 
-#: A second call shows whether state carries over in the same way.
-CALLS = 2
+#: A method's name and its flat inputs.
+Call = tuple[str, list[Any]]
 
 
 def copied(tree: Any) -> Any:
     """Copies of the tensors, with their strides and with aliases still aliases."""
-    copies: dict[int, torch.Tensor] = {}
+    copies: dict[int, Any] = {}
 
-    def duplicate(tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) not in copies:
-            copies[id(tensor)] = copy.deepcopy(tensor.detach())
-        return copies[id(tensor)]
+    def duplicate(leaf: Any) -> Any:
+        if id(leaf) not in copies:
+            copies[id(leaf)] = leaf
+            if isinstance(leaf, torch.Tensor):
+                copies[id(leaf)] = copy.deepcopy(leaf.detach())
+            elif _holds_data(leaf):
+                with contextlib.suppress(Exception):
+                    copies[id(leaf)] = copying.deep_copy(leaf)
+        return copies[id(leaf)]
 
-    return map_tensors(duplicate, tree)
+    return pytree.tree_map(duplicate, tree)
+
+
+def _holds_data(leaf: Any) -> bool:
+    """An array, or an object that export does not open but a model can write to."""
+    return (
+        dataclasses.is_dataclass(leaf)
+        or hasattr(leaf, "__array__")
+        or copying.is_users_object(leaf)
+    )
 
 
 @contextlib.contextmanager
 def borrowed(entry: Entry, *, in_eval_mode: bool = False) -> Iterator[nn.Module]:
-    """A copy of the model; or, if it cannot be copied, itself, restored afterwards."""
-    with _borrowed(entry) as model:
-        if in_eval_mode:
-            model.eval()
-        yield model
+    """A stand-in for the model, which may be run and changed."""
+    with borrowed_together([entry]) as (model,):
+        yield model.eval() if in_eval_mode else model
 
 
 @contextlib.contextmanager
-def _borrowed(entry: Entry) -> Iterator[nn.Module]:
-    model = entry.model.module() if entry.is_exported else entry.model
-    if not entry.is_exported:
-        with contextlib.suppress(Exception):
-            model = copy.deepcopy(model)
-        if model is not entry.model:
-            yield model
-            return
-    attributes = [(vars(m), dict(vars(m))) for m in model.modules()]
-    attributes += [(m._buffers, dict(m._buffers)) for m in model.modules()]
-    tensors = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
-    try:
-        yield model
-    finally:
-        for live, saved in attributes:
-            live.clear()
-            live.update(saved)
-        for buffer, value in tensors:
-            buffer.detach().copy_(value)
+def borrowed_together(entries: list[Entry]) -> Iterator[list[nn.Module]]:
+    """Stand-ins that share whatever the models share."""
+    models = [e.model.module() if e.is_exported else e.model for e in entries]
+    exported = any(entry.is_exported for entry in entries)
+    with copying.stand_ins(models, may_copy=not exported) as stand_ins:
+        changed = []
+        for entry, model in zip(entries, stand_ins, strict=True):
+            for change in entry.changes:
+                model = change(model)
+            changed.append(model)
+        yield changed
 
 
-def check_steps(steps: int, limit: int) -> None:
-    if steps > limit:
-        raise InputError(
-            f"the model unrolls to {steps:,} steps or more, over the "
-            f"limit of {limit:,}. "
-            "Use optrail.as_scan or optrail.as_step, or raise --max-steps"
-        )
+def outputs_of(model: nn.Module, entry: Entry, leaves: list[Any]) -> list[Any]:
+    args, kwargs = entry.inputs_from(copied(leaves))
+    with torch.no_grad():
+        return list(copied(flatten(model(*args, **kwargs))))
 
 
-@contextlib.contextmanager
-def _counting_steps(model: nn.Module, limit: int) -> Iterator[None]:
-    """Refuse a long sequence here, since merely exporting one takes minutes."""
-    steps: Counter[nn.Module] = Counter()
-
-    def count(module: nn.Module, args: Any, kwargs: Any) -> None:
-        if torch.compiler.is_compiling():
-            return  # Inside `scan` or `cond`, where nothing is unrolled.
-        x = args[0] if args else kwargs.get("input")
-        if isinstance(module, nn.RNNBase) and isinstance(x, torch.Tensor) and x.dim():
-            length = x.shape[1 if module.batch_first and x.dim() == 3 else 0]
-            steps[model] += length * module.num_layers * (1 + module.bidirectional)
-        elif module is not model:
-            steps[module] += 1
-        check_steps(max(steps[module], steps[model]), limit)
-
-    leaves = [module for module in model.modules() if not any(module.children())]
-    hooks = [m.register_forward_pre_hook(count, with_kwargs=True) for m in leaves]
-    try:
-        yield
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-
-def expected_outputs(entry: Entry, max_steps: int) -> list[list[Any]]:
-    """The flat outputs of each of the first calls."""
+def replay(entries: Mapping[str, Entry], calls: list[Call]) -> list[list[Any]]:
+    """The flat outputs of calls in turn, up to the first that the model refuses."""
+    used = {name: entries[name].reference or entries[name] for name, _ in calls}
     outputs = []
-    with borrowed(entry) as model, torch.no_grad():
-        for call in range(CALLS):
-            args, kwargs = copied((entry.args, entry.kwargs))
-            try:
-                with _counting_steps(model, max_steps):
-                    outputs.append(copied(flatten(model(*args, **kwargs))))
-            except InputError:
-                raise
-            except (Exception, SystemExit) as error:
-                if call:
-                    break  # A cache that is full after one call, say.
-                origin = origin_of_error(error)
-                where = f" at {origin.source}" if origin else ""
-                raise InputError(
-                    f"the model fails on its example inputs{where}: {summary(error)}"
-                ) from error
+    with borrowed_together(list(used.values())) as stand_ins:
+        models = dict(zip(used, stand_ins, strict=True))
+        with contextlib.suppress(Exception, SystemExit):
+            for name, leaves in calls:
+                outputs.append(outputs_of(models[name], used[name], leaves))
     return outputs

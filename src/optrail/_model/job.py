@@ -1,6 +1,6 @@
 """A model with its example inputs and lowering settings, checked for shape."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,10 @@ class Entry:
     args: tuple[Any, ...] | None
     kwargs: dict[str, Any]
     dynamic_shapes: Any = None
+    #: A fix on trial: each is given a stand-in for the model, and returns the new one.
+    changes: tuple[Callable[[Any], Any], ...] = ()
+    #: Whose eager results a fix on trial must give, if not its own.
+    reference: "Entry | None" = None
 
     @property
     def is_exported(self) -> bool:
@@ -39,6 +43,12 @@ class Entry:
     def leaves(self) -> list[Any]:
         """The inputs in the flat order that a graph and a .pte take them in."""
         return flatten((self.args, self.kwargs))
+
+    def inputs_from(self, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Other leaves, nested as the example's `args` and `kwargs` are."""
+        layout = pytree.tree_structure((self.args, self.kwargs))
+        args, kwargs = pytree.tree_unflatten(leaves, layout)
+        return args, kwargs
 
 
 @dataclass(frozen=True)

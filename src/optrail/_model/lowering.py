@@ -1,19 +1,27 @@
 """Export, to_edge and to_executorch, with a finding for whatever stops them."""
 
 import dataclasses
-import importlib
 import traceback
 from typing import Any
 
 from executorch import exir
 
-from optrail._base import opnames, progress
-from optrail._base.errors import summary
-from optrail._graph.records import Origin, Stage
-from optrail._model import eager, hazards, messages, training
+from optrail._base import progress
+from optrail._graph.records import Stage
+from optrail._model import (
+    dimensions,
+    hazards,
+    loops,
+    messages,
+    quantized,
+    refusals,
+    training,
+    unrolling,
+)
 from optrail._model.exporting import export
 from optrail._model.job import Entry, Job
-from optrail._report.advice import as_error, finding
+from optrail._model.steps import Tally
+from optrail._report.advice import finding
 from optrail._report.coverage import Libraries
 from optrail._report.records import Finding
 from optrail._torch import capture, schemas
@@ -29,8 +37,13 @@ class Lowered:
     program: Any
 
 
-def lower(job: Job, libraries: Libraries, max_steps: int) -> Lowered:
-    work = _Lowering(job, libraries)
+def lower(
+    job: Job,
+    libraries: Libraries,
+    max_steps: int,
+    converters: loops.Converters | None = None,
+) -> Lowered:
+    work = _Lowering(job, libraries, converters)
     program = work.run(max_steps)
     return Lowered(work.exported, tuple(work.stages), tuple(work.findings), program)
 
@@ -38,8 +51,10 @@ def lower(job: Job, libraries: Libraries, max_steps: int) -> Lowered:
 class _Lowering:
     """One pass through the stages. Findings and snapshots collect as it goes."""
 
-    def __init__(self, job: Job, libraries: Libraries) -> None:
-        self.job, self.libraries = job, libraries
+    def __init__(
+        self, job: Job, libraries: Libraries, converters: loops.Converters | None
+    ) -> None:
+        self.job, self.libraries, self.converters = job, libraries, converters
         self.stages: list[Stage] = []
         self.findings: list[Finding] = []
         self.exported: dict[str, Any] = {}
@@ -55,14 +70,16 @@ class _Lowering:
         self.stages.append(
             dataclasses.replace(capture.stage(self.exported), name="ATen")
         )
-        layers = [x for e in self.exported.values() for x in hazards.unrolled_layers(e)]
-        steps = sum(steps for _, steps in layers)
-        eager.check_steps(steps, max_steps)
-        self.findings += hazards.unrolling(layers)
+        unrolled, steps = [], 0
         for name, exported in self.exported.items():
-            self.findings += training.hazards(self.job.entries[name], exported)
-            self.findings += hazards.aliased_inputs(self.job.entries[name], exported)
-            self.findings += hazards.dynamic_lengths(self.job.entries[name], exported)
+            entry, found = self.job.entries[name], unrolling.loops_of(exported)
+            tally = unrolling.total(found, exported)
+            self._check_length(entry, tally, max_steps - steps, max_steps)
+            unrolled, steps = unrolled + found, steps + tally.steps
+            self.findings += unrolling.warnings(found, entry, self.converters)
+            self.findings += training.hazards(entry, exported)
+            self.findings += hazards.aliased_inputs(entry, exported)
+            self.findings += dimensions.warnings(entry, exported, self.converters)
 
         progress.step(
             "lowering to Edge" + (f", {steps:,} unrolled steps" if steps else "")
@@ -73,10 +90,17 @@ class _Lowering:
         self.stages.append(capture.stage(edge))
         kept = self.stages[-1].counts
         self.findings += (
-            f for f in hazards.decomposed(layers) if f.operators[0] not in kept
+            f for f in unrolling.decomposed(unrolled) if f.operators[0] not in kept
         )
         progress.step("writing the .pte")
         return self._to_executorch(edge)
+
+    def _check_length(self, entry: Entry, tally: Tally, left: int, limit: int) -> None:
+        if tally.steps > left:
+            so_far = tally._replace(turns=tally.steps + limit - left)
+            raise loops.refusal(entry, self.converters, so_far, limit)
+        if entry.is_exported:  # A model was announced before its export.
+            loops.announce(tally)
 
     def _export(self, entry: Entry) -> Any:
         if entry.is_exported:
@@ -85,7 +109,7 @@ class _Lowering:
             return export(entry)
         except Exception as error:
             traceback.print_exc()
-            found = messages.export_failure(error, entry.model)
+            found = messages.failure(error, "export", entry)
         if training.blocks_export(entry):
             found = finding(
                 "training-mode", (), found.origins, found.message, layers="it"
@@ -120,13 +144,7 @@ class _Lowering:
                 culprit = messages.not_core(error)
                 if culprit and culprit[0] not in refused:
                     refused[culprit[0]] = culprit[1]
-                    excused = [
-                        *config._core_aten_ops_exception_list,
-                        schemas.overload(culprit[0]),
-                    ]
-                    config = dataclasses.replace(
-                        config, _core_aten_ops_exception_list=excused
-                    )
+                    config = excusing(config, culprit[0])
                 elif not rejected and (rejected := messages.rejected_dtypes(error)):
                     config = dataclasses.replace(config, _check_ir_validity=False)
                 else:
@@ -135,70 +153,38 @@ class _Lowering:
         if not refused and not rejected:
             return edge
         graph = capture.stage(edge) if edge else self.stages[0]
+        self._supply_out_variants(graph)
         for name, message in refused.items():
-            self._explain_not_core(name, _origins(graph, name), message)
+            origins = refusals.origins_of(graph, name)
+            self.findings.append(
+                refusals.not_core(name, origins, message, self.libraries, self.findings)
+            )
         message = "These operators are taking Tensor inputs with mismatched dtypes"
         for name, dtypes in rejected.items():
-            origins = _origins(graph, name)
+            origins = refusals.origins_of(graph, name)
             self.findings.append(
                 finding("edge-dtype", [name], origins, message, dtypes=dtypes)
             )
         if edge:
-            self._foresee_missing_kernels(graph, {*refused, *rejected})
+            explained = {*refused, *rejected}
+            self.findings += refusals.foreseen(graph, explained, self.libraries)
         return None
-
-    def _explain_not_core(self, name: str, origins: list[Origin], message: str) -> None:
-        in_training = [
-            found
-            for found in self.findings
-            if found.kind == "training-mode"
-            and {o.operator for o in found.origins} & {o.operator for o in origins}
-        ]
-        called = schemas.out_variant(name) or name
-        if in_training:
-            operators = (*in_training[0].operators, name)
-            self.findings.append(
-                as_error(
-                    in_training[0], stage="edge", operators=operators, message=message
-                )
-            )
-        elif libraries := self.libraries.providers(called):
-            fields = {
-                "library": libraries[0],
-                "kernel": called,
-                "python": opnames.python(name),
-            }
-            self.findings.append(
-                finding("not-core", [name], origins, message, **fields)
-            )
-        else:
-            fields = self.libraries.no_kernel_fields(name)
-            self.findings.append(
-                finding("not-core-no-kernel", [name], origins, message, **fields)
-            )
-
-    def _foresee_missing_kernels(self, edge: Stage, explained: set[str]) -> None:
-        """Name now what would block the model next, to save a round trip."""
-        calls = {call.operator: call.origin.operator for call in edge.calls}
-        for name in edge.operators:
-            called = schemas.out_variant(name)
-            known = {name, calls[name], name.replace("_copy.", ".")} & explained
-            if called and not known and not self.libraries.providers(called):
-                self.findings.append(self.libraries.missing(called, edge.origins(name)))
 
     def _to_executorch(self, edge: Any) -> Any:
         graph = self.stages[-1]
-        self._load_quantized_library(graph)
-        buffers = {
-            name: hazards.written_buffers(program)
-            for name, program in capture.methods_of(edge).items()
-        }
+        self._supply_out_variants(graph)
+        buffers = {}
+        for name, method in capture.methods_of(edge).items():
+            buffers[name] = hazards.written_buffers(method)
+            self.findings += hazards.written_inputs(method, self.exported[name])
         try:
             program = edge.to_executorch(self.job.backend_config)
         except Exception as error:
             traceback.print_exc()
-            self._explain_emit_failure(error, graph)
-            self._foresee_missing_kernels(graph, set())
+            self.findings += refusals.emit_failure(
+                error, graph, self.exported, self.job.edge_config, self.findings
+            )
+            self.findings += refusals.foreseen(graph, set(), self.libraries)
             return None
         for name, final in capture.methods_of(program).items():
             self.findings += hazards.lost_state(
@@ -206,46 +192,13 @@ class _Lowering:
             )
         return program
 
-    def _load_quantized_library(self, graph: Stage) -> None:
-        quantized = [
-            n for n in graph.operators if n.startswith("quantized_decomposed::")
-        ]
-        if lacking := [name for name in quantized if not schemas.out_variant(name)]:
-            importlib.import_module("executorch.runtime")  # The library links to it.
-            importlib.import_module("executorch.kernels.quantized")
-            if loaded := [name for name in lacking if schemas.out_variant(name)]:
-                self.findings.append(finding("quantized-import", loaded))
-
-    def _explain_emit_failure(self, error: Exception, graph: Stage) -> None:
-        frozen = [found for found in self.findings if found.kind == "frozen-length"]
-        if names := messages.missing_out_variants(error):
-            message = f"Missing out variants: {{{', '.join(map(repr, names))}}}"
-            preserved = getattr(self.job.edge_config, "preserve_ops", ())
-            kept = {opnames.base(capture.operator_name(op)) for op in preserved}
-            for name in names:
-                kind = "not-decomposed" if name in kept else "no-out-variant"
-                origins = [
-                    c.origin for c in graph.calls if opnames.base(c.operator) == name
-                ]
-                self.findings.append(finding(kind, [name], origins, message))
-        elif frozen and messages.lost_dynamism(error):
-            self.findings.append(
-                as_error(frozen[0], stage="executorch", message=summary(error))
-            )
-        elif messages.requires_grad(error):
-            origins = [
-                o for e in self.exported.values() for _, o in hazards.buffer_writes(e)
-            ]
-            self.findings.append(
-                finding("state-requires-grad", (), origins, summary(error))
-            )
-        else:
-            self.findings.append(messages.failure(error, "executorch"))
+    def _supply_out_variants(self, graph: Stage) -> None:
+        if lacking := quantized.supply(graph.operators):
+            self.findings.append(finding("quantized-import", lacking))
 
 
-def _origins(graph: Stage, operator: str) -> list[Origin]:
-    """Where an operator is called, even after Edge has renamed it."""
-    spellings = {operator, opnames.copying(operator)}
-    return [
-        c.origin for c in graph.calls if {c.operator, c.origin.operator} & spellings
-    ]
+def excusing(config: Any, operator: str) -> Any:
+    """An `EdgeCompileConfig` that also lets this operator through."""
+    config = config or exir.EdgeCompileConfig()
+    excused = [*config._core_aten_ops_exception_list, schemas.overload(operator)]
+    return dataclasses.replace(config, _core_aten_ops_exception_list=excused)

@@ -1,63 +1,119 @@
-"""Reading PyTorch's and ExecuTorch's errors, which have no structure but their text."""
+"""PyTorch's and ExecuTorch's errors to findings, by the table in `_report/rules.py`."""
 
 import dataclasses
 import re
 import traceback
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from torch import nn
+import torch
 
 from optrail._base import opnames
 from optrail._base.errors import summary
+from optrail._display.values import code_list
 from optrail._graph.records import Origin
+from optrail._model.job import Entry
 from optrail._report.advice import finding
 from optrail._report.records import Finding
-from optrail._torch.provenance import origin_of_error
+from optrail._report.rules import Evidence, kinds_of
+from optrail._torch.copying import reachable
+from optrail._torch.provenance import is_users, origin_of_error
 
-_PACKED = re.compile(r"pack_padded_sequence|pad_packed_sequence|PackedSequence")
-_DATA_DEPENDENT = re.compile(r"data-dependent|GuardOnDataDependent", re.IGNORECASE)
-_CONTAINER = re.compile(
-    r"(?:serialization name for|TreeSpec of namedtuple class|Found) <class '(.+?)'>"
-)
 _LOG_NOISE = re.compile(
     r"cpuinfo|with type id|dtype: \d|\] (\d+,|\])\s*$|^\s+File |^Thread |^\s*$"
 )
-_QUANTIZED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized")
-_SPECIALISED = re.compile(r"specialized it to be a constant|inferred to be a constant")
+#: Tracing errors quote the user's code under a line like a traceback's.
+_QUOTED_CODE = re.compile(r'^\s*File ".*(\n[ \t]+.*)*', re.MULTILINE)
+_RUNTIME_KINDS = ("input-layout", "kernel-dtype", "kernel-layout")
 
 
-def export_failure(error: Exception, model: nn.Module) -> Finding:
-    text = "".join(traceback.format_exception(error))
-    packs = any(
-        isinstance(value, nn.utils.rnn.PackedSequence)
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-        for value in frame.f_locals.values()
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def evidence(error: BaseException) -> Evidence:
+    texts, types, frames = [], [], []
+    for link in _chain(error):
+        stack = traceback.extract_tb(link.__traceback__)
+        raised = stack and (stack[-1].line or "").startswith("raise ")
+        if raised and is_users(stack[-1].filename):
+            continue  # The model's own words prove nothing.
+        texts.append(_QUOTED_CODE.sub("", str(link)))
+        types += (kind.__name__ for kind in type(link).__mro__)
+        frames += (
+            f'File "{frame.filename}", line {frame.lineno}, in {frame.name}'
+            for frame in stack
+            if not is_users(frame.filename)
+        )
+    return Evidence("\n".join(texts), tuple(types), "\n".join(frames))
+
+
+def kind_of(error: BaseException, stage: str) -> str:
+    return next(kinds_of(evidence(error)), f"{stage}-failed")
+
+
+def failure(error: Exception, stage: str, entry: Entry | None = None) -> Finding:
+    """The finding for an error, as far as the error itself tells."""
+    kind, fields = kind_of(error, stage), {}
+    if entry and (scripted := _scripted_part(error, entry)):
+        kind, fields = "scripted-part", {"parts": scripted}
+    elif kind == "container-type":
+        kind, fields = _container(error, entry)
+    origin = origin_of_error(error)
+    if node := re.search(r"While executing .*target=torch\.ops\.([\w.]+)", str(error)):
+        operator = opnames.from_dotted(node[1])
+        origin = dataclasses.replace(origin or Origin(), operator=operator)
+    found = finding(kind, (), [origin], _message(error), **fields)
+    return dataclasses.replace(found, stage=stage, severity="error")
+
+
+def _message(error: Exception) -> str:
+    """The first line; for a dynamic size also its conditions and torch's suggestion."""
+    conditions = re.findall(
+        r"^ *- ((?:Not all|You marked|Received).*?)(?:\. |\.?$)", str(error), re.M
     )
-    if packs or _PACKED.search(text):
-        kind = "packed-sequence"
-    elif any(_QUANTIZED.match(type(part).__module__) for part in model.modules()):
-        kind = "eager-quantization"
-    elif _SPECIALISED.search(text) and not _DATA_DEPENDENT.search(text):
-        kind = "length-not-dynamic"
-    else:
-        return failure(error, "export")
-    return finding(kind, origins=[origin_of_error(error)], message=summary(error))
+    suggested = re.search(r"^Suggested fixes:(\n .*)+", str(error), re.M)
+    lines = [summary(error), *conditions[:2]]
+    return "\n".join([*lines, suggested[0]] if suggested else lines)
 
 
-def failure(error: Exception, stage: str) -> Finding:
-    """A fault that more than one stage can meet, or else an unknown one."""
-    text = "".join(traceback.format_exception(error))
-    kind, fields = f"{stage}-failed", {}
-    if _DATA_DEPENDENT.search(text):
-        kind = "data-dependent"
-    elif container := _CONTAINER.search(str(error)):
-        kind, fields = "container-type", {"container": container[1]}
-    elif "0 in strides is not supported" in text:
-        kind = "input-layout"
-    elif "Unsupported control flow operator: while_loop" in text:
-        kind = "while-loop"
-    found = finding(kind, (), [origin_of_error(error)], summary(error), **fields)
-    return dataclasses.replace(found, stage=stage)
+def _scripted_part(error: Exception, entry: Entry) -> str:
+    """The name of the TorchScript module inside which export failed, if it did."""
+    inside = None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(owner := frame.f_locals.get("self"), torch.jit.ScriptModule):
+            inside = owner
+    if inside is None:
+        return ""
+    # It belongs to a copy of the model, so it is known by its class's name.
+    name = inside.original_name
+    parts = entry.model.named_modules()
+    path = next((p for p, m in parts if getattr(m, "original_name", "") == name), "")
+    return f"`{path} ({name})`" if path else f"`{name}`"
+
+
+def _container(error: Exception, entry: Entry | None) -> tuple[str, dict[str, str]]:
+    named = re.search(r"<class '(.+?)'>", str(error))
+    if not named:
+        return "container-type", {}
+    culprit = next((c for c in _dataclasses() if repr(c) == named[0]), None)
+    if culprit is None:
+        return "container-type", {"container": f"`{named[1]}`"}
+    inputs = reachable(entry.leaves if entry else ()).values()
+    others = {type(v).__name__ for v in inputs if dataclasses.is_dataclass(v)}
+    others -= {culprit.__name__}
+    also = f" Do the same for {code_list(sorted(others))}." if others else ""
+    return "unregistered-class", {"name": culprit.__name__, "also": also}
+
+
+def _dataclasses() -> Iterator[type]:
+    """The error gives only the name of a class, which may be local to a function."""
+    waiting: list[type] = [object]
+    while waiting:
+        waiting += type.__subclasses__(kind := waiting.pop())
+        if "__dataclass_fields__" in vars(kind):
+            yield kind
 
 
 def not_core(error: Exception) -> tuple[str, str] | None:
@@ -84,14 +140,6 @@ def missing_out_variants(error: Exception) -> list[str]:
     return sorted(re.findall(r"'(.+?)'", found[1])) if found else []
 
 
-def lost_dynamism(error: Exception) -> bool:
-    return "shape_dynamism" in str(error)
-
-
-def requires_grad(error: Exception) -> bool:
-    return "requires grad is being used in an in-place operation" in str(error)
-
-
 def runtime_message(failure: str, log: str) -> str:
     """The first lines of the runtime's log that say something, then its exception."""
     lines = [line.strip() for line in log.splitlines() if not _LOG_NOISE.search(line)]
@@ -107,17 +155,18 @@ def runtime_failure(
     message = runtime_message(failure, log)
     if "Unsupported python type" in failure:
         return finding("not-run", reason="the Python runtime cannot pass such an input")
-    if "should be contiguous" in failure:
-        return finding("input-layout", message=message)
+    kinds = kinds_of(Evidence(f"{log}\n{failure}"))
+    kind = next((kind for kind in kinds if kind in _RUNTIME_KINDS), "")
+    if kind == "input-layout":
+        return finding(kind, message=message)
     by_key = {opnames.key(name): name for name in operators}
     named = [opnames.key(name) for name in opnames.readings(log)]
     # A kernel that aborts gives only its own short name.
     named += [f"aten::{name}" for name in re.findall(r"dtype \w+ for (\S+)", log)]
     culprits = [by_key[name] for name in named if name in by_key][:1]
     where = origins(culprits[0]) if culprits else ()
-    if culprits and (dtype := re.search(r"Unhandled dtype (\w+)", log)):
-        return finding("kernel-dtype", culprits, where, message, dtype=dtype[1])
-    if culprits and re.search(r"Check failed.*dim[ _]order", log):
-        return finding("kernel-layout", culprits, where, message)
-    what = f"stopped in `{culprits[0]}`" if culprits else "could not run the model"
-    return finding("execute-failed", culprits, where, message, what=what)
+    if culprits and kind:
+        dtype = re.search(r"Unhandled dtype (\w+)", log)
+        return finding(kind, culprits, where, message, dtype=dtype and dtype[1])
+    stopped = f"stopped in `{culprits[0]}`" if culprits else "could not run the model"
+    return finding("execute-failed", culprits, where, message, stopped=stopped)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -27,10 +28,11 @@ _BLOCKED = {
 _MOST_ORIGINS = 3
 
 
-def report_blocks(report: Report) -> list[Block]:
+def report_blocks(report: Report, view: Sequence[Block] = ()) -> list[Block]:
     blocks: list[Block] = [verdict(report)]
     for finding in report.findings:
         blocks += finding_blocks(finding)
+    blocks += view
     for stage in report.stages:
         blocks += _stage_blocks(stage, report)
     return blocks

@@ -1,29 +1,44 @@
 """What can be said from a .pte alone, without torch and without running it."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from optrail._base import opnames
 from optrail._graph.records import Call, Delegate, Stage
-from optrail._pte.records import Method, Pte
-from optrail._report.advice import finding
+from optrail._kernels import kernel_lists
+from optrail._kernels.kernel_lists import KernelList
+from optrail._pte.reader import PteSource, load_pte, read_pte
+from optrail._pte.records import Pte
+from optrail._report import pte_hazards
+from optrail._report.advice import ordered
 from optrail._report.coverage import Libraries
-from optrail._report.records import Finding, Report
+from optrail._report.records import Report
 
-#: From here on, unrolling takes over half of a 64 KB part.
-MANY_STEPS = 16
-_MATRIX_PRODUCTS = {"aten::addmm", "aten::mm", "aten::permute_copy", "aten::linear"}
+
+def read(source: PteSource, chosen: Sequence[KernelList]) -> Pte:
+    """Reading dtypes is slower, and only a list with `arg_meta` needs them."""
+    particular = any(k._signatures for some in chosen for k in some._entries.values())
+    return load_pte(source) if particular else read_pte(source)
+
+
+def report_on_file(
+    source: PteSource, target: str, chosen: Sequence[KernelList]
+) -> Report:
+    pte = read(source, chosen)
+    # The other lists only explain a missing kernel, and are slow to read.
+    covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
+    libraries = Libraries(chosen, () if covered else kernel_lists.available())
+    return report_on(pte, target, libraries)
 
 
 def report_on(pte: Pte, target: str, libraries: Libraries) -> Report:
-    kernels = {name: libraries.providers(name) for name in pte.operators}
-    findings = [libraries.missing(name, ()) for name in kernels if not kernels[name]]
+    kernels, findings = libraries.check(pte, lambda _: ())
+    findings += pte_hazards.of_loading(pte)
+    findings += pte_hazards.of_quantization(pte, lambda _: ())
     for method in pte.methods:
-        findings += _hazards(method)
+        findings += pte_hazards.of_method(method)
     return Report(
         target,
         (stage_of(pte),),
-        tuple(dict.fromkeys(findings)),
+        ordered(findings),
         libraries.names,
         kernels,
         tuple(method.name for method in pte.methods),
@@ -40,32 +55,3 @@ def stage_of(pte: Pte) -> Stage:
     )
     delegates = tuple(Delegate(name) for m in pte.methods for name in m.delegates)
     return Stage("ExecuTorch", calls, delegates)
-
-
-def _hazards(method: Method) -> Iterator[Finding]:
-    values, calls = method._values, method._instructions
-    if "aten::native_dropout.out" in method.operators:
-        yield finding("training-mode", layers="dropout")
-    written = (
-        c.arguments[0] for c in calls if c.target == "aten::copy_" and c.arguments
-    )
-    if any(not values[i].data_index and i not in method._inputs for i in written):
-        yield finding(
-            "uninitialised-state",
-            buffers=f"the state that `{method.name}` keeps",
-            patterns='["buffer_name"]',
-        )
-    # The file has no layers, but every unrolled step reads the same weight matrix.
-    reads = Counter(
-        (call.target, index)
-        for call in calls
-        if opnames.base(call.target) in _MATRIX_PRODUCTS
-        for index in {
-            values[i].data_index
-            for i in call.arguments
-            if values[i].length == 2 and values[i].data_index
-        }
-    )
-    if (steps := max(reads.values(), default=0)) >= MANY_STEPS:
-        what = f"Judging by a reused weight, a layer of `{method.name}`"
-        yield finding("unrolled", what=what, steps=steps)

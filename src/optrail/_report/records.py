@@ -1,8 +1,10 @@
 """What an inspection found, as frozen records without torch."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from optrail._base.errors import InputError
+from optrail._display import html
 from optrail._display.blocks import Block, View
 from optrail._graph.records import Origin, Stage
 from optrail._report.layout import report_blocks, report_json
@@ -54,6 +56,9 @@ class Report(View):
     pte_bytes: int | None = None
     #: The largest difference from eager PyTorch, if the model was run.
     max_abs_error: float | None = None
+    _side_by_side: Callable[[], Sequence[Block]] | None = field(
+        default=None, repr=False, compare=False
+    )
 
     @property
     def blocked_at(self) -> str | None:
@@ -84,6 +89,11 @@ class Report(View):
     def _blocks(self) -> list[Block]:
         return report_blocks(self)
 
+    def to_html(self) -> str:
+        """As one HTML page that loads nothing else, with the stages side by side."""
+        view = self._side_by_side() if self._side_by_side else ()
+        return html.page(report_blocks(self, view))
+
     def to_json(self) -> str:
         """The report as ``optrail inspect --json`` prints it."""
         return report_json(self)
@@ -93,6 +103,7 @@ class Blocked(InputError):
     """A model gave no .pte; the report says why."""
 
     def __init__(self, report: Report) -> None:
+        self.report = report
         first = report.findings[0]
         super().__init__(
             f"{report.target} is blocked at {report.blocked_at}: "

@@ -36,12 +36,21 @@ def python_runtime() -> Any:
 
 
 def run(pte: bytes, method: str, calls: list[list[Any]]) -> Run:
+    return _run((pte, [method], [(method, inputs) for inputs in calls]))
+
+
+def run_in_turn(pte: bytes, calls: list[tuple[str, list[Any]]]) -> Run:
+    """Calls of several methods of one loaded program, each a name and its inputs."""
+    return _run((pte, list(dict(calls)), calls))
+
+
+def _run(request: Any) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if _FORK:
-            status = _run_forked(folder, (pte, method, calls))
+            status = _run_forked(folder, request)
         else:
-            torch.save((pte, method, calls), folder / "request")
+            torch.save(request, folder / "request")
             status = subprocess.run([sys.executable, "-m", __name__, name]).returncode
         outputs, failure = [], f"crashed with exit status {status}"
         if status == 0:
@@ -69,14 +78,16 @@ def _run_forked(folder: Path, request: Any) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _serve(folder: Path, pte: bytes, name: str, calls: list[list[Any]]) -> None:
+def _serve(
+    folder: Path, pte: bytes, names: list[str], calls: list[tuple[str, list[Any]]]
+) -> None:
     outputs, failure = [], ""
     with (folder / "log").open("w") as log, descriptors.redirected(log):
         try:
             program = python_runtime().load_program(pte)
-            method = program.load_method(name)
-            for inputs in calls:
-                outputs.append(list(method.execute(inputs)))
+            methods = {name: program.load_method(name) for name in names}
+            for name, inputs in calls:
+                outputs.append(list(methods[name].execute(inputs)))
         except Exception as error:
             failure = summary(error)
     torch.save((outputs, failure), folder / "result")

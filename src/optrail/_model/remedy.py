@@ -1,0 +1,57 @@
+"""A fix that can be tried."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from optrail._model.job import Entry, Job
+from optrail._report.advice import finding
+from optrail._report.records import Finding
+
+
+class Remedy(NamedTuple):
+    #: What to say if it works.
+    finding: Finding
+    #: The job with the fix applied; None for what to say when nothing has worked.
+    job: Job | None = None
+    #: Kinds of error that, if the fix brings them, show that it is the wrong one.
+    ruled_out_by: tuple[str, ...] = ()
+    #: False if the trial only has the same effect as the words.
+    literal: bool = True
+
+
+def reworded(fault: Finding, kind: str = "", **fields: object) -> Finding:
+    """The same place and message, with the words of a kind filled in anew."""
+    found = finding(
+        kind or fault.kind, fault.operators, fault.origins, fault.message, **fields
+    )
+    return dataclasses.replace(found, stage=fault.stage, severity=fault.severity)
+
+
+def with_entries(job: Job, change: Callable[[Entry], Entry]) -> Job:
+    entries = {name: change(entry) for name, entry in job.entries.items()}
+    return dataclasses.replace(job, entries=entries)
+
+
+def with_models(job: Job, change: Callable[[Any], Any]) -> Job:
+    """An exported program cannot be changed, and stays as it is."""
+    return with_entries(
+        job,
+        lambda entry: (
+            entry
+            if entry.is_exported
+            else dataclasses.replace(entry, changes=(*entry.changes, change))
+        ),
+    )
+
+
+def with_inputs(entry: Entry, change: Callable[[Any], Any]) -> Entry:
+    shapes = entry.plain_shapes  # A collection of shapes knows only the old tensors.
+    changed = {id(leaf): change(leaf) for leaf in entry.leaves}
+    args, kwargs = entry.inputs_from([changed[id(leaf)] for leaf in entry.leaves])
+    reference = entry.reference and dataclasses.replace(
+        entry.reference, args=args, kwargs=kwargs
+    )
+    return dataclasses.replace(
+        entry, args=args, kwargs=kwargs, dynamic_shapes=shapes, reference=reference
+    )

@@ -1,0 +1,83 @@
+"""What the advice of all stages shares."""
+
+import re
+from typing import NamedTuple
+
+
+class Advice(NamedTuple):
+    #: Where it arises. `inspect` never meets those of stage `elsewhere`.
+    stage: str
+    #: Its heading in docs/errors.md. Causes of one message share a heading.
+    title: str
+    cause: str
+    fix: str
+    severity: str = "error"
+
+    @property
+    def anchor(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")
+
+
+INITIALISE = (
+    "Add `InitializedMutableBufferPass({patterns})`, from "
+    "`executorch.exir.passes.init_mutable_pass`, to the `passes` of the "
+    "`ExecutorchBackendConfig` that you give `to_executorch`."
+)
+UNKNOWN = (
+    "optrail has no rule for this message. `--verbose` shows the whole traceback, "
+    "whose last lines name the check that failed."
+)
+
+#: What stands in for each field of the advice when there is no model to ask.
+GENERAL = {
+    "operators": "An operator",
+    "operator": "an operator",
+    "layers": "dropout or a norm",
+    "lists": "the libraries that the build links",
+    "library": "portable",
+    "kernel": "its out variant",
+    "python": "torch.ops.aten.NAME.OVERLOAD",
+    "rewrite": "",
+    "otherwise": (
+        "Compute it from operators that have kernels (`optrail why` checks one), or "
+        "write a kernel and pass its YAML file with `--kernels`."
+    ),
+    "also": "",
+    "elsewhere": "another library",
+    "dtypes": "a mix of them, or a complex one",
+    "dtype": "this dtype's",
+    "container": "named tuple or other class",
+    "name": "YourClass",
+    "parts": "A submodule",
+    "flag": "`is_causal=True`",
+    "dimensions": "A dimension",
+    "shapes": "Use the range that the message suggests, or drop the `Dim`.",
+    "loop": (
+        "For an `nn.LSTM`, `nn.GRU` or `nn.RNN` with a fixed batch size, export "
+        "`optrail.as_scan(model)`, which loops in the `.pte`."
+    ),
+    "what": "A recurrent layer or a loop",
+    "times": "once for each time step",
+    "stopped": "rejected a call",
+    "buffers": "a buffer",
+    "patterns": '["buffer_name"]',
+    "attributes": "an attribute",
+    "attribute": "state",
+    "inputs": "two inputs",
+    "written": "an input",
+    "input": "x",
+    "method": "forward",
+    "methods": "Two methods",
+    "detail": "an output differs",
+    "observed": "",
+    "shape": "another size",
+    "outcome": "fails or differs from eager",
+    "reason": "the Python runtime lacks something that it needs",
+    "recipe": "",
+    "signature": "other dtypes or dim orders",
+    "share": "most",
+    "layout": (
+        "Export with plain inputs, `x.clone(memory_format=torch.contiguous_format)`, "
+        "and plain weights, `model.to(memory_format=torch.contiguous_format)`."
+    ),
+}
