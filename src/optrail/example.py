@@ -1,9 +1,13 @@
-"""The guide's model, in plain PyTorch so that it needs no Lightning."""
+"""The guide's models, in plain PyTorch so that they need no Lightning."""
+
+import math
 
 import torch
 from torch import nn
 
-__all__ = ["build", "trained_lstm"]
+__all__ = ["build", "small_gpt2", "trained_lstm"]
+
+_WORDS, _CONTEXT, _WIDTH, _HEADS = 50, 8, 16, 2
 
 
 class SimpleLSTM(nn.Module):
@@ -34,3 +38,59 @@ def build() -> tuple[nn.Module, tuple[torch.Tensor]]:
     """That model and its arguments: one sequence of five steps."""
     x = torch.randn(1, 5, 1, generator=torch.Generator().manual_seed(0))
     return trained_lstm(), (x,)
+
+
+class _Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(_WIDTH), nn.LayerNorm(_WIDTH)
+        self.qkv, self.mix = nn.Linear(_WIDTH, 3 * _WIDTH), nn.Linear(_WIDTH, _WIDTH)
+        self.up = nn.Linear(_WIDTH, 4 * _WIDTH)
+        self.down = nn.Linear(4 * _WIDTH, _WIDTH)
+        self.register_buffer("past", torch.ones(_CONTEXT, _CONTEXT).tril().bool())
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        batch, length, _ = x.shape
+        # Attention: each position takes a weighted mean of itself and earlier ones.
+        q, k, v = (
+            part.view(batch, length, _HEADS, -1).permute(0, 2, 1, 3)
+            for part in self.qkv(self.norm1(x)).split(_WIDTH, dim=2)
+        )
+        scores = q @ k.transpose(-1, -2) / math.sqrt(_WIDTH // _HEADS)
+        scores = torch.where(self.past[:length, :length], scores, torch.full((), -1e9))
+        if mask is not None:  # 1 for a word, 0 for padding.
+            scores = scores + (1.0 - mask.view(batch, 1, 1, length)) * -1e9
+        mean = (scores.softmax(-1) @ v).permute(0, 2, 1, 3).reshape(x.shape)
+        x = x + self.mix(mean)
+        # Two linear layers around GPT-2's activation, GELU, in its tanh form.
+        u = self.up(self.norm2(x))
+        gate = torch.tanh(math.sqrt(2 / math.pi) * (u + 0.044715 * u**3))
+        return x + self.down(0.5 * u * (1 + gate))
+
+
+class _GPT2(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Embedding(_WORDS, _WIDTH)
+        self.positions = nn.Embedding(_CONTEXT, _WIDTH)
+        self.blocks = nn.ModuleList([_Block(), _Block()])
+        self.norm = nn.LayerNorm(_WIDTH)
+
+    def forward(
+        self, tokens: torch.Tensor, mask: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        places = torch.arange(tokens.shape[1]).unsqueeze(0)
+        x = self.words(tokens) + self.positions(places)
+        for block in self.blocks:
+            x = block(x, mask)
+        return nn.functional.linear(self.norm(x), self.words.weight)
+
+
+def small_gpt2() -> tuple[nn.Module, tuple[torch.Tensor]]:
+    """GPT-2 with two narrow blocks and random weights, and a sequence of six words.
+
+    It takes up to eight words, and optionally a mask that is 0 for padding.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return _GPT2().eval(), (torch.randint(_WORDS, (1, 6)),)

@@ -26,12 +26,19 @@ def _unwrapped(text: str) -> str:
     return text
 
 
+def _html(text: str) -> str:
+    """A browser would break a flag at its hyphens."""
+    return re.sub(
+        r"(?<![\w-])--?\w[\w-]*", r'<span class="flag">\g<0></span>', escape(text)
+    )
+
+
 def _line(text: str) -> str:
     if entry := _ENTRY.fullmatch(text):
         kind = "term" if entry[1].strip() else "gap"
         term = f'<span class="{kind}">{escape(entry[1])}</span>'
-        return f'<div class="entry">{term}<span>{escape(entry[2])}</span></div>'
-    return f"<div>{escape(text) or '<br>'}</div>"
+        return f'<div class="entry">{term}<span>{_html(entry[2])}</span></div>'
+    return f"<div>{_html(text) or '<br>'}</div>"
 
 
 class CommandHelp(SphinxDirective):
