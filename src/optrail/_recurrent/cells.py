@@ -5,6 +5,7 @@ must receive every tensor as an argument. They cut gates apart with slices: on a
 Cortex-M4 the kernel behind ``chunk`` takes about 37 KB of flash, and a slice 1 KB.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -12,6 +13,9 @@ from torch import Tensor, nn
 
 State = tuple[Tensor, ...]
 Weights = Mapping[str, Tensor]
+
+#: The tensors of one layer in one direction, in the order that PyTorch passes them.
+STOCK_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
 def _affine(offset: Tensor | None, x: Tensor, weight: Tensor) -> Tensor:
@@ -77,28 +81,33 @@ def advance(
     return x, tuple(after)
 
 
+def lay_out(mode: str, stock: Mapping[str, Tensor | None]) -> Weights:
+    """Turn ``weight_ih``, ``bias_ih`` and so on into what the equations read."""
+    given = {name: tensor for name, tensor in stock.items() if tensor is not None}
+    # Transposed here, once: the stock layers do it into RAM on every call.
+    weights = {
+        name: given[f"weight_{name}"].t().contiguous()
+        for name in ("ih", "hh", "hr")
+        if f"weight_{name}" in given
+    }
+    biases = {name: given[name] for name in ("bias_ih", "bias_hh") if name in given}
+    if mode == "GRU":
+        weights.update(biases)
+    elif biases:
+        weights["bias"] = functools.reduce(torch.add, biases.values())
+    return weights
+
+
 class Cell(nn.Module):
     """A frozen copy of the weights of one layer in one direction."""
 
-    def __init__(self, rnn: nn.RNNBase, layer: int, reverse: bool) -> None:
+    def __init__(self, mode: str, layer: nn.Module, suffix: str) -> None:
         super().__init__()
-        suffix = f"_l{layer}_reverse" if reverse else f"_l{layer}"
-
-        def read(name: str) -> Tensor:
-            return getattr(rnn, name + suffix).detach()
-
-        # Transposed here, once: the stock layers do it into RAM on every call.
-        weights = {"ih": read("weight_ih").t(), "hh": read("weight_hh").t()}
-        if rnn.proj_size:
-            weights["hr"] = read("weight_hr").t()
-        if rnn.bias and rnn.mode == "GRU":
-            weights.update(bias_ih=read("bias_ih"), bias_hh=read("bias_hh"))
-        elif rnn.bias:
-            weights["bias"] = read("bias_ih") + read("bias_hh")
-
+        stock = {name: getattr(layer, name + suffix, None) for name in STOCK_NAMES}
+        weights = lay_out(mode, stock)
         self.names = tuple(weights)
         for name, weight in weights.items():
-            own = weight.clone(memory_format=torch.contiguous_format)
+            own = weight.detach().clone(memory_format=torch.contiguous_format)
             self.register_parameter(name, nn.Parameter(own, requires_grad=False))
 
     def weights(self) -> Weights:

@@ -5,24 +5,31 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.rnn import PackedSequence
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from .cells import Cell, State
+from .copies import copy_of
 
 Hidden: TypeAlias = Tensor | Sequence[Tensor]
+Layer: TypeAlias = nn.RNNBase | nn.RNNCellBase
 
-_STOCK = (nn.LSTM, nn.GRU, nn.RNN)
-_OPTIONS = (
-    "mode",
-    "input_size",
-    "hidden_size",
-    "num_layers",
-    "bias",
-    "batch_first",
-    "dropout",
-    "bidirectional",
-    "proj_size",
-)
+_STOCK = (nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell)
+#: Each option of a layer, and what it amounts to for a cell, which lacks most.
+_OPTIONS = {
+    "input_size": None,
+    "hidden_size": None,
+    "num_layers": 1,
+    "bias": None,
+    "batch_first": False,
+    "dropout": 0.0,
+    "bidirectional": False,
+    "proj_size": 0,
+}
+#: The hooks that only compute a weight, so that their result can be copied.
+_WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
 
 
 def check_layer(rnn: object, name: str = "The layer") -> None:
@@ -30,23 +37,29 @@ def check_layer(rnn: object, name: str = "The layer") -> None:
     kind = type(rnn).__name__
     if not isinstance(rnn, _STOCK):
         raise TypeError(
-            f"Expected an nn.LSTM, nn.GRU or nn.RNN, got {kind}.{_hint(rnn)}"
+            f"Expected an nn.LSTM, nn.GRU or nn.RNN, or one of their cells, got {kind}."
+            + _hint(rnn)
         )
     stock = next(cls for cls in _STOCK if isinstance(rnn, cls))
     if getattr(rnn.forward, "__func__", None) is not stock.forward:
         raise TypeError(
             f"{name} ({kind}) has its own forward, which conversion would lose. Move "
-            f"that code to a module that holds a plain nn.{stock.__name__}."
+            f"that code to a module that holds a plain nn.{stock.__name__}, or use "
+            "optrail fit, which keeps it."
         )
-    if rnn._forward_hooks or rnn._forward_pre_hooks:
+    if rnn._forward_hooks or not all(
+        isinstance(hook, _WEIGHT_HOOKS) for hook in rnn._forward_pre_hooks.values()
+    ):
         raise ValueError(
             f"{name} has forward hooks, which conversion would lose. Remove them "
-            "first; after pruning, torch.nn.utils.prune.remove does that."
+            "first, or use optrail fit, which keeps them."
         )
     dtype = next(rnn.parameters()).dtype
     if not dtype.is_floating_point:
         raise TypeError(f"{name} has {dtype} weights; only real floats convert.")
-    if rnn.training and rnn.dropout and rnn.num_layers > 1:
+    if isinstance(rnn, nn.RNNBase) and (
+        rnn.training and rnn.dropout and rnn.num_layers > 1
+    ):
         warnings.warn(
             f"{name} is in training mode with dropout={rnn.dropout}. The converted "
             "form has no dropout, so it matches the original only after eval().",
@@ -54,9 +67,9 @@ def check_layer(rnn: object, name: str = "The layer") -> None:
         )
 
 
-def check_one_direction(rnn: nn.RNNBase) -> None:
+def check_one_direction(rnn: Layer) -> None:
     """Refuse a layer that cannot be fed one sample at a time."""
-    if rnn.bidirectional:
+    if isinstance(rnn, nn.RNNBase) and rnn.bidirectional:
         raise ValueError(
             "A bidirectional layer cannot run one step at a time: its reverse "
             "direction starts from the last sample, so every output needs the whole "
@@ -67,30 +80,52 @@ def check_one_direction(rnn: nn.RNNBase) -> None:
 def _hint(thing: object) -> str:
     if not isinstance(thing, nn.Module):
         return ""
-    inside = [name for name, sub in thing.named_modules() if isinstance(sub, _STOCK)]
+    inside = {n: sub for n, sub in thing.named_modules() if isinstance(sub, _STOCK)}
     if not inside:
         return ""
-    return f" Pass its layer {inside[0]!r}, or give the whole model to as_scan."
+    if any(getattr(layer, "bidirectional", False) for layer in inside.values()):
+        return " It has a bidirectional layer, so give the whole model to optrail fit."
+    return (
+        f" Pass its layer {next(iter(inside))!r}, or give the whole model to "
+        "optrail fit --stream."
+    )
+
+
+def _mode_of(rnn: Layer) -> str:
+    if isinstance(rnn, nn.RNN | nn.RNNCell):
+        return f"RNN_{rnn.nonlinearity.upper()}"
+    return "LSTM" if isinstance(rnn, nn.LSTM | nn.LSTMCell) else "GRU"
+
+
+def _with_current_weights(rnn: Layer) -> nn.Module:
+    """A copy, since in training mode even reading a spectral norm changes it."""
+    layer = copy_of(rnn).eval()
+    for hook in layer._forward_pre_hooks.values():
+        hook(layer, ())
+    return layer
 
 
 class ConvertedLayer(nn.Module):
     """The options and copied weights of a layer that passed ``check_layer``."""
 
-    def __init__(self, rnn: nn.RNNBase) -> None:
+    def __init__(self, rnn: Layer) -> None:
         super().__init__()
-        for option in _OPTIONS:
-            setattr(self, option, getattr(rnn, option))
-        if isinstance(rnn, nn.RNN):
+        self.mode = _mode_of(rnn)
+        for option, of_a_cell in _OPTIONS.items():
+            setattr(self, option, getattr(rnn, option, of_a_cell))
+        if isinstance(rnn, nn.RNN | nn.RNNCell):
             self.nonlinearity = rnn.nonlinearity
-        directions = (False, True) if rnn.bidirectional else (False,)
+        self._from_cell = isinstance(rnn, nn.RNNCellBase)
+        directions = ("", "_reverse") if self.bidirectional else ("",)
         # In the order of the first axis of PyTorch's ``hx``.
+        suffixes = [f"_l{n}{way}" for n in range(self.num_layers) for way in directions]
+        layer = _with_current_weights(rnn)
         self.cells = nn.ModuleList(
-            Cell(rnn, layer, reverse)
-            for layer in range(rnn.num_layers)
-            for reverse in directions
+            Cell(self.mode, layer, suffix)
+            for suffix in ([""] if self._from_cell else suffixes)
         )
-        h_size = rnn.proj_size or rnn.hidden_size
-        self._sizes = (h_size, rnn.hidden_size) if rnn.mode == "LSTM" else (h_size,)
+        h_size = self.proj_size or rnn.hidden_size
+        self._sizes = (h_size, rnn.hidden_size) if self.mode == "LSTM" else (h_size,)
         self.eval()
 
     def extra_repr(self) -> str:
@@ -138,15 +173,12 @@ class ConvertedLayer(nn.Module):
             raise TypeError("An LSTM's hx must be a pair of tensors, (h_0, c_0).")
         return tuple(hx)
 
-    def _unstack(self, hx: Hidden, batch: int | None) -> State:
-        """Turn ``hx`` into one matrix a cell and part; no ``batch`` is unbatched."""
+    def _checked_parts(self, hx: Hidden, batch: int | None) -> State:
+        """``_parts`` with their shapes checked; no ``batch`` is unbatched."""
         parts = self._parts(hx)
-        leading = (len(self.cells),) if batch is None else (len(self.cells), batch)
+        leading = [] if self._from_cell else [len(self.cells)]
+        leading += [] if batch is None else [batch]
         for index, part in enumerate(parts):
             name = ("h_0", "c_0")[index]
             self._check_tensor(name, part, (*leading, self._sizes[index]))
-        return tuple(
-            part[cell : cell + 1] if batch is None else part[cell]
-            for cell in range(len(self.cells))
-            for part in parts
-        )
+        return parts

@@ -45,7 +45,7 @@ class ScanPlanningPass(MemoryPlanningPass):
 def _mark_constant_inputs(module: GraphModule) -> None:
     scan = torch.ops.higher_order.scan
     for node in module.graph.find_nodes(op="call_function", target=scan):
-        body, state, sequences, others = node.args
+        body, state, sequences, others = node.args[:4]
         inputs = module.get_submodule(body.target).graph.find_nodes(op="placeholder")
         passed = inputs[len(state) + len(sequences) :]
         for inner in (*inputs[: len(state)], *passed):

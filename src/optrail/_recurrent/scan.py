@@ -1,22 +1,14 @@
 """The scan form: a whole sequence a call, with the loop inside the program."""
 
-import copy
-from typing import Any
+from types import FunctionType
 
 import torch
 from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from .cells import State
+from .copies import captured, copy_of, names_in, reachable
 from .layer import ConvertedLayer, Hidden, check_layer
-from .loop import loop
-
-
-def _swap_time_and_batch(x: Tensor, batch_axis: int) -> Tensor:
-    if x.shape[batch_axis] == 1:
-        # No element moves, and a view saves a second copy of the sequence in RAM.
-        return x.reshape(x.shape[1], x.shape[0], x.shape[2])
-    return x.transpose(0, 1).contiguous()
+from .sequence import run_sequence
 
 
 class Scan(ConvertedLayer):
@@ -27,64 +19,54 @@ class Scan(ConvertedLayer):
 
     def forward(self, input: Tensor, hx: Hidden | None = None) -> tuple[Tensor, Hidden]:
         """Take and return what the original layer does."""
-        unbatched = isinstance(input, Tensor) and input.dim() == 2
-        axes = ("batch", "time") if self.batch_first else ("time", "batch")
-        self._check_tensor(
-            "input", input, (*(("time",) if unbatched else axes), self.input_size)
-        )
-        if unbatched:
-            xs = input.reshape(input.shape[0], 1, self.input_size)
-        else:
-            xs = _swap_time_and_batch(input, 0) if self.batch_first else input
-        if xs.shape[0] == 0:
+        axes = ["batch", "time"] if self.batch_first else ["time", "batch"]
+        if isinstance(input, Tensor) and input.dim() == 2:
+            axes = ["time"]
+        self._check_tensor("input", input, (*axes, self.input_size))
+        sizes = dict(zip(axes, input.shape, strict=False))
+        batch = sizes.get("batch", 1)
+        if sizes["time"] == 0:
             raise ValueError("input must have at least one time step.")
-        if torch.compiler.is_exporting() and not has_static_value(xs.shape[1]):
+        if torch.compiler.is_exporting() and not has_static_value(batch):
             # It would lower, then fail on every batch but the largest.
             raise ValueError(
                 "The batch size must be static: ExecuTorch resizes a loop's output "
                 "only along time. Leave the batch axis out of dynamic_shapes."
             )
+        ys, last = run_sequence(
+            self.mode,
+            [cell.weights() for cell in self.cells],
+            input,
+            None if hx is None else self._checked_parts(hx, sizes.get("batch")),
+            bidirectional=self.bidirectional,
+            batch_first=self.batch_first,
+        )
+        return ys, last if self.mode == "LSTM" else last[0]
 
-        if hx is None:
-            state = self._zeros(xs.shape[1])
-        else:
-            state = self._unstack(hx, None if unbatched else xs.shape[1])
-            # A body's state must keep its strides from one turn to the next.
-            state = tuple(part.contiguous() for part in state)
 
-        if self.bidirectional:
-            ys, state = self._both_directions(xs, state)
-        else:
-            # One loop for all layers: no sequence is stored between them.
-            ys, state = loop(self.mode, [c.weights() for c in self.cells], xs, state)
-            transposed = self.batch_first and xs.shape[1] != 1
-            if has_static_value(xs.shape[0]) and not transposed:
-                # The emitter makes a loop's output dynamic, and then rejects any
-                # view that was planned while it was static. Let views see a copy.
-                ys = ys.clone()
+def _named_layer(function: FunctionType) -> nn.Module | None:
+    """A recurrent layer that a function holds, or reaches by the names it uses."""
+    names, seen, waiting = names_in(function.__code__), set(), captured(function)
+    while waiting:
+        thing = waiting.pop()
+        if isinstance(thing, nn.RNNBase):
+            return thing
+        if isinstance(thing, nn.Module) and id(thing) not in seen:
+            seen.add(id(thing))
+            waiting += (sub for name, sub in thing.named_children() if name in names)
+    return None
 
-        if unbatched:
-            ys = ys.reshape(ys.shape[0], ys.shape[2])
-        elif self.batch_first:
-            ys = _swap_time_and_batch(ys, 1)
-        join = torch.cat if unbatched else torch.stack
-        if self.mode == "LSTM":
-            return ys, (join(state[0::2]), join(state[1::2]))
-        return ys, join(state)
 
-    def _both_directions(self, xs: Tensor, state: State) -> tuple[Tensor, State]:
-        width = len(self._sizes)
-        last: list[Tensor] = []
-
-        def run(index: int, sequence: Tensor) -> Tensor:
-            first = state[index * width : (index + 1) * width]
-            ys, end = loop(self.mode, [self.cells[index].weights()], sequence, first)
-            last.extend(end)
-            return ys
-
-        for index in range(0, len(self.cells), 2):
-            xs = torch.cat([run(index, xs), run(index + 1, xs.flip(0)).flip(0)], dim=2)
-        return xs, tuple(last)
+def _refuse_layers_behind_functions(model: nn.Module, names: dict[int, str]) -> None:
+    for thing in reachable(model):
+        function = type(thing).forward if isinstance(thing, nn.Module) else thing
+        if isinstance(function, FunctionType) and (layer := _named_layer(function)):
+            name = names.get(id(layer), f"An nn.{type(layer).__name__}")
+            raise ValueError(
+                f"{name} is called through {function.__qualname__}, which holds the "
+                "original, so it would stay unconverted. Call it as an attribute of "
+                "self in a method, or use optrail fit, which converts it as it is."
+            )
 
 
 def as_scan(model: nn.Module) -> nn.Module:
@@ -110,21 +92,27 @@ def as_scan(model: nn.Module) -> nn.Module:
     ``as_scan`` warns if the original would. The other modules keep their mode, so
     call ``eval()`` as for any export. ``model`` is not changed.
 
+    Any layer may be pruned, normed or parametrized, and the model may have run. A
+    Python loop over a cell stays as it is: :func:`fit` converts those too.
+
     :param model: Any module that contains recurrent layers, or one such layer.
     :raises TypeError: If ``model`` is no module, or a layer has its own ``forward``.
-    :raises ValueError: If there is no recurrent layer, or one has forward hooks.
+    :raises ValueError: If there is no recurrent layer, or one has other forward
+        hooks, or is called through a lambda or a global and would stay as it is.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"Expected an nn.Module, got {type(model).__name__}.")
-    replacements: dict[int, Any] = {}
-    for name, module in model.named_modules():
-        if isinstance(module, nn.RNNBase):
-            check_layer(module, f"The layer {name!r}" if name else "The layer")
-            replacements[id(module)] = Scan(module)
+    names = {id(sub): f"The layer {n!r}" for n, sub in model.named_modules() if n}
+    _refuse_layers_behind_functions(model, names)
+    replacements = {}
+    # Not only its modules: a layer in a plain list is none of them.
+    for layer in reachable(model):
+        if isinstance(layer, nn.RNNBase):
+            check_layer(layer, names.get(id(layer), "The layer"))
+            replacements[id(layer)] = Scan(layer)
     if not replacements:
         raise ValueError(
             f"{type(model).__name__} has no nn.LSTM, nn.GRU or nn.RNN to convert. "
-            "A Python loop over a cell such as nn.LSTMCell cannot be converted."
+            "For a Python loop over a cell such as nn.LSTMCell, use optrail fit."
         )
-    # As deepcopy's memo, this redirects every reference to a layer, shared ones too.
-    return copy.deepcopy(model, replacements)
+    return copy_of(model, replacements)

@@ -1,11 +1,11 @@
 """The stateful form: one time step a call, with the state kept in the program."""
 
-import copy
 import warnings
 from typing import Any
 
 import torch
 from executorch.exir import (
+    EdgeProgramManager,
     ExecutorchBackendConfig,
     ExecutorchProgramManager,
     to_edge,
@@ -15,7 +15,8 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 from torch import Tensor, nn
 
 from .cells import State
-from .layer import Hidden, check_layer, check_one_direction
+from .copies import copy_of
+from .layer import Hidden, Layer, check_layer, check_one_direction
 from .step import Step
 
 
@@ -68,7 +69,7 @@ class Stateful(nn.Module):
             like = self.state[0]
             args = (like.new_zeros(like.shape[0], self.step.input_size),)
         # Export saves the buffers as they are now, which may be in mid-stream.
-        model = copy.deepcopy(model)
+        model = copy_of(model)
         _Reset(model)()
         return _lower(model, args)
 
@@ -98,6 +99,13 @@ def _lower(model: nn.Module, args: tuple[Any, ...]) -> ExecutorchProgramManager:
             "reset": torch.export.export(_Reset(model), ()),
         }
     )
+    return keeping_state(edge, MemoryPlanningPass(share_mutable_buffers=True))
+
+
+def keeping_state(
+    edge: EdgeProgramManager, planner: MemoryPlanningPass
+) -> ExecutorchProgramManager:
+    """``to_executorch``, with the initial values of written buffers in the file."""
     # The pass ignores a name that matches nothing, so the names come from the graph.
     signature = edge.exported_program("forward").graph_signature
     written = set(signature.buffers_to_mutate.values())
@@ -106,7 +114,7 @@ def _lower(model: nn.Module, args: tuple[Any, ...]) -> ExecutorchProgramManager:
     # constant that holds the same initial values, and the file would not load.
     config = ExecutorchBackendConfig(
         passes=[InitializedMutableBufferPass(names)],
-        memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
+        memory_planning_pass=planner,
     )
     with warnings.catch_warnings():
         # Upstream warns of lost initial values even when the pass above keeps them.
@@ -115,7 +123,7 @@ def _lower(model: nn.Module, args: tuple[Any, ...]) -> ExecutorchProgramManager:
 
 
 def as_stateful(
-    rnn: nn.RNNBase, hx: Hidden | None = None, *, batch: int | None = None
+    rnn: Layer, hx: Hidden | None = None, *, batch: int | None = None
 ) -> Stateful:
     """Return a module that computes one time step and keeps the state itself.
 
@@ -144,7 +152,8 @@ def as_stateful(
 
     Weights, dropout and refused layers are as for ``as_step``.
 
-    :param rnn: An ``nn.LSTM``, ``nn.GRU`` or ``nn.RNN`` with one direction.
+    :param rnn: An ``nn.LSTM``, ``nn.GRU`` or ``nn.RNN`` with one direction, or one
+        of their cells.
     :param hx: The initial state, in the shape that ``rnn`` takes. Zeros by default.
     :param batch: The fixed batch size. By default that of ``hx``, or else 1.
     :raises TypeError: If ``rnn`` cannot be converted, or ``hx`` has the wrong type.

@@ -3,10 +3,11 @@
 import itertools
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .cells import State, advance
-from .layer import ConvertedLayer, Hidden, check_layer, check_one_direction
+from .layer import ConvertedLayer, Hidden, Layer, check_layer, check_one_direction
+from .sequence import unstack
 
 
 class Step(ConvertedLayer):
@@ -21,7 +22,9 @@ class Step(ConvertedLayer):
     def state_from(self, hx: Hidden) -> State:
         """Return a copy of the original layer's ``hx`` as a state for this module."""
         h = self._parts(hx)[0]
-        state = self._unstack(hx, h.shape[1] if h.dim() > 2 else None)
+        batched = h.dim() > (1 if self._from_cell else 2)
+        parts = self._checked_parts(hx, h.shape[-2] if batched else None)
+        state = unstack([part[None] if self._from_cell else part for part in parts])
         return tuple(
             part.detach().clone(memory_format=torch.contiguous_format) for part in state
         )
@@ -48,7 +51,7 @@ class Step(ConvertedLayer):
         return (y, *state)
 
 
-def as_step(rnn: nn.RNNBase) -> Step:
+def as_step(rnn: Layer) -> Step:
     """Return a module that computes one time step of a recurrent layer.
 
     Its ``.pte`` needs the same memory for a sequence of any length, because the
@@ -75,10 +78,11 @@ def as_step(rnn: nn.RNNBase) -> Step:
     dropout, and warns if ``rnn`` would. ``rnn`` is not changed.
 
     :param rnn: An ``nn.LSTM``, ``nn.GRU`` or ``nn.RNN``, with any number of layers,
-        with or without biases and projections.
+        with or without biases and projections; or an ``nn.LSTMCell``, ``nn.GRUCell``
+        or ``nn.RNNCell``. Its weights may be pruned, normed or parametrized.
     :raises TypeError: If ``rnn`` is anything else, or has its own ``forward``.
-    :raises ValueError: If ``rnn`` has forward hooks, or is bidirectional, since the
-        reverse direction needs the whole sequence.
+    :raises ValueError: If ``rnn`` has other forward hooks, or is bidirectional, since
+        the reverse direction needs the whole sequence.
     """
     check_layer(rnn)
     check_one_direction(rnn)

@@ -1,0 +1,1 @@
+"""A model to the .pte that `fit` builds firmware from."""

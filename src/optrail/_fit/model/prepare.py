@@ -1,0 +1,126 @@
+"""From the user's model to a lean .pte that is shown to compute the same."""
+
+import dataclasses
+import sys
+import traceback
+
+import torch
+
+from optrail._base import progress
+from optrail._base.errors import InputError, summary
+from optrail._kernels import kernel_lists
+from optrail._model import eager
+from optrail._model.job import Entry, Job
+from optrail._model.model_report import report_on
+from optrail._pte.reader import load_pte
+from optrail._recurrent.intercept import LayersAsLoops
+from optrail._report.coverage import Libraries
+from optrail._report.records import Blocked
+from optrail._torch.compare import TOLERANCES
+
+from . import changes, flow, proof, streaming
+from .emitting import FlowModule, emit
+from .folding import fold
+from .fusing import fuse
+from .naming import layers_of
+from .original import Original, output_names
+from .prepared import Prepared, Refused
+from .rolling import roll
+from .running import kept_state
+from .tidying import tidy
+from .tracing import trace
+
+#: Findings about a model as it is exported, which `fit` sees to itself.
+_MENDED = ("python-state", "lost-initial-value", "uninitialised-state")
+_NOTICEABLE_STEPS = 20
+
+
+def prepare(job: Job, label: str, *, stream: bool, max_steps: int) -> Prepared:
+    """Raises ``Blocked`` or ``Refused`` rather than return another function."""
+    portable = kernel_lists.chosen("portable")
+    libraries = Libraries(portable, portable)
+    entry = job.entries["forward"]
+    # Copies run, but they may share a global layer, which `borrowed` restores.
+    with torch.random.fork_rng(devices=[]), eager.borrowed(entry):
+        progress.step("running in eager PyTorch")
+        original = Original(entry, max_steps)
+        try:
+            return _rewritten(job, original, libraries, stream)
+        except (InputError, Refused):
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            _diagnose(job, label, original, libraries)
+            raise Refused(
+                f"{label} gives no firmware that does what the model does: "
+                + (str(error) if isinstance(error, proof.Mismatch) else summary(error))
+            ) from error
+
+
+def _rewritten(
+    job: Job, original: Original, libraries: Libraries, stream: bool
+) -> Prepared:
+    steps = original.python_steps
+    progress.step(
+        f"exporting {steps:,} steps of a Python loop"
+        if steps > _NOTICEABLE_STEPS
+        else "exporting, with loops for recurrent layers"
+    )
+    graph = trace(original)
+    tidy(graph)
+    roll(graph)
+    said = [*changes.of_the_call(job, original), *changes.of_the_state(graph)]
+    keeps_state, names = bool(kept_state(graph)), output_names(original.result)
+    can_stream = not stream and streaming.would_stream(graph, original.probe)
+    samples = streaming.stream(graph, original.probe) if stream else None
+    if samples:
+        said += changes.of_the_stream(graph, samples, names)
+    elif stream:
+        said.append("Each call took one sample already, so it streams as it is.")
+    said += changes.of_the_loops(graph)
+    fuse(graph)
+    said += changes.of_the_memory(fold(graph), bool(flow.loops_of(graph)))
+
+    progress.step("lowering")
+    program = emit(FlowModule(graph), job.edge_config)
+    pte = load_pte(program.buffer)
+    if missing := [name for name in pte.operators if not libraries.providers(name)]:
+        raise proof.Mismatch(f"no portable kernel runs {', '.join(missing)}")
+    progress.step("checking against the original model")
+    trials = proof.trials(original, samples, keeps_state)
+    for trial in trials:
+        proof.check(program.buffer, trial, _tolerance(graph))
+    return Prepared(
+        program.buffer,
+        tuple(said),
+        proof.as_calls(trials[0]),
+        layers_of(graph, program, pte.methods[0]),
+        tuple(original.input_names),
+        tuple(names),
+        can_stream,
+    )
+
+
+def _tolerance(graph: torch.fx.Graph) -> tuple[float, float]:
+    dtypes = {getattr(node.meta.get("val"), "dtype", None) for node in graph.nodes}
+    if torch.bfloat16 in dtypes:
+        return TOLERANCES["bf16"]
+    return TOLERANCES["f16" if torch.float16 in dtypes else "f32"]
+
+
+def _diagnose(job: Job, label: str, original: Original, libraries: Libraries) -> None:
+    """Raise what `inspect` finds, but with loops, so that nothing is unrolled."""
+    progress.step("finding out why it does not lower")
+    model, (args, kwargs) = original.copy(), original.arguments
+    with LayersAsLoops():
+        if original.is_exported:
+            model = torch.export.export(model, args, kwargs)
+        entries = {"forward": Entry(model, args, kwargs)}
+        plain = dataclasses.replace(
+            job, entries=entries, partitioner=None, backend_config=None
+        )
+        report, _ = report_on(plain, label, libraries, max_steps=sys.maxsize)
+    findings = tuple(f for f in report.findings if f.kind not in _MENDED)
+    report = dataclasses.replace(report, findings=findings)
+    if report.blocked_at:
+        raise Blocked(report)

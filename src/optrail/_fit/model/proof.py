@@ -1,0 +1,81 @@
+"""Calls with the original model's results, and the check that a .pte gives them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from optrail._torch import runtime
+from optrail._torch.compare import compare
+
+from . import flow
+from .original import Original, Window
+from .prepared import Call
+from .streaming import Stream
+
+#: Tensors in, and what the original gives; None where it gives nothing yet.
+Trial = list[tuple[Window, list[Any]]]
+
+
+class Mismatch(Exception):
+    """The .pte does not do what the original does."""
+
+
+def _by_sample(inputs: Window, outputs: Window, stream: Stream) -> Trial:
+    def parts(window: Window, strides: Sequence[int | None]) -> list[Any]:
+        return [
+            flow.split_time(tensor, stride, stream.length) if stride else None
+            for tensor, stride in zip(window, strides, strict=True)
+        ]
+
+    xs, ys = parts(inputs, stream.inputs), parts(outputs, stream.outputs)
+    finals = [[None] * len(outputs)] * (stream.length - 1) + [outputs]
+    return [
+        (
+            [
+                w if x is None else x[t].contiguous()
+                for w, x in zip(inputs, xs, strict=True)
+            ],
+            [w if y is None else y[t] for w, y in zip(final, ys, strict=True)],
+        )
+        for t, final in enumerate(finals)
+    ]
+
+
+def trials(original: Original, stream: Stream | None, keeps_state: bool) -> list[Trial]:
+    """Sequences of calls, each from the initial state. The first is the firmware's."""
+    example, probe = original.example, original.probe
+    if keeps_state:
+        runs = [[example, probe, example]]
+    elif stream is None:
+        runs = [[example, probe]]
+    else:
+        first = example[0].flatten()
+        is_flat = bool((first == first[0]).all())
+        runs = [[probe], [example]] if is_flat else [[example], [probe]]
+    found = []
+    for windows in runs:
+        calls = list(zip(windows, original.outputs(windows), strict=True))
+        if stream:
+            calls = [one for call in calls for one in _by_sample(*call, stream)]
+        found.append(calls)
+    return found
+
+
+def check(pte: bytes, trial: Trial, tolerance: tuple[float, float]) -> None:
+    run = runtime.run(pte, "forward", [inputs for inputs, _ in trial])
+    if run.failure:
+        raise Mismatch(f"ExecuTorch's runtime fails: {run.failure} {run.log}".strip())
+    for number, (actual, (_, wanted)) in enumerate(
+        zip(run.outputs, trial, strict=True)
+    ):
+        if len(actual) != len(wanted):
+            raise Mismatch(f"it has {len(actual)} outputs, not {len(wanted)}")
+        expected = [a if w is None else w for a, w in zip(actual, wanted, strict=True)]
+        if difference := compare(actual, expected, tolerance).difference:
+            raise Mismatch(f"on call {number + 1}, {difference}")
+
+
+def as_calls(trial: Trial) -> tuple[Call, ...]:
+    def arrays(tensors: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(t if t is None else t.contiguous().numpy() for t in tensors)
+
+    return tuple(Call(arrays(inputs), arrays(outputs)) for inputs, outputs in trial)

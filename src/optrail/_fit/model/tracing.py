@@ -1,0 +1,202 @@
+"""A model to a flow: export it with loops for its recurrent layers, and flatten it."""
+
+import dataclasses
+import operator
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from optrail._graph.records import Origin
+from optrail._recurrent.intercept import LEAN_CELLS, LayersAsLoops
+from optrail._torch.capture import node_origin
+
+from . import flow
+from .carried import State, state_of
+from .flow import aten
+from .original import Original, tensors_in, with_tensors
+from .prepared import Refused
+
+
+class _Pure(nn.Module):
+    """The model as a function from inputs and state to outputs and the next state."""
+
+    def __init__(self, original: Original) -> None:
+        super().__init__()
+        self.model, self.original = original.copy(), original
+        self.state = state_of(self.model, original)
+
+    def forward(self, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
+        before = self.state.read()
+        self.state.write(with_tensors(self.state.initial, (t.clone() for t in state)))
+        try:
+            with LayersAsLoops():
+                result = self.original.call(self.model, inputs)
+            return tensors_in([result, self.state.read()])
+        finally:
+            self.state.write(before)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """The stock rule may copy a frozen weight once for every row of ``x``."""
+    if weight.dim() != 2:
+        return NotImplemented
+    rows, columns = x.reshape(-1, x.shape[-1]), weight.t()
+    y = rows.mm(columns) if bias is None else torch.addmm(bias, rows, columns)
+    return y.reshape(*x.shape[:-1], weight.shape[0])
+
+
+def _matmul(x: Tensor, y: Tensor) -> Any:
+    if x.dim() > 2 and y.dim() == 2:
+        return x.reshape(-1, x.shape[-1]).mm(y).reshape(*x.shape[:-1], y.shape[1])
+    return aten.matmul.default.decompose(x, y)
+
+
+def _decompositions() -> Any:
+    table = torch.export.default_decompositions()
+    # Left whole, `out[:, t] = y` can be recognised as a loop's output.
+    table.pop(aten.select_scatter.default)
+    table.update(LEAN_CELLS)
+    table.update({aten.linear.default: _linear, aten.matmul.default: _matmul})
+    return table
+
+
+def trace(original: Original) -> Graph:
+    pure = _Pure(original).requires_grad_(False)
+    # Clones, since export takes one tensor given twice for one input.
+    inputs = [tensor.clone() for tensor in original.example]
+    state = [tensor.clone() for tensor in tensors_in(pure.state.initial)]
+    with torch.no_grad():
+        program = torch.export.export(pure, (inputs, state))
+        return _flattened(
+            program.run_decompositions(_decompositions()), original, pure.state
+        )
+
+
+def _unwrapped(name: str) -> str:
+    return re.sub(r"^model(\.| \(.*)", "", name)
+
+
+def _origin(node: Node) -> Origin:
+    found = node_origin(node)
+    return dataclasses.replace(found, module=_unwrapped(found.module))
+
+
+def _named_constant(graph: Graph, value: Any, name: str) -> Node:
+    node = flow.add(graph, Origin(), flow.constant, value)
+    node.meta["name"] = name
+    return node
+
+
+def _flattened(program: Any, original: Original, state: State) -> Graph:
+    graph, given = Graph(), []
+    for name, value in zip(original.input_names, original.example, strict=True):
+        given.append(graph.placeholder("input"))
+        given[-1].meta.update(val=value, name=name)
+    for name, value in zip(state.names, tensors_in(state.initial), strict=True):
+        first = _named_constant(graph, value, name)
+        given.append(flow.add(graph, Origin(), flow.carry, first, None))
+        given[-1].meta["name"] = name
+
+    stored, rest = {**program.state_dict, **program.constants}, iter(given)
+    arguments = [
+        next(rest)
+        if spec.kind == InputKind.USER_INPUT
+        else _named_constant(
+            graph, stored[spec.target].detach(), _unwrapped(spec.target)
+        )
+        for spec in program.graph_signature.input_specs
+    ]
+    results = _inline(graph, program.graph_module, arguments, None)
+    specs = zip(results, program.graph_signature.output_specs, strict=True)
+    results = [node for node, spec in specs if spec.kind == OutputKind.USER_OUTPUT]
+    count = len(results) - len(state.names)
+    for kept, value in zip(
+        given[len(original.example) :], results[count:], strict=True
+    ):
+        flow.add(graph, Origin(), flow.update, kept, value)
+    graph.output(results[:count])
+    return graph
+
+
+def _inline(
+    graph: Graph, module: GraphModule, arguments: Sequence[Any], inside: Origin | None
+) -> list[Node]:
+    """Copy a module's calls; ``inside`` is the origin of the loop that it is in."""
+    made = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+    for node in module.graph.nodes:
+        if node.op == "placeholder" or not (node.users or node.op == "output"):
+            continue
+        args, kwargs = map_arg((node.args, node.kwargs), made.__getitem__)
+        where, value = inside or _origin(node), node.meta.get("val")
+        if node.op == "output":
+            return list(args[0])
+        if node.op == "get_attr":
+            part = operator.attrgetter(node.target)(module)
+            made[node] = _named_constant(graph, part, node.target)
+        elif node.target is operator.getitem:
+            made[node] = args[0][args[1]]
+        elif node.target is torch.ops.higher_order.scan and inside is None:
+            made[node] = _loop(graph, where, *args[:4])
+        elif not all(type(n) is int for t in tensors_in(value) for n in t.shape):
+            raise Refused(
+                f"The shape of a tensor in {flow.layer_name(where)} depends on the "
+                "data, but the firmware's buffers have fixed sizes. Keep the shape, "
+                "and mask the values with torch.where."
+            )
+        elif isinstance(value, tuple | list):
+            picks = {user.args[1]: None for user in node.users}
+            made[node] = {
+                item: flow.add(
+                    graph, where, flow.Pick(node.target, item), *args, **kwargs
+                )
+                for item in picks
+            }
+        else:
+            made[node] = flow.add(graph, where, node.target, *args, **kwargs)
+    raise AssertionError("a graph ends with its output")
+
+
+def _loop(
+    graph: Graph,
+    where: Origin,
+    body: Node,
+    first: Sequence[Node],
+    windows: Sequence[Node],
+    others: Sequence[Any],
+) -> list[Node]:
+    def add(target: Any, *args: Any) -> Node:
+        return flow.add(graph, where, target, *args)
+
+    def turn(state: Sequence[Node], samples: Sequence[Node]) -> tuple[Any, Any]:
+        xs = [add(aten.view.default, x, flow.shape_of(x)[1:]) for x in samples]
+        results = _inline(graph, flow.example(body), [*state, *xs, *others], where)
+        ys = results[len(state) :]
+        ys = [add(aten.view.default, y, [1, *flow.shape_of(y)]) for y in ys]
+        return results[: len(state)], ys
+
+    loop = flow.Loop(flow.shape_of(windows[0])[0], where)
+    if loop.length == 1:
+        after, ys = turn(first, windows)
+        return [*after, *ys]
+    state = [add(flow.carry, value, loop) for value in first]
+    after, ys = turn(
+        state, [add(flow.sample, x, loop, flow.example(x)[0].numel()) for x in windows]
+    )
+    for pair in zip(state, after, strict=True):
+        add(flow.update, *pair)
+    return [add(flow.last, value, loop) for value in after] + [
+        add(
+            flow.stacked,
+            y,
+            loop,
+            flow.example(y).numel(),
+            [loop.length, *flow.shape_of(y)[1:]],
+        )
+        for y in ys
+    ]
