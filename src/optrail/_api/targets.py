@@ -102,6 +102,7 @@ def as_exported(target: Target, max_steps: int) -> PteSource:
     if target.job is None:
         assert target.pte is not None
         return target.pte
+    from optrail import _recurrent
     from optrail._model.model_report import report_on
 
     portable = kernel_lists.chosen("portable")
@@ -111,6 +112,7 @@ def as_exported(target: Target, max_steps: int) -> PteSource:
         Libraries(portable, portable),
         max_steps=max_steps,
         run=False,
+        converters=_recurrent,
     )
     if buffer is None:
         raise Blocked(report)
