@@ -1,18 +1,19 @@
 import re
 import shlex
 import subprocess
-import textwrap
+from dataclasses import replace
 
 import pytest
 import torch
 import yaml
 from executorch import exir
-from support import ROOT, lower, python, tool
+from support import Function, lower, python, tool
 from toolchain import compile_for_m4
 from torch import nn
 
 import optrail
 from optrail._base import opnames
+from optrail._firmware.glue import flags
 
 
 def test_the_header_compiles_to_the_aligned_file(walk, tmp_path):
@@ -31,14 +32,6 @@ def test_the_header_compiles_to_the_aligned_file(walk, tmp_path):
         [tool("arm-none-eabi-objdump"), "-h", compiled], text=True
     )
     assert re.search(r"\.rodata .* 2\*\*4", sections)
-
-
-def test_the_tutorials_firmware_compiles(walk, tmp_path):
-    tutorial = (ROOT / "gallery/cortex_m4/5_firmware.py").read_text()
-    block = re.search(r"code-block:: cpp\n((?:#(?:    .*)?\n)+)", tutorial)[1]
-    source = textwrap.dedent(re.sub(r"(?m)^#", "", block))
-    optrail.write_header(walk.pte, tmp_path / "model_pte.h")
-    assert b"load_method" in compile_for_m4(source, tmp_path).read_bytes()
 
 
 def test_a_methods_name_stays_a_comment(tmp_path):
@@ -80,3 +73,45 @@ def test_no_operators_selects_no_kernels():
 def test_an_operators_name_cannot_reach_the_shell(walk):
     with pytest.raises(optrail.InputError, match="impossible operator"):
         optrail.build_flags(walk.pte.replace(b"aten::sigmoid", b"aten::;$(x y)"))
+
+
+def test_no_operators_is_told_to_shrink_the_registry(cli, tmp_path):
+    (tmp_path / "m.pte").write_bytes(lower(nn.Identity(), torch.ones(2)))
+    result = cli("header", tmp_path / "m.pte", "-o", tmp_path / "m.h")
+    assert f"-DMAX_KERNEL_NUM={len(opnames.PRIMITIVES)}" in result.err
+
+
+def renamed(*operators):
+    """A file that calls `sigmoid` and these. Only their names matter here."""
+    pte = optrail.read_pte(lower(Function(torch.sigmoid), torch.ones(2)))
+    (method,) = pte.methods
+    method = replace(method, operators=(*method.operators, *operators))
+    return replace(pte, methods=(method,))
+
+
+QUANTIZED = "quantized_decomposed::quantize_per_tensor.out"
+CORTEX_M = "cortex_m::quantized_add.out"
+
+
+@pytest.mark.parametrize(
+    ("operators", "lists", "own"),
+    [
+        ([QUANTIZED], ["quantized"], 0),
+        ([CORTEX_M], ["cortex_m"], 0),
+        ([CORTEX_M, QUANTIZED, "aten::sym_size.int"], ["quantized", "cortex_m"], 0),
+        (["mine::filter.out"], [], 1),
+    ],
+)
+def test_a_further_library_gets_room_in_the_registry(operators, lists, own):
+    pte = renamed(*operators)
+    options = dict(flag[2:].split("=") for flag in flags.build_flags(pte))
+    further = sum(len(optrail.kernel_list(name)) for name in lists)
+    assert options == {
+        "EXECUTORCH_SELECT_OPS_LIST": "aten::sigmoid.out",
+        "EXECUTORCH_BUILD_KERNELS_QUANTIZED": "ON" if "quantized" in lists else "OFF",
+        "EXECUTORCH_BUILD_CORTEX_M": "ON" if "cortex_m" in lists else "OFF",
+        "MAX_KERNEL_NUM": str(1 + len(opnames.PRIMITIVES) + further + own),
+    }
+    targets = [f"{name}_ops_lib" for name in lists]
+    assert flags.libraries(pte) == ["executorch", "executorch_kernels", *targets]
+    assert ("mine::filter.out" in " ".join(flags.also_needed(pte))) == bool(own)

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sysconfig
@@ -18,6 +19,7 @@ def test_every_public_name_loads_and_is_documented():
         assert getattr(optrail, name).__doc__ and f":: {name}" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
     source = tmp_path / "source"
@@ -30,7 +32,8 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
         shutil.copy(ROOT / name, source)
     if route == "wheel":
         python("-m", "build", "--wheel", "--no-isolation", source, check=True)
-        (requirement,) = (source / "dist").glob("*.whl")
+        (wheel,) = (source / "dist").glob("*.whl")
+        requirement = f"{wheel}[emulator]"
     else:
         git = [
             tool("git"),
@@ -43,7 +46,7 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
         ]
         for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
             subprocess.run([*git, *step], check=True)
-        requirement = f"git+{source.as_uri()}"
+        requirement = f"optrail[emulator] @ git+{source.as_uri()}"
 
     # Borrow the libraries, to spare a second copy of torch, but none of the site's.
     home = tmp_path / "venv"
@@ -59,7 +62,6 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
         "-m",
         "pip",
         "install",
-        "--no-deps",
         "--no-index",
         "--no-build-isolation",
     ]
@@ -73,3 +75,13 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
     assert result.returncode == 0 and result.stdout.startswith("OK: the guide's LSTM")
     assert ".optrail" in (tmp_path / "report.html").read_text()
     assert (site / "optrail/__init__.py").is_file()
+
+    # Between them the two routes use every template, and both compilers' files.
+    flags = ["--runtime", "c", "--compiler", "zig"] if route == "wheel" else []
+    command = [home / "bin/optrail", "fit", "-o", "out", "--json", *flags]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["runtime"] == ("c" if flags else "executorch")
+    assert all(each["max_abs_error"] < 1e-6 for each in report["runtimes"].values())
+    assert all((tmp_path / "out" / name).is_file() for name in report["files"])

@@ -42,7 +42,9 @@ def hand_over(
     files.require_apart(path, source)
     arguments, budget = flags.build_flags(pte), budget_of(pte)
     files.write_text(path, array_header.lines(pte, budget, name), overwrite=overwrite)
-    warnings = [f"{c.figure}, {c.status}: {c.reason}" for c in budget.caveats]
+    warnings = [
+        f"{c.figure}, {c.status}: {c.reason}" for c in array_header.caveats(budget)
+    ]
     if (linked := flags.libraries(pte)) != ["executorch", "executorch_kernels"]:
         warnings.append(f"link the CMake targets {', '.join(linked)}")
     if not pte.operators:

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from itertools import chain
 
 from optrail._base import versions
-from optrail._budget.records import Budget
+from optrail._budget.records import Budget, Caveat
 from optrail._firmware.ctext import byte_rows, comment, require_name
 from optrail._pte.records import Pte
 
 ALIGNMENT = 16
+
+
+def caveats(budget: Budget) -> list[Caveat]:
+    """Those that concern a size in the header."""
+    return [c for c in budget.caveats if c.figure not in ("code_bytes", "instructions")]
 
 
 def lines(pte: Pte, budget: Budget, name: str) -> Iterator[str]:
@@ -43,7 +48,7 @@ def _sizes(pte: Pte, budget: Budget, prefix: str) -> list[str]:
         define("TEMP_BYTES", budget.temp_bytes),
         *(
             comment(f"{c.figure.upper()}, {c.status}: {c.reason}")
-            for c in budget.caveats
+            for c in caveats(budget)
         ),
     ]
     if len(pte.methods) > 1 or len(pte.methods[0].arenas) > 1:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
 
-from optrail._fit.layout import RESOURCES
+from optrail._fit.layout import RESOURCES, listed
 from optrail._fit.options import Options
 from optrail._fit.records import Figures, Share
 from optrail._fit.subject import Subject
@@ -30,7 +30,7 @@ def advice_on(
             fitting.append(set(flags))
             enough.append(_outcome(flags, "would fit", figures))
         elif figures is not None and _helps(figures, chosen):
-            over = " and ".join(RESOURCES[name] for name in figures.exceeds)
+            over = listed(RESOURCES[name] for name in figures.exceeds)
             closer.append(
                 _outcome(flags, f"would help, but not enough for {over}", figures)
             )
@@ -95,10 +95,8 @@ def _last_resort(chosen: Figures, largest: tuple[Share, ...]) -> str:
     if "time" in chosen.exceeds and timing and timing.deadline_seconds:
         mhz = ceil(2 * timing.instructions / timing.deadline_seconds / 1e6)
         parts.append(f"`--mhz {mhz}`")
-    text = "No option is enough. Make the model smaller"
+    text = "Otherwise, make the model smaller"
     shares = (share for share in largest if share.resource in chosen.exceeds)
     if first := next(shares, None):
-        text += f" (the largest part is {first.name})"
-    return (
-        f"{text}, or find a part with {' and '.join(parts)}." if parts else f"{text}."
-    )
+        text += f", starting with `{first.name}`"
+    return f"{text}, or find a part with {listed(parts)}." if parts else f"{text}."

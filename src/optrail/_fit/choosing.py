@@ -14,6 +14,7 @@ from optrail._firmware.selftest import selftest_path, selftest_text
 from optrail._fit import rounding
 from optrail._fit.advice import advice_on
 from optrail._fit.candidate import Candidate
+from optrail._fit.cautions import warnings_about
 from optrail._fit.largest import largest_parts
 from optrail._fit.layout import NAMES
 from optrail._fit.options import Options
@@ -60,7 +61,7 @@ def fitted(
         {name: candidate.figures for name, candidate in candidates.items()},
         subject.reference,
         (*subject.changes, *_int8_changes(subject, options, rounded)),
-        _warnings(subject, chosen, plain),
+        warnings_about(subject, chosen, plain.candidate),
         largest,
         advice,
         rounding.errors_by_layer(subject, rounded),
@@ -127,23 +128,6 @@ def _int8_changes(
         f"Stored {count:,} weights as int8, with a scale for each output channel. "
         f"Activations and state stay float, and so does `{options.name}.pte`."
     ]
-
-
-def _warnings(subject: Subject, chosen: Candidate, plain: PlainC) -> tuple[str, ...]:
-    warnings = [*chosen.warnings, *plain.candidate.warnings]
-    if subject.host.failure and not (subject.eager and chosen is plain.candidate):
-        warnings.append(
-            "ExecuTorch on this machine cannot run the .pte "
-            f"({subject.host.failure}), so the firmware's results were not checked."
-        )
-    if idle := [
-        m.name for m in subject.pte.methods if m is not subject.interface.method
-    ]:
-        warnings.append(
-            f"The firmware runs `{subject.interface.method.name}`, and not "
-            f"{', '.join(f'`{name}`' for name in idle)}."
-        )
-    return tuple(dict.fromkeys(warnings))
 
 
 def _files(subject: Subject, chosen: Candidate) -> dict[str, str]:

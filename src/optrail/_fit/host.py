@@ -1,5 +1,6 @@
 """Running a .pte on this machine's ExecuTorch, with the ports' own arrays."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +34,9 @@ def run_on_host(pte: bytes, interface: Interface, inputs: Inputs) -> HostRun:
         [_array(results[port.position], port) for port in interface.outputs]
         for results in run.outputs
     ]
-    return HostRun(outputs, run.failure)
+    # The exception has only a code. The log names the operator.
+    operator = re.search(r"in operator (\S+):", run.log) if run.failure else None
+    return HostRun(outputs, run.failure + (f" in {operator[1]}" if operator else ""))
 
 
 def _tensor(array: np.ndarray, port: Port) -> torch.Tensor:

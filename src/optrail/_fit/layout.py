@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -26,16 +27,22 @@ _TITLES = {
 _WORST_LAYERS = 5
 
 
+def listed(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def fit_blocks(fit: Fit) -> list[Block]:
     blocks: list[Block] = [_verdict(fit), _side_by_side(fit), _method(fit)]
     if fit.timing:
         blocks.append(timing_paragraph(fit.timing))
     blocks += [
-        Paragraph(f"{figures.refusal.rstrip('.')}.", f"Not with {NAMES[name]}:")
+        Paragraph(f"{figures.refusal.rstrip('.')}.", f"Not with {NAMES[name]}:", "note")
         for name, figures in fit.runtimes.items()
         if figures.refusal
     ]
-    blocks += [Paragraph(change, "Changed:") for change in fit.changes]
+    if fit.changes:
+        blocks.append(Paragraph(" ".join(fit.changes), "What it changed:", "note"))
     if fit.weight_errors:
         worst = list(fit.weight_errors.items())[:_WORST_LAYERS]
         rows = [(layer, f"{error:.1e}") for layer, error in worst]
@@ -54,8 +61,7 @@ def _verdict(fit: Fit) -> Paragraph:
     chosen, limits = fit._chosen, fit._limits
     text = f"The firmware for {fit.target} uses {NAMES[fit.runtime]}"
     if fit.runtime == "c" and (over := fit.runtimes["executorch"].exceeds):
-        resources = " and ".join(RESOURCES[resource] for resource in over)
-        text += f"; ExecuTorch would take too much {resources}"
+        text += f"; ExecuTorch would take too much {listed(RESOURCES[r] for r in over)}"
     text += "."
     for memory, needed, limit in (
         ("Flash", chosen.flash_bytes, limits.flash),

@@ -1,6 +1,5 @@
 """The firmware that runs on ExecuTorch: its glue, and an estimate of what it takes."""
 
-from optrail._base import versions
 from optrail._base.errors import InputError
 from optrail._budget.compute import budget_of
 from optrail._budget.records import Budget
@@ -37,7 +36,7 @@ def executorch_candidate(subject: Subject, limits: Limits) -> Candidate:
         stack_bytes=budget.stack_bytes,
         max_abs_error=error,
         estimated=True,
-        build=f"ExecuTorch {versions.installed('executorch')} at -{level}",
+        build=f"ExecuTorch {budget.estimated_for} at -{level}",
     )
     tensors = [(i, v) for i, v in enumerate(method._values) if v.kind == "Tensor"]
     weights = {v.data_index: i for i, v in reversed(tensors) if not v.arena}
@@ -72,6 +71,6 @@ def _warnings(subject: Subject, budget: Budget) -> list[str]:
     notes += [f"{caveat.status}: {caveat.reason}" for caveat in budget.caveats]
     if any(port.dynamic for port in subject.interface.inputs):
         notes.append("a dynamic input is always given at its largest shape")
-    if budget.optimization == "Os":
+    if budget.optimization == "Os" and budget.fits:
         notes.append("only a build at -Os fits the flash, and it is slower than -O2")
     return [f"{n[0].upper()}{n[1:]}." for n in dict.fromkeys(notes)]

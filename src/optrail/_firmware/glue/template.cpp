@@ -51,19 +51,13 @@ struct ArrayLoader final : DataLoader {
     static bool holds(size_t offset, size_t size) {
         return offset <= sizeof ${name}_data && size <= sizeof ${name}_data - offset;
     }
-    static void operator delete(void *) {} /* Or the destructor links the heap in. */
-};
-
-struct Pool final : MemoryAllocator {
-    using MemoryAllocator::MemoryAllocator;
-    static void operator delete(void *) {}
 };
 
 struct Memory {
     Span<uint8_t> arenas[${arena_slots}] = {${arena_spans}};
     HierarchicalAllocator planned{Span<Span<uint8_t>>(arenas, size_t{${arena_count}})};
-    Pool for_method{sizeof method_pool, method_pool};
-    Pool for_temp{sizeof temp_pool, temp_pool};
+    MemoryAllocator for_method{sizeof method_pool, method_pool};
+    MemoryAllocator for_temp{sizeof temp_pool, temp_pool};
     MemoryManager manager{&for_method, &planned, &for_temp};
 };
 

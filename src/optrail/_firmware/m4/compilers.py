@@ -1,7 +1,7 @@
 """The two compilers that build for a Cortex-M4 with its FPU."""
 
 import functools
-import importlib.util
+import importlib
 import os
 import shutil
 import subprocess
@@ -30,7 +30,7 @@ class Compiler:
 def find_compiler(choice: str | None = None) -> Compiler:
     """``gcc``, ``zig``, or with None the first of them that is installed."""
     require_known(choice)
-    missing = [m for m in ("unicorn", "elftools") if not importlib.util.find_spec(m)]
+    missing = [m for m in ("unicorn", "elftools") if not _installed(m)]
     if missing:
         raise Unavailable(f"the emulator is not installed: {_INSTALL}")
     path = shutil.which(_GCC) if choice != "zig" else None
@@ -38,9 +38,18 @@ def find_compiler(choice: str | None = None) -> Compiler:
         return gcc
     if choice == "gcc":
         raise InputError(f"no {_GCC} with newlib-nano is on the PATH")
-    if not importlib.util.find_spec("ziglang"):
+    if not _installed("ziglang"):
         raise Unavailable(f"no compiler for the Cortex-M4 is installed: {_INSTALL}")
     return _zig()
+
+
+def _installed(module: str) -> bool:
+    """Importing also notices a package that is there but cannot load."""
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        return False
+    return True
 
 
 def require_known(choice: str | None) -> None:

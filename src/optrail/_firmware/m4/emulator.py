@@ -61,9 +61,8 @@ class Emulator:
         ports = self._interface.inputs
         if len(inputs) != len(ports):
             names = ", ".join(f"{port.name} {list(port.shape)}" for port in ports)
-            raise InputError(
-                f"the model takes {len(ports)} inputs ({names}), not {len(inputs)}"
-            )
+            count = f"{len(ports)} input{'s' * (len(ports) != 1)}"
+            raise InputError(f"the model takes {count} ({names}), not {len(inputs)}")
         contents = list(map(arrays.packed, inputs, ports))
         # NaN, so that an output that is never written cannot pass for a result.
         contents += [b"\xff" * port.nbytes for port in self._interface.outputs]

@@ -1,0 +1,37 @@
+"""What a reader should know of a firmware that was written all the same."""
+
+from collections.abc import Iterator
+
+from optrail._fit.candidate import Candidate
+from optrail._fit.subject import Subject
+
+
+def warnings_about(
+    subject: Subject, chosen: Candidate, plain: Candidate
+) -> tuple[str, ...]:
+    unchecked = []
+    if subject.host.failure and chosen.figures.max_abs_error is None:
+        unchecked.append(
+            "ExecuTorch on this machine cannot run the .pte "
+            f"({subject.host.failure}), so the firmware's results were not checked."
+        )
+    found = [*chosen.warnings, *plain.warnings, *unchecked, *_about_the_file(subject)]
+    return tuple(dict.fromkeys(found))
+
+
+def _about_the_file(subject: Subject) -> Iterator[str]:
+    interface = subject.interface
+    if subject.eager is None and any(s.initial is None for s in interface.state):
+        yield (
+            "The .pte stores no initial value for its state, so the firmware starts it "
+            "at zero. For any other start, give `fit` the model's script, or export "
+            "with `InitializedMutableBufferPass`."
+        )
+    idle = [m.name for m in subject.pte.methods if m is not interface.method]
+    if idle:
+        names = ", ".join(f"`{name}`" for name in idle)
+        reset = f" `{interface.name}_reset` goes back to the file's initial state."
+        yield (
+            f"The firmware runs `{interface.method.name}`, and not {names}."
+            + reset * ("reset" in idle)
+        )
