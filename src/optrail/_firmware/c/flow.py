@@ -93,6 +93,9 @@ class Flow:
             whole = call.target in ("aten::copy_", COPY_INDEX)
             self._read(given[whole:], index)
             self._write(written, index, call.kind == "move" or call.target in IN_PLACE)
+            if call.target in IN_PLACE - {COPY_INDEX}:  # It returns what it changed.
+                self.roots[call.arguments[-1]] = self.roots[written[0]]
+                self._write(call.arguments[-1:], index)
         self._read(method._outputs, method.instruction_count)
 
     def _tensors(self, indices: Iterable[int]) -> Iterator[tuple[int, tuple[int, int]]]:

@@ -10,7 +10,8 @@ from optrail._firmware.c.literals import TYPES, typed
 KERNELS = Path(__file__).parent / "kernels"
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _DEFINED = re.compile(
-    r"#define (\w+)|^struct (\w+) \{|^(?:KERNEL|static) [^(=]*?(\w+)\(", re.MULTILINE
+    r"#define (\w+)|^struct (\w+) \{|^(?:KERNEL|INLINE|static) [^(=]*?(\w+)\(",
+    re.MULTILINE,
 )
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from optrail._base.errors import InputError
 from optrail._firmware.c import flow
 from optrail._firmware.c.errors import Refusal, Unsupported
 from optrail._firmware.c.operators import OPERATORS
@@ -154,13 +153,6 @@ class Lowering:
                     buffer = Buffer("arena", value.dtype, value.numel, each)
                     root = self._flow.roots[each]
                     self._known[root] = Tensor.whole(buffer, value.shape)
-        except Unsupported:
-            raise
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"instruction {index} of the .pte ({call.target or call.kind}) "
-                f"has arguments that do not fit it: {error}"
-            ) from error
         if len(p.steps) == before and not self._refused:
             results = [self._get(each) for each in written]
             shown = (At(r) if isinstance(r, Tensor) else str(r) for r in results)

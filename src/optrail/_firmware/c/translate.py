@@ -14,7 +14,7 @@ from optrail._firmware.c.program import Program, Step
 from optrail._firmware.c.refusals import refusals
 from optrail._firmware.c.sources import sources
 from optrail._firmware.c.tensors import Buffer
-from optrail._firmware.interface import interface_of
+from optrail._firmware.interface import Interface, interface_of
 from optrail._pte.records import ITEM_SIZES, Pte
 
 __all__ = ["SUFFIXES", "Stored", "Translation", "Unsupported", "translate"]
@@ -67,8 +67,7 @@ def translate(
         raise Unsupported(reasons)
     chosen = range(method.value_count) if only is None else only
     program = Program(frozenset(chosen if weights == "int8" else ()))
-    lowering = Lowering(interface, program)
-    lowering.run()
+    lowering = _lowered(interface, program)
     plan = arena.plan(program.steps)
 
     reset = Program()
@@ -100,6 +99,22 @@ def translate(
         sum(state.buffer.nbytes for state, _ in lowering.state),
         rounded,
     )
+
+
+def _lowered(interface: Interface, program: Program) -> Lowering:
+    """The reader checks a file's structure, but not that its calls make sense."""
+    try:
+        lowering = Lowering(interface, program)
+        lowering.run()
+    except InputError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as e:
+        place = "its inputs, outputs or instructions"
+        if (index := program.instruction) >= 0:
+            call = interface.method._instructions[index]
+            place = f"instruction {index} ({call.target or call.kind})"
+        raise InputError(f"the .pte is damaged at {place}: {e}") from e
+    return lowering
 
 
 def _stored(steps: list[Step], buffers: Collection[Buffer]) -> dict[int, Stored]:

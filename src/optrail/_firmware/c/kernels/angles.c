@@ -33,11 +33,11 @@ static float turned_sine(float angle, uint32_t quarters) {
     return quarters & 2 ? -result : result;
 }
 
-static inline float sin_of(float x) { return turned_sine(abs_of(x), x < 0.0f ? 2 : 0); }
+INLINE float sin_of(float x) { return turned_sine(abs_of(x), x < 0.0f ? 2 : 0); }
 
-static inline float cos_of(float x) { return turned_sine(abs_of(x), 1); }
+INLINE float cos_of(float x) { return turned_sine(abs_of(x), 1); }
 
-static inline float tan_of(float x) { return sin_of(x) / cos_of(x); }
+INLINE float tan_of(float x) { return sin_of(x) / cos_of(x); }
 
 /* Taylor's series, about the nearest of 0, 45 and 90 degrees. */
 static float atan_of(float x) {
@@ -54,6 +54,6 @@ static float atan2_of(float y, float x) {
     return with_sign_of(y, bits_of(x) >> 31 ? 3.14159265f - atan_of(slope) : atan_of(slope));
 }
 
-static inline float asin_of(float x) { return atan2_of(x, sqrt_of((1.0f - x) * (1.0f + x))); }
+INLINE float asin_of(float x) { return atan2_of(x, sqrt_of((1.0f - x) * (1.0f + x))); }
 
-static inline float acos_of(float x) { return atan2_of(sqrt_of((1.0f - x) * (1.0f + x)), x); }
+INLINE float acos_of(float x) { return atan2_of(sqrt_of((1.0f - x) * (1.0f + x)), x); }

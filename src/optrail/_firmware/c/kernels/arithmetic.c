@@ -1,71 +1,71 @@
 /* One element of each plain elementwise operator. NaN passes through as in ATen. */
 #include "common.c"
 
-static inline float add_of(float a, float b) { return a + b; }
+INLINE float add_of(float a, float b) { return a + b; }
 
-static inline float add_scaled_of(float a, float b, float alpha) { return a + alpha * b; }
+INLINE float add_scaled_of(float a, float b, float alpha) { return a + alpha * b; }
 
-static inline float sub_of(float a, float b) { return a - b; }
+INLINE float sub_of(float a, float b) { return a - b; }
 
-static inline float mul_of(float a, float b) { return a * b; }
+INLINE float mul_of(float a, float b) { return a * b; }
 
-static inline float div_of(float a, float b) { return a / b; }
+INLINE float div_of(float a, float b) { return a / b; }
 
-static inline float neg_of(float x) { return -x; }
+INLINE float neg_of(float x) { return -x; }
 
-static inline float square_of(float x) { return x * x; }
+INLINE float square_of(float x) { return x * x; }
 
-static inline float reciprocal_of(float x) { return 1.0f / x; }
+INLINE float reciprocal_of(float x) { return 1.0f / x; }
 
-static inline float sign_of(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : x; }
+INLINE float sign_of(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
 
-static inline float relu_of(float x) { return x < 0.0f ? 0.0f : x; }
+INLINE float relu_of(float x) { return x < 0.0f ? 0.0f : x; }
 
-static inline float leaky_relu_of(float x, float slope) { return x < 0.0f ? slope * x : x; }
+INLINE float leaky_relu_of(float x, float slope) { return x < 0.0f ? slope * x : x; }
 
-static inline float maximum_of(float a, float b) { return a > b || a != a ? a : b; }
+INLINE float maximum_of(float a, float b) { return a > b || a != a ? a : b; }
 
-static inline float minimum_of(float a, float b) { return a < b || a != a ? a : b; }
+INLINE float minimum_of(float a, float b) { return a < b || a != a ? a : b; }
 
-static inline float clamp_of(float x, float low, float high) {
+INLINE float clamp_of(float x, float low, float high) {
     return minimum_of(maximum_of(x, low), high);
 }
 
-static inline float where_of(bool condition, float a, float b) { return condition ? a : b; }
+INLINE float where_of(bool condition, float a, float b) { return condition ? a : b; }
 
-static inline float cast_of(float x) { return x; }
+INLINE float cast_of(float x) { return x; }
 
-static inline bool eq_of(float a, float b) { return a == b; }
+INLINE bool eq_of(float a, float b) { return a == b; }
 
-static inline bool ne_of(float a, float b) { return a != b; }
+INLINE bool ne_of(float a, float b) { return a != b; }
 
-static inline bool lt_of(float a, float b) { return a < b; }
+INLINE bool lt_of(float a, float b) { return a < b; }
 
-static inline bool le_of(float a, float b) { return a <= b; }
+INLINE bool le_of(float a, float b) { return a <= b; }
 
-static inline bool gt_of(float a, float b) { return a > b; }
+INLINE bool gt_of(float a, float b) { return a > b; }
 
-static inline bool ge_of(float a, float b) { return a >= b; }
+INLINE bool ge_of(float a, float b) { return a >= b; }
 
-static inline bool logical_and_of(bool a, bool b) { return a && b; }
+INLINE bool logical_and_of(bool a, bool b) { return a && b; }
 
-static inline bool logical_or_of(bool a, bool b) { return a || b; }
+INLINE bool logical_or_of(bool a, bool b) { return a || b; }
 
-static inline bool logical_xor_of(bool a, bool b) { return a != b; }
+INLINE bool logical_xor_of(bool a, bool b) { return a != b; }
 
-static inline bool logical_not_of(bool x) { return !x; }
+INLINE bool logical_not_of(bool x) { return !x; }
 
 /* From 2^23 up, every float is a whole number. */
-static inline float trunc_of(float x) {
+INLINE float trunc_of(float x) {
     return abs_of(x) < 8388608.0f ? with_sign_of(x, (float)(int32_t)x) : x;
 }
 
-static inline float floor_of(float x) { return trunc_of(x) > x ? trunc_of(x) - 1.0f : trunc_of(x); }
+INLINE float floor_of(float x) { return trunc_of(x) > x ? trunc_of(x) - 1.0f : trunc_of(x); }
 
-static inline float ceil_of(float x) { return -floor_of(-x); }
+INLINE float ceil_of(float x) { return -floor_of(-x); }
 
 /* A half goes to the even neighbour. */
-static inline float round_of(float x) {
+INLINE float round_of(float x) {
     float whole = trunc_of(x), rest = abs_of(x - whole);
     bool away = rest > 0.5f || (rest == 0.5f && (int32_t)whole % 2);
     return away ? whole + with_sign_of(x, 1.0f) : whole;
@@ -83,15 +83,15 @@ static float fmod_of(float a, float b) {
     }
 }
 
-static inline float remainder_of(float a, float b) {
+INLINE float remainder_of(float a, float b) {
     float rest = fmod_of(a, b);
     return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
 
-static inline float div_trunc_of(float a, float b) { return trunc_of(a / b); }
+INLINE float div_trunc_of(float a, float b) { return trunc_of(a / b); }
 
 /* Not floor(a / b): the quotient may round up to a whole number. */
-static inline float div_floor_of(float a, float b) {
+INLINE float div_floor_of(float a, float b) {
     if (b == 0.0f) return a / b;
     float rest = fmod_of(a, b), quotient = round_of((a - rest) / b);
     return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? quotient - 1.0f : quotient;

@@ -7,33 +7,54 @@
 /* A function named with _T is written out once for each element type that needs it. */
 typedef float T;
 
-/* One copy of each kernel, however many instructions call it. */
-#ifdef __GNUC__
+/* One copy of each kernel, however many instructions call it. Left alone, Clang would
+   unroll their loops, and more than double the code. */
+#if defined(__clang__)
+#define KERNEL static __attribute__((noinline, minsize))
+#elif defined(__GNUC__)
 #define KERNEL static __attribute__((noinline))
 #else
 #define KERNEL static
+#endif
+
+#ifdef __GNUC__
+#define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
 #endif
 
 #define INFINITE (1.0f / 0.0f)
 
 #define NOT_A_NUMBER (0.0f / 0.0f)
 
-static inline uint32_t bits_of(float x) {
+INLINE uint32_t bits_of(float x) {
     union { float number; uint32_t bits; } both = {.number = x};
     return both.bits;
 }
 
-static inline float from_bits(uint32_t bits) {
+INLINE float from_bits(uint32_t bits) {
     union { float number; uint32_t bits; } both = {.bits = bits};
     return both.number;
 }
 
-static inline bool isnan_of(float x) { return (bits_of(x) << 1) > 0xff000000u; }
+INLINE bool isnan_of(float x) { return (bits_of(x) << 1) > 0xff000000u; }
 
-static inline bool isinf_of(float x) { return (bits_of(x) << 1) == 0xff000000u; }
+INLINE bool isinf_of(float x) { return (bits_of(x) << 1) == 0xff000000u; }
 
-static inline float abs_of(float x) { return from_bits(bits_of(x) & 0x7fffffffu); }
+INLINE float abs_of(float x) { return from_bits(bits_of(x) & 0x7fffffffu); }
 
-static inline float with_sign_of(float x, float size) {
+INLINE float with_sign_of(float x, float size) {
     return from_bits((bits_of(x) & 0x80000000u) | bits_of(abs_of(size)));
+}
+
+/* Whether |x| < limit, which NaN is not. Comparing the bits is quicker. */
+INLINE bool within(float x, float limit) { return bits_of(x) << 1 < bits_of(limit) << 1; }
+
+/* a * b + c. Under -std=c99, GCC fuses the two only if it is asked. */
+INLINE float mul_add(float a, float b, float c) {
+#if defined(__GNUC__) && defined(__FP_FAST_FMAF)
+    return __builtin_fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
 }

@@ -6,19 +6,20 @@ struct exp_parts { int power; float even, odd; };
 
 /* For |x| < 170. It takes out the nearest power of two, and what is left is small
    enough for a Pade approximation of degree three. */
-static inline struct exp_parts split_exp(float x) {
-    int power = (int)(x * 1.44269504f + 255.5f) - 255;
-    float rest = x - (float)power * 0.693359375f + (float)power * 2.12194440e-4f;
+INLINE struct exp_parts split_exp(float x) {
+    int raised = (int)mul_add(x, 1.44269504f, 255.5f); /* Positive, so the cast rounds down. */
+    float power = (float)raised - 255.0f;
+    float rest = mul_add(power, 2.12194440e-4f, mul_add(power, -0.693359375f, x));
     float square = rest * rest;
     struct exp_parts parts = {
-        power, 1.0f + 0.1f * square, rest * (0.5f + 8.33333333e-3f * square)};
+        raised - 255, mul_add(square, 0.1f, 1.0f), rest * mul_add(square, 1.0f / 120, 0.5f)};
     return parts;
 }
 
-static inline float two_to(int power) { return from_bits((uint32_t)(power + 127) << 23); }
+INLINE float two_to(int power) { return from_bits((uint32_t)(power + 127) << 23); }
 
 static float exp_of(float x) {
-    if (!(x * x < 11025.0f)) return x < 0.0f ? 0.0f : x * INFINITE;
+    if (!within(x, 105.0f)) return x < 0.0f ? 0.0f : x * INFINITE;
     struct exp_parts e = split_exp(x);
     /* In two halves, since the whole power may lie outside a float's range. */
     float half = (e.even + e.odd) / (e.even - e.odd) * two_to(e.power / 2);
@@ -26,26 +27,26 @@ static float exp_of(float x) {
 }
 
 static float expm1_of(float x) {
-    if (!(x * x < 400.0f)) return exp_of(x) - 1.0f;
+    if (!within(x, 20.0f)) return exp_of(x) - 1.0f;
     struct exp_parts e = split_exp(x);
     float scale = two_to(e.power);
     return ((scale - 1.0f) * e.even + (scale + 1.0f) * e.odd) / (e.even - e.odd);
 }
 
 /* e^x / (e^x + 1), with one division. */
-static inline float sigmoid_of(float x) {
-    if (!(x * x < 7569.0f)) return x > 0.0f ? 1.0f : x < 0.0f ? 0.0f : x;
+INLINE float sigmoid_of(float x) {
+    if (!within(x, 87.0f)) return x > 0.0f ? 1.0f : x < 0.0f ? 0.0f : x;
     struct exp_parts e = split_exp(x);
     float top = two_to(e.power) * (e.even + e.odd);
     return top / (top + (e.even - e.odd));
 }
 
 /* (e^2x - 1) / (e^2x + 1), arranged so that nothing cancels near zero. */
-static inline float tanh_of(float x) {
-    if (!(x * x < 81.0f)) return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : x;
+INLINE float tanh_of(float x) {
+    if (!within(x, 9.0f)) return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : x;
     struct exp_parts e = split_exp(x + x);
     float less = two_to(e.power) - 1.0f, more = two_to(e.power) + 1.0f;
-    return (less * e.even + more * e.odd) / (more * e.even + less * e.odd);
+    return mul_add(less, e.even, more * e.odd) / mul_add(more, e.even, less * e.odd);
 }
 
 static float cosh_of(float x) {
@@ -99,7 +100,7 @@ static float sqrt_of(float x) {
     return scale * 0.5f * (root + x / root);
 }
 
-static inline float rsqrt_of(float x) { return 1.0f / sqrt_of(x); }
+INLINE float rsqrt_of(float x) { return 1.0f / sqrt_of(x); }
 
 static float pow_of(float x, float y) {
     float size = abs_of(x), result = 1.0f;
@@ -129,12 +130,12 @@ static float erf_of(float x) {
         x, 1.0f - t * (0.254829592f + t * (-0.284496736f + t * tail)) * exp_of(-z));
 }
 
-static inline float gelu_of(float x) { return 0.5f * x * (1.0f + erf_of(0.707106781f * x)); }
+INLINE float gelu_of(float x) { return 0.5f * x * (1.0f + erf_of(0.707106781f * x)); }
 
-static inline float gelu_tanh_of(float x) {
+INLINE float gelu_tanh_of(float x) {
     return 0.5f * x * (1.0f + tanh_of(0.797884561f * (x + 0.044715f * x * x * x)));
 }
 
-static inline float elu_of(float x, float alpha, float scale, float input_scale) {
+INLINE float elu_of(float x, float alpha, float scale, float input_scale) {
     return x > 0.0f ? scale * x : alpha * scale * expm1_of(input_scale * x);
 }

@@ -25,7 +25,7 @@ KERNEL bool out_of_range_T(const T *index, int n, int lowest, int size) {
 }
 
 /* Folds the index of one more axis into a row number. A negative one counts from the end. */
-static inline int64_t row_of_int(int64_t row, int64_t index, int64_t size) {
+INLINE int64_t row_of_int(int64_t row, int64_t index, int64_t size) {
     return row * size + (index < 0 ? index + size : index);
 }
 

@@ -8,21 +8,26 @@
 
 #define CLEAR_SUM(i) float sum##i = 0.0f;
 
-#define LOAD_SUM(i) sum##i = bias[column + i];
+#define LOAD_SUM(i) sum##i = start[i];
 
-#define ADD_TO_SUM(i) sum##i += factor * (float)w[at + i];
+#define ADD_TO_SUM(i) sum##i = mul_add(factor, (float)row[i], sum##i);
 
-#define STORE_SUM(i) y[column + i] = sum##i;
+#define STORE_SUM(i) end[i] = sum##i;
 
 /* The sums of several columns stay in registers, so that a weight costs one load and
    one multiply-add. */
-#define SUM_COLUMNS(EACH) { \
+#define SUM_COLUMNS(EACH, Weight) { \
     EACH(CLEAR_SUM) \
-    if (bias) { EACH(LOAD_SUM) } \
-    for (int k = 0, at = column; k < depth; k++, at += width) { \
+    if (bias) { \
+        const float *start = bias + column; \
+        EACH(LOAD_SUM) \
+    } \
+    for (int k = 0; k < depth; k++) { \
+        const Weight *row = w + k * width + column; \
         float factor = x[k]; \
         EACH(ADD_TO_SUM) \
     } \
+    float *end = y + column; \
     EACH(STORE_SUM) \
 }
 
@@ -30,11 +35,11 @@
 KERNEL void op_addmm_T(float *y, const float *bias, const float *x, const T *w,
                        int depth, int width) {
     int column = 0;
-    for (; column + 16 <= width; column += 16) SUM_COLUMNS(SIXTEEN)
-    for (; column + 4 <= width; column += 4) SUM_COLUMNS(FOUR)
+    for (; column + 16 <= width; column += 16) SUM_COLUMNS(SIXTEEN, T)
+    for (; column + 4 <= width; column += 4) SUM_COLUMNS(FOUR, T)
     for (; column < width; column++) {
         float sum = bias ? bias[column] : 0.0f;
-        for (int k = 0; k < depth; k++) sum += x[k] * (float)w[k * width + column];
+        for (int k = 0; k < depth; k++) sum = mul_add(x[k], (float)w[k * width + column], sum);
         y[column] = sum;
     }
 }
@@ -44,4 +49,4 @@ KERNEL void op_rescale(float *y, const float *scales, const float *bias, int wid
     for (int i = 0; i < width; i++) y[i] = y[i] * scales[i] + (bias ? bias[i] : 0.0f);
 }
 
-static inline float blend_of(float a, float b, float beta, float alpha) { return beta * a + alpha * b; }
+INLINE float blend_of(float a, float b, float beta, float alpha) { return beta * a + alpha * b; }

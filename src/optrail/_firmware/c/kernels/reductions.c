@@ -34,12 +34,12 @@ KERNEL bool op_any_T(const T *x, int n, int step) {
     return false;
 }
 
-static inline bool same_T(T a, T b) { return a == b; }
+INLINE bool same_T(T a, T b) { return a == b; }
 
 /* Whether a ranks above b. NaN, the one value unequal to itself, ranks above all. */
-static inline bool above_T(T a, T b) { return !(a <= b) && same_T(b, b); }
+INLINE bool above_T(T a, T b) { return !(a <= b) && same_T(b, b); }
 
-static inline bool below_T(T a, T b) { return !(a >= b) && same_T(b, b); }
+INLINE bool below_T(T a, T b) { return !(a >= b) && same_T(b, b); }
 
 KERNEL int op_argmax_T(const T *x, int n, int step) {
     int best = 0;
@@ -82,15 +82,22 @@ KERNEL void op_cumsum_whole_T(T *y, const T *x, int n, int step) {
     for (int i = 0; i < n; i++) y[i * step] = (T)(sum += (uint64_t)x[i * step]);
 }
 
+INLINE float largest_of(const float *x, int n, int step) {
+    float largest = -INFINITE;
+    for (int i = 0; i < n; i++)
+        if (x[i * step] > largest) largest = x[i * step];
+    return largest;
+}
+
 /* The largest element is taken off first, so that no exponential overflows. */
 KERNEL void op_softmax(float *y, const float *x, int n, int step) {
-    float largest = op_amax(x, n, step), sum = 0.0f;
+    float largest = largest_of(x, n, step), sum = 0.0f;
     for (int i = 0; i < n; i++) sum += y[i * step] = exp_of(x[i * step] - largest);
     for (int i = 0; i < n; i++) y[i * step] /= sum;
 }
 
 KERNEL void op_log_softmax(float *y, const float *x, int n, int step) {
-    float largest = op_amax(x, n, step), sum = 0.0f;
+    float largest = largest_of(x, n, step), sum = 0.0f;
     for (int i = 0; i < n; i++) sum += exp_of(x[i * step] - largest);
     sum = log_of(sum);
     for (int i = 0; i < n; i++) y[i * step] = x[i * step] - largest - sum;
@@ -104,10 +111,10 @@ KERNEL void op_layer_norm(float *y, const float *x, const float *weight, const f
         y[i] = (x[i] - mean) * scale * (weight ? weight[i] : 1.0f) + (bias ? bias[i] : 0.0f);
 }
 
-static inline float norm_scale_of(float variance, float weight, float epsilon) {
+INLINE float norm_scale_of(float variance, float weight, float epsilon) {
     return weight * rsqrt_of(variance + epsilon);
 }
 
-static inline float normalize_of(float x, float mean, float scale, float bias) {
+INLINE float normalize_of(float x, float mean, float scale, float bias) {
     return (x - mean) * scale + bias;
 }

@@ -6,12 +6,12 @@ struct axis { int size, out, kernel, stride, padding, dilation; };
 struct window { struct axis down, across; bool transposed; };
 
 /* Where a tap of the kernel reads for one output, or -1 if it reads padding. */
-static inline int source(const struct axis *a, int out, int tap) {
+INLINE int source(const struct axis *a, int out, int tap) {
     int at = out * a->stride - a->padding + tap * a->dilation;
     return at >= 0 && at < a->size ? at : -1;
 }
 
-static inline int transposed_source(const struct axis *a, int out, int tap) {
+INLINE int transposed_source(const struct axis *a, int out, int tap) {
     int at = out + a->padding - tap * a->dilation;
     return at >= 0 && at % a->stride == 0 && at / a->stride < a->size ? at / a->stride : -1;
 }
@@ -72,7 +72,7 @@ KERNEL void op_depthwise(float *y, const float *x, const float *w, float bias,
 }
 
 /* Where in the plane one window's largest element is. A NaN counts as the largest. */
-static inline int largest_in_window(const float *x, int row, int column, const struct window *s) {
+INLINE int largest_in_window(const float *x, int row, int column, const struct window *s) {
     int best = -1;
     for (int i = 0; i < s->down.kernel; i++) {
         int down = source(&s->down, row, i);
@@ -101,18 +101,18 @@ KERNEL void op_max_pool_indices(int64_t *y, const float *x, const struct window 
 struct span { int first, end; };
 
 /* What one output covers, with up to `margin` elements of padding at each end. */
-static inline struct span covered(const struct axis *a, int out, int margin) {
+INLINE struct span covered(const struct axis *a, int out, int margin) {
     int first = out * a->stride - a->padding, end = first + a->kernel;
     struct span span = {first < -margin ? -margin : first,
                         end > a->size + margin ? a->size + margin : end};
     return span;
 }
 
-static inline int area(struct span down, struct span across) {
+INLINE int area(struct span down, struct span across) {
     return (down.end - down.first) * (across.end - across.first);
 }
 
-static inline float box_sum(const float *x, int width, struct span down, struct span across) {
+INLINE float box_sum(const float *x, int width, struct span down, struct span across) {
     float sum = 0.0f;
     for (int i = down.first; i < down.end; i++)
         for (int j = across.first; j < across.end; j++) sum += x[i * width + j];
