@@ -37,8 +37,8 @@ def test_text_stays_text_in_the_labels_of_a_wide_table():
 
 
 def test_text_stays_text_in_svg():
-    assert tags(svg._box(0, 0, 9, [HOSTILE])) == {"rect", "text"}
-    assert tags(svg._svg(9, 9, '"><script>', [])) == {"svg"}
+    assert tags(svg.box(0, 0, 9, [HOSTILE])) == {"rect", "text"}
+    assert tags(svg.picture(9, 9, '"><script>', [])) == {"svg"}
 
 
 def test_text_stays_text_in_terminals_and_markdown():

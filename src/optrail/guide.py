@@ -4,10 +4,12 @@ from optrail._display.blocks import Dump, Paragraph, Table
 from optrail._graph.gates import TimeStep, lstm_steps
 from optrail._graph.layout import graph_dump
 from optrail._pte.layout import instruction_dump
-from optrail._teach.gates import equation_table, gate_dump
+from optrail._teach.gates import equation_table, gate_dump, gate_label
 from optrail._teach.quiet import quiet
 from optrail._teach.show import must_fail, show
-from optrail._teach.svg import stage_diagram, step_diagram
+from optrail._teach.side_by_side.live import side_by_side
+from optrail._teach.step_diagram import step_diagram
+from optrail._teach.svg import stage_diagram
 from optrail._teach.trail import edge_changes, kernel_table
 
 #: The name under which :class:`TimeStep` was first released.
@@ -22,6 +24,7 @@ __all__ = [
     "edge_changes",
     "equation_table",
     "gate_dump",
+    "gate_label",
     "graph_dump",
     "instruction_dump",
     "kernel_table",
@@ -29,6 +32,7 @@ __all__ = [
     "must_fail",
     "quiet",
     "show",
+    "side_by_side",
     "stage_diagram",
     "step_diagram",
 ]

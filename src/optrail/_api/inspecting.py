@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from optrail._api import targets
+from optrail._api import html_views, targets
 from optrail._api.targets import MAX_STEPS
 from optrail._kernels import kernel_lists
-from optrail._pte.reader import read_pte
 from optrail._report import pte_report
 from optrail._report.coverage import Libraries
 from optrail._report.records import Report
@@ -33,18 +33,32 @@ def inspect(
     ``settings`` are ``dynamic_shapes``, ``methods``, ``edge_config``, ``partitioner``
     and ``backend_config``. The other arguments match the flags of ``optrail inspect``.
     A blocked model gives a report; unusable input raises :class:`InputError`.
+    A model's report keeps its exported programs, for ``to_html`` to draw.
     """
     chosen = kernel_lists.chosen(kernels)
     with targets.resolved(target, args, kwargs, settings, verbose) as found:
         if found.job is not None:
+            from optrail import _recurrent
             from optrail._model.model_report import report_on
 
-            libraries = Libraries(chosen, kernel_lists.available())
-            return report_on(
-                found.job, found.label, libraries, max_steps=max_steps, atol=atol
-            )[0]
-        pte = read_pte(targets.as_exported(found, max_steps))
+            lowerings: list[Any] = []
+            report, _ = report_on(
+                found.job,
+                found.label,
+                Libraries(chosen, found.known_lists),
+                max_steps=max_steps,
+                atol=atol,
+                converters=_recurrent,
+                on_lowered=lowerings.append,
+            )
+            view = html_views.OfModel(lowerings[0], report, chosen)
+            return replace(report, _side_by_side=view)
+        source = targets.as_exported(found, max_steps)
+    pte = pte_report.read(source, chosen)
     # The other lists only explain a missing kernel, and are slow to read.
     covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
     libraries = Libraries(chosen, () if covered else kernel_lists.available())
-    return pte_report.report_on(pte, found.label, libraries)
+    report = pte_report.report_on(pte, found.label, libraries)
+    return replace(
+        report, _side_by_side=html_views.of_file(source, pte, report, chosen)
+    )

@@ -1,10 +1,12 @@
 """The blocks that every result is laid out in, whatever it is then rendered to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from optrail._display import html, markdown, text
+from optrail._display.panes import Chooser, Pane, plain
+from optrail._display.values import Tag
 
 
 class View:
@@ -85,6 +87,8 @@ class Dump(Block):
     title: str = ""
     language: str = "text"
     folded: bool = False
+    #: A line that has one of these before its first `` | `` shows it in colour.
+    _tags: Sequence[Tag] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,26 @@ class Diagram(Block):
     svg: str
     text: str
     title: str
+
+
+@dataclass(frozen=True)
+class Panes(Block):
+    """Listings side by side, in which choosing a line lights its relatives."""
+
+    _kind = "panes"
+
+    panes: Sequence[Pane] = field(repr=False)
+    choosers: Sequence[Chooser] = field(default=(), repr=False)
+    #: What is chosen at first, as a query: ``gate=forget&step=1`` or ``line=edge-3``.
+    opening: str = ""
+
+    @property
+    def dumps(self) -> list[Dump]:
+        """The same without links, for where nothing can be chosen."""
+        return [
+            Dump("\n".join(map(plain, pane.lines)) or pane.note, pane.title)
+            for pane in self.panes
+        ]
 
 
 @dataclass(frozen=True)

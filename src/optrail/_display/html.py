@@ -1,10 +1,11 @@
-"""Blocks as HTML. Every piece of text is escaped here and nowhere else."""
+"""Blocks as HTML. Every piece of text is escaped here or in panes.py."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
 from html import escape
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from optrail._display.values import Link, cell_text, fold, numeric_columns, spans
+from optrail._display import panes
+from optrail._display.values import Link, Tag, cell_text, fold, numeric_columns, spans
 
 if TYPE_CHECKING:
     from optrail._display.blocks import Block, Diagram, Dump, Heading, Paragraph, Table
@@ -75,6 +77,8 @@ def _title(title: str) -> str:
 
 
 def _cell(cell: object) -> str:
+    if isinstance(cell, Tag):
+        return panes.label_html(cell)
     text = inline(cell_text(cell))
     if isinstance(cell, Link) and cell.url.startswith("https://"):
         return f'<a href="{escape(cell.url)}">{text}</a>'
@@ -114,9 +118,16 @@ def _dump(dump: Dump) -> str:
         lexer = get_lexer_by_name(dump.language, stripnl=False)
     except ClassNotFound:
         lexer = TextLexer(stripnl=False)
+    tags = {str(tag): tag for tag in dump._tags}
 
     def listing(lines: list[str]) -> str:
-        body = highlight("\n".join(lines), lexer, HtmlFormatter(nowrap=True))
+        starts = [tags.get(line.partition(" | ")[0].rstrip(), "") for line in lines]
+        code = "\n".join(map(str.removeprefix, lines, starts))
+        marked = highlight(code, lexer, HtmlFormatter(nowrap=True)).split("\n")
+        body = "\n".join(
+            (panes.label_html(start) if start else "") + rest
+            for start, rest in zip_longest(starts, marked, fillvalue="")
+        )
         return f'<div class="highlight"><pre tabindex="0">{body}</pre></div>'
 
     shown, folded = fold(dump)
@@ -137,4 +148,5 @@ _RENDERERS: dict[str, Callable[[Any], str]] = {
     "table": _table,
     "dump": _dump,
     "diagram": _diagram,
+    "panes": lambda block: panes.to_html(block.panes, block.choosers, block.opening),
 }

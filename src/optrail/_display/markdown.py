@@ -58,4 +58,5 @@ _RENDERERS: dict[str, Callable[[Any], str]] = {
     "table": _table,
     "dump": _fenced,
     "diagram": _fenced,
+    "panes": lambda panes: render(panes.dumps),
 }

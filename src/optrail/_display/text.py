@@ -121,4 +121,5 @@ _RENDERERS: dict[str, Callable[[Any], list[str]]] = {
     "table": lambda table: _title(table.title) + _table(table),
     "dump": _dump,
     "diagram": _diagram,
+    "panes": lambda panes: render(panes.dumps).split("\n"),
 }

@@ -27,6 +27,18 @@ class Link:
     url: str
 
 
+class Tag(str):
+    """Text that HTML sets on a colour. Everywhere else it is just its text."""
+
+    #: A CSS colour, such as ``#e0701a``.
+    colour: str
+
+    def __new__(cls, text: str, colour: str = "gray") -> Tag:
+        tag = super().__new__(cls, text)
+        tag.colour = colour
+        return tag
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -1,6 +1,7 @@
 """Finding the time steps of a decomposed LSTM from the shape of its graph alone."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optrail._base import opnames
@@ -34,7 +35,7 @@ def kind_of(call: Call) -> str:
 
 
 class _Graph:
-    def __init__(self, calls: list[Call]) -> None:
+    def __init__(self, calls: Sequence[Call]) -> None:
         self.calls = {call.name: call for call in calls}
         self.users: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
@@ -87,7 +88,28 @@ def lstm_steps(stage: Stage) -> list[TimeStep]:
     A step is a four-way split whose outputs are combined as an LSTM combines its
     gates. It follows the step whose cell state it reads.
     """
-    calls = [call for call in stage.calls if not call.scope]
+    return steps_among([call for call in stage.calls if not call.scope])
+
+
+def shared_by(steps: Sequence[TimeStep], calls: Sequence[Call]) -> list[list[Call]]:
+    """For each step, the input's share of its sum, computed for all steps at once."""
+    graph = _Graph(calls)
+    own = {call.name for step in steps for call in step.calls}
+    shared = []
+    for step in steps:
+        read = (
+            graph.calls[name]
+            for call in step.parts["sum"]
+            if kind_of(call) == "slice"
+            for name in call.inputs
+            if name in graph.calls and name not in own
+        )
+        shared.append([c for last in read for c in (*graph.feeders(last), last)])
+    return shared
+
+
+def steps_among(calls: Sequence[Call]) -> list[TimeStep]:
+    """The steps in the calls of one graph."""
     graph = _Graph(calls)
     by_cell_state: dict[str, TimeStep] = {}
     chains = 0

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from optrail._base import opnames
 from optrail._display.blocks import Block, View
@@ -22,6 +23,21 @@ class Origin:
     code: str = ""
 
 
+#: A node among all of a process's graphs: its graph's ``id`` and its name.
+NodeId = tuple[int, str]
+
+
+class Lineage(NamedTuple):
+    """What links a call to those of other stages. It holds only within one process."""
+
+    method: str = "forward"
+    node: NodeId = (0, "")
+    #: The nodes that it was traced from, the latest first.
+    ancestors: tuple[NodeId, ...] = ()
+    #: The graphs that it calls: branches, a loop's body, or what a delegate took.
+    bodies: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Call:
     """One node of a graph that calls something."""
@@ -40,6 +56,7 @@ class Call:
     origin: Origin = Origin()
     #: The method, branch or loop body that holds it; empty at the top of ``forward``.
     scope: str = ""
+    _lineage: Lineage = field(default=Lineage(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

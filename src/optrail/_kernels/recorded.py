@@ -11,14 +11,14 @@ SHA256 = {
 ATEN_ENTRIES = 225
 #: No entry of the ATen list has one of these in its name.
 ATEN_LACKS = ("lstm", "gru", "rnn")
-#: The guide's LSTM needs all but the last, which the portable list lacks.
+#: The operators that the guide's comparison shows. The portable list lacks the last.
 ATEN_HAS = frozenset(
     f"aten::{name}"
     for group in (
         ("add.out", "addmm.out", "cat.out", "full.out", "mul.out", "sigmoid.out"),
         ("tanh.out", "permute_copy.out", "slice_copy.Tensor_out"),
         ("split_with_sizes_copy.out", "squeeze_copy.dims_out", "unsqueeze_copy.out"),
-        ("sort.values",),
+        ("select_copy.int_out", "view_copy.out", "zeros.out", "sort.values"),
     )
     for name in group
 )

@@ -1,6 +1,8 @@
 """A decomposed LSTM, marked by gate and time step."""
 
+from optrail._base.errors import InputError
 from optrail._display.blocks import Dump, Table
+from optrail._display.values import Tag
 from optrail._graph.gates import TimeStep, lstm_steps
 from optrail._graph.layout import call_line
 from optrail._graph.records import Stage
@@ -14,19 +16,47 @@ EQUATIONS = {
     "new c": "c′ = f ⊙ c + i ⊙ g",
     "new h": "h′ = o ⊙ tanh(c′)",
 }
+#: Mid tones, which show on white and on black. None is ever used without its label.
+COLOURS = {
+    "input": "#2f8fdd",
+    "forget": "#e0601a",
+    "cell": "#12a37a",
+    "output": "#c060d0",
+}
+
+
+def gate_label(gate: str, text: str = "") -> Tag:
+    """A gate's name, or other ``text``, that a table shows in that gate's colour.
+
+    ``gate`` is ``input``, ``forget``, ``cell`` or ``output``. The result is a string
+    whose ``colour`` also serves a plot.
+    """
+    if gate not in COLOURS:
+        raise InputError(f"{gate!r} is no gate: use one of {', '.join(COLOURS)}")
+    return Tag(text or gate, COLOURS[gate])
+
+
+def part_label(part: str, when: str = "") -> str:
+    """Such as ``t1 forget``, in colour if the part is a gate."""
+    text = f"{when} {part}".strip()
+    return gate_label(part, text) if part in COLOURS else text
+
+
+def step_name(step: TimeStep, several_chains: bool) -> str:
+    return f"{f'#{step.chain} ' * several_chains}t{step.time}"
 
 
 def equation_table(step: TimeStep) -> Table:
     """Each LSTM equation beside the nodes that compute it in one step."""
     rows = [
         (
-            part,
+            part_label(part),
             EQUATIONS[part].replace(" ", "\N{NO-BREAK SPACE}"),
             " ".join(f"`{call.name}`" for call in calls),
         )
         for part, calls in step.parts.items()
     ]
-    return Table(("Part", "Equation", "Nodes"), rows, f"Time step {step.time}")
+    return Table(("Part", "Equation", "Nodes"), rows, f"Time step {step.time} (from 0)")
 
 
 def gate_dump(stage: Stage, time: int | None = None) -> Dump:
@@ -34,7 +64,7 @@ def gate_dump(stage: Stage, time: int | None = None) -> Dump:
     steps = lstm_steps(stage)
     several = any(step.chain for step in steps)
     marks = {
-        call.name: f"{f'#{step.chain} ' * several}t{step.time} {part}"
+        call.name: part_label(part, step_name(step, several))
         for step in steps
         for part, calls in step.parts.items()
         for call in calls
@@ -46,6 +76,7 @@ def gate_dump(stage: Stage, time: int | None = None) -> Dump:
         for call in stage.calls
         if not call.scope and (time is None or call.name in marks)
     ]
-    if time is None:
-        return Dump("\n".join(lines), "The whole graph, marked", "python", folded=True)
-    return Dump("\n".join(lines), f"The lines of time step {time}", "python")
+    whole = time is None
+    title = "The whole graph, marked" if whole else f"The lines of time step {time}"
+    tags = [mark for mark in marks.values() if isinstance(mark, Tag)]
+    return Dump("\n".join(lines), title, "python", whole, tags)

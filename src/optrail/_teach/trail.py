@@ -81,7 +81,7 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
             )
         else:
             without_kernel.append(
-                (trail + "none", 0, origin_names(calls), *["not needed"] * 2)
+                (trail + "none", 0, origin_names(calls), *entries(called))
             )
     rows += [
         (f"none → none → {_code(n)}", count, None, *entries(n))
@@ -89,9 +89,8 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
     ]
     for name in sorted(set(edge.counts) - set(edge.operators)):
         origins = origin_names([call for call in edge.calls if call.operator == name])
-        without_kernel.append(
-            (f"`{name}` → `{name}` → none", 0, origins, *["not needed"] * 2)
-        )
+        # A list holds only operators, and this is none.
+        without_kernel.append((f"`{name}` → `{name}` → none", 0, origins, "no", "no"))
     headers = (
         "Core ATen → Edge → .pte",
         "Calls in .pte",
@@ -108,8 +107,8 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
                 "The executorch wheel does not ship the ATen list, so "
                 "that column shows "
                 f"facts recorded from release {recorded.RELEASE}, where it has "
-                f"{recorded.ATEN_ENTRIES} entries; "
-                f"a ? has no record. To read it live, {kernel_lists.HOW_TO_GET}. "
+                f"{recorded.ATEN_ENTRIES} entries. "
+                f"To read it live, {kernel_lists.HOW_TO_GET}. "
                 "The portable column is always live.",
                 "* Recorded, not live.",
                 "note",
@@ -120,13 +119,14 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
 
 def _entry(operator: str, kernels: KernelList | None) -> object:
     if opnames.is_primitive(operator):
-        return "built in"
+        return "no, built in"
     if kernels is None:
-        return {True: "yes*", False: "no*", None: "?"}[recorded.in_aten_list(operator)]
+        answers = {True: "yes*", False: "no*", None: "not recorded*"}
+        return answers[recorded.in_aten_list(operator)]
     entry = kernels.get(operator)
     if entry is None:
         return "no"
-    text = f"line\N{NO-BREAK SPACE}{entry.line}"
+    text = f"yes, line\N{NO-BREAK SPACE}{entry.line}"
     if entry.function:
         text += f" `{entry.function.rpartition('::')[2]}`"
     return Link(text, f"{kernels._url}#L{entry.line}") if kernels._url else text

@@ -8,8 +8,8 @@ from torch.fx import GraphModule, Node
 
 from optrail._base import opnames
 from optrail._base.errors import InputError
-from optrail._graph.records import Call, Delegate, Origin, Stage
-from optrail._torch.provenance import origin_of
+from optrail._graph.records import Call, Delegate, Lineage, Origin, Stage
+from optrail._torch.provenance import ancestors_of, origin_of
 
 # The same on every node of a CPU graph, and long.
 _UNSHOWN_KEYWORDS = {"device", "layout", "pin_memory"}
@@ -27,11 +27,12 @@ def stage(program: Any) -> Stage:
     delegates: list[Delegate] = []
     for method, exported in methods.items():
         scope = "" if method == "forward" else method
-        calls += _calls(exported.graph_module, scope)
+        calls += _calls(exported.graph_module, method, scope)
         for _, module in _graph_modules(exported.graph_module, scope):
             for child in module.children():
                 if hasattr(child, "backend_id"):
-                    inside = tuple(_calls(child.original_module.graph_module, scope))
+                    graph = child.original_module.graph_module
+                    inside = tuple(_calls(graph, method, scope))
                     delegates.append(Delegate(child.backend_id, inside))
     return Stage(_dialect(program, methods), tuple(calls), tuple(delegates))
 
@@ -81,14 +82,27 @@ def _graph_modules(root: GraphModule, scope: str) -> Iterator[tuple[str, GraphMo
             yield from _graph_modules(child, f"{scope}/{name}".lstrip("/"))
 
 
-def _calls(root: GraphModule, scope: str) -> Iterator[Call]:
+def _calls(root: GraphModule, method: str, scope: str) -> Iterator[Call]:
     for inner_scope, module in _graph_modules(root, scope):
         for node in module.graph.nodes:
             if node.op == "call_function":
-                yield _call(node, inner_scope)
+                bodies = tuple(_bodies(node, module))
+                identity = (id(node.graph), node.name)
+                lineage = Lineage(method, identity, ancestors_of(node), bodies)
+                yield _call(node, inner_scope, lineage)
 
 
-def _call(node: Node, scope: str) -> Call:
+def _bodies(node: Node, owner: GraphModule) -> Iterator[int]:
+    for source in node.all_input_nodes:
+        if source.op == "get_attr":
+            called: Any = getattr(owner, source.target, None)
+            if hasattr(called, "backend_id"):
+                yield id(called.original_module.graph)
+            elif isinstance(called, GraphModule):
+                yield id(called.graph)
+
+
+def _call(node: Node, scope: str, lineage: Lineage) -> Call:
     arguments = [_argument(argument) for argument in node.args] + [
         f"{keyword}={_argument(argument)}"
         for keyword, argument in node.kwargs.items()
@@ -102,6 +116,7 @@ def _call(node: Node, scope: str) -> Call:
         _result(node.meta.get("val")),
         node_origin(node),
         scope,
+        lineage,
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from optrail._base import opnames, versions
-from optrail._graph.records import Origin
+from optrail._graph.records import NodeId, Origin
 
 _NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|^<ipython-input")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
@@ -38,6 +38,16 @@ def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, 
             name = "cell" if _NOTEBOOK_CELL.search(file) else os.path.basename(file)
             return f"{name}:{line}", (code or "").strip()
     return "", ""
+
+
+def ancestors_of(node: Any) -> tuple[NodeId, ...]:
+    """The nodes of earlier graphs that it was traced from, the latest first."""
+    found = []
+    sources = node.meta.get("from_node")
+    while sources:
+        found.append((sources[0].graph_id, sources[0].name))
+        sources = sources[0].from_node
+    return tuple(found)
 
 
 def origin_of(node: Any, operator: str) -> Origin:

@@ -1,0 +1,76 @@
+"""The side-by-side view of a report, put off until its HTML is asked for."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from optrail._base import noise
+from optrail._base.errors import InputError
+from optrail._display.blocks import Block, Heading, Paragraph
+from optrail._kernels.kernel_lists import KernelList
+from optrail._pte.reader import PteSource, load_pte, read_pte
+from optrail._pte.records import Pte
+from optrail._report.records import Report
+
+_HEADING = Heading("All stages side by side")
+
+
+def of_file(
+    source: PteSource, pte: Pte, report: Report, lists: Sequence[KernelList]
+) -> Callable[[], list[Block]]:
+    if isinstance(source, bytes | bytearray):
+        source = bytes(source)
+    else:
+        source = Path(source).absolute()
+    return functools.partial(_file_blocks, source, pte, lists, report.missing)
+
+
+def _file_blocks(
+    source: PteSource, pte: Pte, lists: Sequence[KernelList], missing: list[str]
+) -> list[Block]:
+    from optrail._teach.side_by_side import view
+    from optrail._teach.side_by_side.files import Kernels
+
+    # Only the C needs the file again, and by now it may have changed or gone.
+    with contextlib.suppress(InputError):
+        if not pte._data and read_pte(source) == pte:
+            pte = load_pte(source)
+    earlier = (
+        "A `.pte` does not hold the stages before it. Inspect the model for those."
+    )
+    return [_HEADING, Paragraph(earlier), view.of_file(pte, Kernels(lists, missing))]
+
+
+@dataclass(frozen=True, eq=False)
+class OfModel:
+    """Keeps the programs, since the view needs a graph that lowering does not keep."""
+
+    lowered: Any
+    report: Report
+    lists: Sequence[KernelList]
+
+    def __call__(self) -> list[Block]:
+        from optrail._teach.side_by_side.files import Kernels
+        from optrail._teach.side_by_side.live import of_lowering
+
+        errors = [found for found in self.report.findings if found.severity == "error"]
+        with noise.silenced():
+            panes = of_lowering(
+                self.lowered.exported,
+                self.lowered.stages,
+                self.lowered.program,
+                Kernels(self.lists, self.report.missing),
+                [origin for found in errors for origin in found.origins],
+                f"Not reached: the model is blocked at {self.report.blocked_at}.",
+            )
+        return [_HEADING, panes]
+
+    def __deepcopy__(self, memo: object) -> "OfModel":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Programs cannot be pickled, so a pickled report takes the finished view."""
+        return functools.partial, (list, self())

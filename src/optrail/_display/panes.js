@@ -1,0 +1,232 @@
+/* Choose lines in one pane, and light their relatives in all. Every view carries this
+   script, so it leaves alone the views that an earlier copy has started. */
+document.querySelectorAll(".optrail-trail").forEach((view, position) => {
+  if (view.optrailStarted) return;
+  view.optrailStarted = true;
+  const { parents, members, sets, opening } = JSON.parse(view.dataset.links);
+  const all = (selector) => [...view.querySelectorAll(selector)];
+  const lines = all("pre > span");
+  const numbers = new Map(lines.map((line, number) => [line, number]));
+  const children = lines.map(() => []);
+  parents.forEach((from, number) => from.forEach((p) => children[p].push(number)));
+  const [status] = all("[role=status]");
+  const [brief] = all("[type=checkbox]");
+  const prefix = `optrail-${(window.optrailViews = (window.optrailViews || 0) + 1)}`;
+  const panes = all("pre").map((list) => ({
+    list,
+    key: list.parentNode.dataset.key,
+    title: list.getAttribute("aria-label"),
+    first: numbers.get(list.firstChild),
+    size: list.children.length,
+    count: list.previousSibling.appendChild(document.createElement("span")),
+  }));
+  const paneOf = (number) => panes.findLast((pane) => pane.first <= number);
+
+  /* The choice is one line, as `line=edge-12`, or an option of each chooser. */
+  let choice = new URLSearchParams();
+  let lit = new Set();
+  let chosen;
+
+  /* A notebook's address is the notebook's own. A page's second view has `line2`. */
+  const hasAddress = !view.closest(".jp-OutputArea") && /^(https?|file):/.test(location.href);
+  const names = ["line", "brief", ...Object.keys(sets)];
+  const inAddress = (name) => name + (position ? position + 1 : "");
+
+  function readAddress() {
+    const query = new URLSearchParams(hasAddress ? location.search : "");
+    const given = names.filter((name) => query.has(inAddress(name)));
+    const pairs = given.map((name) => [name, query.get(inAddress(name))]);
+    choice = new URLSearchParams(given.length ? pairs : opening);
+    brief.checked = choice.has("brief");
+  }
+
+  function writeAddress() {
+    if (!hasAddress) return;
+    const url = new URL(location.href);
+    names.forEach((name) => url.searchParams.delete(inAddress(name)));
+    for (const [name, value] of choice) {
+      if (value && name !== "brief") url.searchParams.set(inAddress(name), value);
+    }
+    if (!lit.size) url.searchParams.set(inAddress("line"), "none");
+    if (brief.checked) url.searchParams.set(inAddress("brief"), "1");
+    history.replaceState(history.state, "", url);
+  }
+
+  function chosenLine() {
+    const [, key, count] = /^(.+)-(\d+)$/.exec(choice.get("line")) || [];
+    const pane = panes.find((pane) => pane.key === key);
+    return pane && count < pane.size ? pane.first + Number(count) : undefined;
+  }
+
+  const chosenOptions = () =>
+    Object.keys(sets).filter((name) => Object.hasOwn(sets[name], choice.get(name)));
+
+  function seeds() {
+    if (chosen !== undefined) return members[chosen] || [chosen];
+    const [first = [], ...others] = chosenOptions().map((name) => sets[name][choice.get(name)]);
+    const required = others.map((other) => new Set(other));
+    return first.filter((number) => required.every((other) => other.has(number)));
+  }
+
+  /* Up and down, but never up and then down: that would light a line's siblings. */
+  function relatives(start) {
+    const found = new Set();
+    for (const links of [parents, children]) {
+      const reached = new Set(start);
+      for (const number of reached) links[number].forEach((next) => reached.add(next));
+      reached.forEach((number) => found.add(number));
+    }
+    for (const [number, described] of Object.entries(members)) {
+      if (described.some((member) => found.has(member))) found.add(Number(number));
+    }
+    return found;
+  }
+
+  const litIn = (pane) =>
+    [...lit].filter((number) => paneOf(number) === pane).sort((a, b) => a - b);
+
+  /* Scrolls the pane alone, where scrollIntoView would move the page as well. */
+  function reveal(list, first, last, margin) {
+    const top = first.offsetTop;
+    const height = last.offsetTop + last.offsetHeight - top;
+    const spare = Math.max(0, list.clientHeight - height);
+    const near = Math.min(top, Math.max(top - spare, list.scrollTop));
+    list.scrollTop = margin ? top - spare / 2 : near;
+  }
+
+  /* Lit lines that lie too far apart to be seen together are drawn together. */
+  function fold(pane, here) {
+    const [first, last] = [lines[here[0]], lines[here.at(-1)]];
+    if (last.offsetTop + last.offsetHeight - first.offsetTop <= pane.list.clientHeight) return;
+    for (let number = here[0] + 1; number <= here.at(-1); number++) {
+      if (!lit.has(number)) lines[number].classList.add("optrail-folded");
+      else if (!lit.has(number - 1)) lines[number].dataset.skipped = "";
+    }
+  }
+
+  function unfold() {
+    all(".optrail-folded").forEach((line) => line.classList.remove("optrail-folded"));
+    all("[data-skipped]").forEach((line) => delete line.dataset.skipped);
+  }
+
+  function showControls() {
+    const active = chosen === undefined ? chosenOptions() : [];
+    const words = [];
+    for (const control of all("[data-chooser]")) {
+      const name = control.dataset.chooser;
+      const value = active.includes(name) ? choice.get(name) : "";
+      if (control.matches("select")) control.value = value;
+      for (const button of control.querySelectorAll("button")) {
+        button.setAttribute("aria-pressed", button.value === value);
+      }
+      const option = control.querySelector(":checked, [aria-pressed=true]");
+      if (value) words.push(`${name} ${option.textContent}`);
+    }
+    if (chosen !== undefined) words.push(`a line of ${paneOf(chosen).title}`);
+    const reached = panes.filter((pane) => litIn(pane).length).map((pane) => pane.title);
+    status.textContent = lit.size
+      ? `Chosen: ${words.join(", ")}. Lit in ${reached.join(", ")}.`
+      : "Nothing is chosen.";
+  }
+
+  function show() {
+    lit.forEach((number) => lines[number].classList.remove("optrail-lit"));
+    lines[chosen]?.removeAttribute("aria-selected");
+    chosen = chosenLine();
+    /* A line that was clicked stays under the pointer while its pane unfolds. */
+    const inPane = (line) => line.offsetTop - line.parentNode.scrollTop;
+    const before = lines[chosen]?.offsetParent ? inPane(lines[chosen]) : undefined;
+    unfold();
+    lit = relatives(seeds());
+    lit.forEach((number) => lines[number].classList.add("optrail-lit"));
+    view.classList.toggle("optrail-brief", brief.checked && lit.size > 0);
+    for (const pane of panes) {
+      const here = litIn(pane);
+      const size = pane.size.toLocaleString("en");
+      pane.count.textContent = lit.size ? `${here.length.toLocaleString("en")} of ${size}` : size;
+      pane.list.removeAttribute("aria-activedescendant");
+    }
+    showControls();
+    for (const pane of panes) {
+      const here = litIn(pane);
+      if (paneOf(chosen) === pane) {
+        lines[chosen].id = `${prefix}-${chosen}`;
+        lines[chosen].setAttribute("aria-selected", "true");
+        pane.list.setAttribute("aria-activedescendant", lines[chosen].id);
+        if (before !== undefined) pane.list.scrollTop += inPane(lines[chosen]) - before;
+        reveal(pane.list, lines[chosen], lines[chosen], false);
+      } else if (here.length) {
+        fold(pane, here);
+        reveal(pane.list, lines[here[0]], lines[here.at(-1)], true);
+      }
+    }
+  }
+
+  function choose(next) {
+    choice = new URLSearchParams(next);
+    show();
+    writeAddress();
+  }
+
+  function chooseLine(number) {
+    const pane = paneOf(number);
+    choose({ line: `${pane.key}-${number - pane.first}` });
+  }
+
+  function chooseOption(name, value) {
+    const kept = chosen === undefined ? Object.fromEntries(choice) : {};
+    choose({ ...kept, line: "", [name]: value });
+  }
+
+  function onKey(pane, event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const here = litIn(pane);
+    const turn = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const move = { ArrowUp: -1, ArrowDown: 1, PageUp: -8, PageDown: 8, Enter: 0, " ": 0,
+      Home: -Infinity, End: Infinity }[event.key];
+    if (event.key === "Escape") {
+      choose({});
+    } else if (turn) {
+      const at = panes.indexOf(pane);
+      const beyond = turn > 0 ? panes.slice(at + 1) : panes.slice(0, at).reverse();
+      (beyond.find((other) => litIn(other).length) || beyond[0])?.list.focus();
+    } else if (move !== undefined) {
+      /* A pane is entered at its first lit line. */
+      const inside = paneOf(chosen) === pane;
+      const wanted = inside || !isFinite(move) ? (chosen ?? 0) + move : (here[0] ?? pane.first);
+      chooseLine(Math.max(pane.first, Math.min(pane.first + pane.size - 1, wanted)));
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+
+  for (const pane of panes) {
+    pane.count.className = "optrail-count";
+    pane.list.setAttribute("role", "listbox");
+    pane.list.addEventListener("keydown", (event) => onKey(pane, event));
+    pane.list.addEventListener("click", ({ target }) => {
+      const line = target.closest("pre > span");
+      /* Dragging over text selects it for copying, and chooses nothing. */
+      if (line && getSelection().isCollapsed) chooseLine(numbers.get(line));
+    });
+  }
+  lines.forEach((line) => line.setAttribute("role", "option"));
+  for (const menu of all("select")) {
+    menu.addEventListener("change", () => chooseOption(menu.dataset.chooser, menu.value));
+  }
+  for (const button of all("[aria-pressed]")) {
+    button.addEventListener("click", () => {
+      const pressed = button.getAttribute("aria-pressed") === "true";
+      chooseOption(button.parentNode.dataset.chooser, pressed ? "" : button.value);
+    });
+  }
+  brief.addEventListener("change", () => choose(choice));
+  all(".optrail-clear")[0].addEventListener("click", () => choose({}));
+  all("[hidden]").forEach((part) => (part.hidden = false));
+  readAddress();
+  show();
+  /* A notebook may run this before the view has its size. */
+  const sized = new ResizeObserver(() => view.offsetWidth && (sized.disconnect(), show()));
+  sized.observe(view);
+});

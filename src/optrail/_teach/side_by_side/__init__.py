@@ -1,0 +1,1 @@
+"""Every stage of a model in one view. Only `live` needs torch."""
