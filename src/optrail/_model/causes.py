@@ -60,8 +60,8 @@ def _located(
         ):
             return _in_place_of(error, python_state.explain(entry, base.state))
         unplaced = error.kind in _UNEXPLAINED and not error.origins and blocked
-        if unplaced and (lines := python_state.lines_that_write_inputs(entry)):
-            return _in_place_of(error, finding("written-input", origins=lines))
+        if unplaced and (written := python_state.written_input(entry)):
+            return _in_place_of(error, written)
     return error
 
 

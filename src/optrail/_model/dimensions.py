@@ -94,7 +94,7 @@ def other_sizes(entry: Entry, exported: Any) -> Iterator[tuple[str, list[Any]]]:
     """Flat inputs with one dynamic size changed, each after words that describe it."""
     nodes = user_inputs(exported)
     shapes = [
-        [size if isinstance(size, int) else size.node.expr for size in value.shape]
+        [_symbolic(size, exported) for size in value.shape]
         if isinstance(value := node.meta.get("val"), torch.Tensor)
         else []
         for node in nodes
@@ -120,6 +120,15 @@ def other_sizes(entry: Entry, exported: Any) -> Iterator[tuple[str, list[Any]]]:
                 for leaf, shape in zip(entry.leaves, wanted, strict=True)
             ]
             yield f"`{nodes[at].name}` of shape {wanted[at]}", leaves
+
+
+def _symbolic(size: Any, exported: Any) -> Any:
+    """A size as export left it. Lowering may since have fixed it, which is a fault."""
+    if isinstance(size, int):
+        return size
+    original = size.node._expr
+    promised = original.free_symbols <= exported.range_constraints.keys()
+    return original if promised else size.node.expr
 
 
 def _value(size: Any, sizes: dict[Any, int]) -> int:

@@ -1,6 +1,5 @@
 """Telling PyTorch's transformers whether their masks are causal."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from torch import nn
 
 from optrail._model import eager
 from optrail._model.job import Job
-from optrail._model.remedy import Remedy, reworded, with_entries
+from optrail._model.remedy import Remedy, reworded, with_models
 from optrail._report.records import Finding
 
 #: Each mask argument that is read, and the flag that saves reading it.
@@ -60,17 +59,5 @@ def remedies(fault: Finding, job: Job) -> Iterator[Remedy]:
     def told(model: nn.Module) -> nn.Module:
         return _flagging(model, lambda at, _: causal[at])
 
-    yield Remedy(
-        stated,
-        with_entries(
-            job,
-            lambda e: (
-                e
-                if e.is_exported
-                else dataclasses.replace(
-                    e, changes=(*e.changes, told), reference=e.reference or e
-                )
-            ),
-        ),
-    )
+    yield Remedy(stated, with_models(job, told, same_results=True))
     yield Remedy(stated)

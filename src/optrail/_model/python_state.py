@@ -1,6 +1,7 @@
 """State that a model keeps outside its buffers, where export does not see it."""
 
 import contextlib
+import inspect
 import linecache
 import os
 import sys
@@ -108,8 +109,20 @@ def explain(entry: Entry, state: Changes, message: str = "", seen: str = "") -> 
     )
 
 
-def lines_that_write_inputs(entry: Entry) -> list[Origin]:
-    return lines_that_change(entry, lambda _, inputs: _fingerprint(inputs))
+def written_input(entry: Entry) -> Finding | None:
+    """For a model that does not export, and so has no graph to show its writes."""
+    origins = lines_that_change(entry, lambda _, inputs: _fingerprint(inputs))
+    if not origins:
+        return None
+    args, kwargs = eager.copied((entry.args, entry.kwargs))
+    with eager.borrowed(entry) as model, torch.no_grad():
+        given = inspect.signature(model.forward).bind(*args, **kwargs).arguments
+        before = {name: _fingerprint(value) for name, value in given.items()}
+        model(*args, **kwargs)
+    name = next((n for n in given if _fingerprint(given[n]) != before[n]), "x")
+    return finding(
+        "written-input", origins=origins, written=f"its input `{name}`", input=name
+    )
 
 
 def lines_that_change(

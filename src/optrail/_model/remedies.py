@@ -24,10 +24,6 @@ from optrail._model.remedy import (
 from optrail._report.records import Finding
 
 _OF_LAYOUT = ("input-layout", "kernel-layout", "execute-failed", "mismatch")
-_OF_OPERATORS = (
-    *("not-core", "not-core-no-kernel", "no-out-variant", "execute-failed"),
-    *("missing-kernel", "python-only-kernel", "no-c-kernel"),
-)
 _SHARE = (
     "Give the `ExecutorchBackendConfig` "
     "`memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True)`, from "
@@ -46,7 +42,7 @@ def remedies(fault: Finding, outcome: Outcome, options: Options) -> Iterator[Rem
         yield Remedy(fault, dataclasses.replace(job, edge_config=config))
         fields = options.libraries.no_kernel_fields(fault.operators[0])
         fault = reworded(fault, "not-core-kernel-fails", **fields)
-    if kind in _OF_OPERATORS and fault.operators:
+    if kind in rewriting.KINDS and fault.operators:
         yield from rewriting.remedies(fault, outcome, options.libraries)
     elif kind in size_remedies.KINDS:
         yield from size_remedies.remedies(fault, outcome, options.converters)

@@ -33,16 +33,23 @@ def with_entries(job: Job, change: Callable[[Entry], Entry]) -> Job:
     return dataclasses.replace(job, entries=entries)
 
 
-def with_models(job: Job, change: Callable[[Any], Any]) -> Job:
-    """An exported program cannot be changed, and stays as it is."""
-    return with_entries(
-        job,
-        lambda entry: (
-            entry
-            if entry.is_exported
-            else dataclasses.replace(entry, changes=(*entry.changes, change))
-        ),
-    )
+def with_models(
+    job: Job, change: Callable[[Any], Any], *, same_results: bool = False
+) -> Job:
+    """With `same_results`, they must still give what the present models give."""
+
+    def changed(entry: Entry) -> Entry:
+        if entry.is_exported:
+            return entry
+        reference = entry.reference
+        if same_results:
+            reference = reference or entry
+        elif reference:
+            reference = changed(reference)
+        changes = (*entry.changes, change)
+        return dataclasses.replace(entry, changes=changes, reference=reference)
+
+    return with_entries(job, changed)
 
 
 def with_inputs(entry: Entry, change: Callable[[Any], Any]) -> Entry:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from optrail._graph.records import Call, Delegate, Stage
-from optrail._kernels import kernel_lists
 from optrail._kernels.kernel_lists import KernelList
 from optrail._pte.reader import PteSource, load_pte, read_pte
 from optrail._pte.records import Pte
@@ -17,16 +16,6 @@ def read(source: PteSource, chosen: Sequence[KernelList]) -> Pte:
     """Reading dtypes is slower, and only a list with `arg_meta` needs them."""
     particular = any(k._signatures for some in chosen for k in some._entries.values())
     return load_pte(source) if particular else read_pte(source)
-
-
-def report_on_file(
-    source: PteSource, target: str, chosen: Sequence[KernelList]
-) -> Report:
-    pte = read(source, chosen)
-    # The other lists only explain a missing kernel, and are slow to read.
-    covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
-    libraries = Libraries(chosen, () if covered else kernel_lists.available())
-    return report_on(pte, target, libraries)
 
 
 def report_on(pte: Pte, target: str, libraries: Libraries) -> Report:

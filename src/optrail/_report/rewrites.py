@@ -8,7 +8,8 @@ from optrail._base import opnames
 
 class Rewrite(NamedTuple):
     #: Python, with the operator's first tensor as `x` and its other arguments by name.
-    #: A pool's arguments are pairs, for the depth and for the plane.
+    #: A pool's arguments are pairs, for the depth and for the plane. `{broadcast}` is
+    #: the common shape of `x` and `mask`.
     code: str
     #: What to say when there is no call to fill that in from.
     general: str
@@ -43,7 +44,7 @@ REWRITES = {
     "aten::avg_pool3d": _pool3d("avg_pool2d"),
     "aten::max_pool3d": _pool3d("max_pool2d"),
     "aten::masked_select": Rewrite(
-        "torch.broadcast_tensors(x, mask)[0][torch.broadcast_tensors(x, mask)[1]]",
+        "x.expand({broadcast})[mask.expand({broadcast})]",
         "Expand the tensor and the mask to one shape, and index: `x[mask]`.",
     ),
 }
@@ -51,6 +52,7 @@ REWRITES = {
 #: Advice that changes more than the one call, so that it cannot be run in its place.
 HINTS = {
     "aten::_fft_r2c": "A short DFT is a product with cosine and sine matrices.",
+    "aten::_fft_c2r": "A short inverse DFT is a product with cosine and sine matrices.",
     "aten::embedding_renorm": (
         "Apply `max_norm` to the trained weights once, with `weight.renorm(2, 0, "
         "max_norm)`, and build the embedding without it."
