@@ -53,7 +53,8 @@ def solve(calls, family=None):
         wanted = np.ones(len(calls))
         if family:
             usual = np.array([family[name][column] for name in names])
-            pull = PRIOR / np.maximum(usual, 1)
+            alone = nnls(rows, wanted, maxiter=1000)[0]
+            pull = PRIOR / np.maximum(np.maximum(usual, alone), 1)
             rows, wanted = np.vstack([rows, np.diag(pull)]), [*wanted, *(pull * usual)]
         columns.append(nnls(rows, wanted, maxiter=1000)[0])
     return dict(zip(names, zip(*columns, strict=True), strict=True))

@@ -14,10 +14,11 @@ Costs = Mapping[str, Mapping[str, Sequence[float]]]
 
 #: A measured kernel, and the unmeasured ones whose loops are most like its own.
 _ALIKE = {
-    "abs": "isinf isnan sign bitwise_not _conj_physical",
+    "abs": "isinf isnan sign _conj_physical",
     "add": "rsub",
     "amax": "amin",
     "argmax": "argmin",
+    "bitwise_not": "logical_not",
     "cat": "stack",
     "copy_": "copy",
     "div": "floor_divide fmod remainder",
@@ -47,7 +48,7 @@ _ALIKE = {
     "upsample_nearest2d": "reflection_pad1d reflection_pad2d reflection_pad3d "
     "replication_pad1d replication_pad2d replication_pad3d",
     "var": "var_mean",
-    "view_copy": "alias_copy clone detach_copy lift_fresh_copy view_as_real_copy",
+    "view_copy": "clone detach_copy lift_fresh_copy view_as_real_copy",
     "where": "masked_fill",
 }
 _STAND_INS = {name: like for like, names in _ALIKE.items() for name in names.split()}

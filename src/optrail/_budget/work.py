@@ -13,6 +13,7 @@ from optrail._budget.calls import KernelCall
 from optrail._pte.records import Value
 
 Work = dict[str, int]
+_QUICK_ON_THE_LAST_AXIS = ("sum.IntList_out", "mean.out", "var.correction_out")
 
 
 def _before(tensor: Value, axis: int) -> int:
@@ -43,6 +44,11 @@ def elementwise(call: KernelCall) -> Work:
     if len({tensor.dtype for tensor in tensors[:-1]}) > 1:
         work["converted"] = out.numel
     return work | _strided(out) if _broadcasts(tensors) else work
+
+
+def clamp(call: KernelCall) -> Work:
+    bounds = sum(call[position] is not None for position in (1, 2))
+    return elementwise(call) | {"comparisons": call.out.numel * bounds}
 
 
 def power(call: KernelCall) -> Work:
@@ -78,7 +84,8 @@ def cast(call: KernelCall) -> Work:
 
 def slices(call: KernelCall) -> Work:
     """One ``memcpy`` for every position up to and along the axis."""
-    return _blocks(_before(call.out, call[1]) * _size(call.out, call[1]), call.out)
+    rows = _before(call.out, call[1])
+    return _blocks(rows * _size(call.out, call[1]), call.out) | {"rows": rows}
 
 
 def slice_scatter(call: KernelCall) -> Work:
@@ -126,7 +133,10 @@ def repeat(call: KernelCall) -> Work:
     row = max(_size(source, -1), 1)
     # Further leading axes are copied whole, which costs next to nothing.
     rows = prod(out.shape[-max(source.length, 1) :]) // row
-    return _blocks(rows, out) | {"axes": rows * source.length}
+    return _blocks(rows, out) | {
+        "axes": rows * source.length,
+        "rows": source.numel // row,
+    }
 
 
 def pad(call: KernelCall) -> Work:
@@ -154,7 +164,7 @@ def reduction(call: KernelCall) -> Work:
     source, outputs = call[0], call.out.numel
     axes = call[1] if isinstance(call[1], list) else [call[1]]
     last_only = axes in ([-1], [source.length - 1])
-    if last_only and call.name in ("sum.IntList_out", "mean.out"):
+    if last_only and call.name in _QUICK_ON_THE_LAST_AXIS:
         return {"contiguous": source.numel, "rows": outputs}
     work = {"planned": 1, "outputs": outputs, "axes": outputs * source.length}
     if len(axes) > 1:
@@ -169,6 +179,12 @@ def along_axis(call: KernelCall) -> Work:
         "elements": source.numel,
         "rows": source.numel // (_size(source, axis) or 1),
     }
+
+
+def cumsum(call: KernelCall) -> Work:
+    source = call[0]
+    steps = _before(source, call[1]) * _size(source, call[1])
+    return {"elements": source.numel, "steps": steps}
 
 
 def layer_norm(call: KernelCall) -> Work:
@@ -195,13 +211,14 @@ def addmm(call: KernelCall) -> Work:
 
 #: The measured kernels of each family, by their names without the overload.
 _FAMILIES: dict[Callable[[KernelCall], Work], str] = {
-    elementwise: "abs add clamp cos div elu eq erf exp floor gt hardtanh leaky_relu "
-    "log log1p logical_not lt maximum minimum mul neg reciprocal relu rsqrt sigmoid "
+    elementwise: "abs add bitwise_not cos div elu eq erf exp floor gt hardtanh "
+    "leaky_relu log log1p lt maximum minimum mul neg reciprocal relu rsqrt sigmoid "
     "sin sqrt sub tanh where",
+    clamp: "clamp",
     power: "pow",
     gelu: "gelu",
     fill: "arange full full_like scalar_tensor upsample_bilinear2d upsample_nearest2d",
-    whole_copy: "copy_ squeeze_copy unsqueeze_copy view_copy "
+    whole_copy: "alias_copy copy_ squeeze_copy unsqueeze_copy view_copy "
     "dim_order_ops::_clone_dim_order",
     cast: "dim_order_ops::_to_dim_order_copy",
     slices: "slice_copy index_select",
@@ -217,7 +234,8 @@ _FAMILIES: dict[Callable[[KernelCall], Work], str] = {
     permute: "permute_copy",
     coordinates: "flip gather",
     reduction: "amax any argmax max mean sum var",
-    along_axis: "_log_softmax _softmax cumsum topk",
+    along_axis: "_log_softmax _softmax topk",
+    cumsum: "cumsum",
     layer_norm: "native_layer_norm",
     channel_norm: "_native_batch_norm_legit_no_training native_group_norm",
     product: "bmm mm",
