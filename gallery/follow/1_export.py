@@ -63,15 +63,19 @@ with warnings.catch_warnings():
 
 loss_after = model.training_step((inputs, targets), 0).item()
 print(f"Loss: {loss_before:.4f} before, {loss_after:.4f} after")
+# sphinx_gallery_start_ignore
 assert loss_after < loss_before
+# sphinx_gallery_end_ignore
 
 # %%
 # The later tutorials get these same weights from ``optrail.example``, which repeats
 # the training in plain PyTorch.
 
+# sphinx_gallery_start_ignore
 torch.testing.assert_close(
     model.state_dict(), optrail.example.trained_lstm().state_dict()
 )
+# sphinx_gallery_end_ignore
 
 # %%
 # What replaced export_for_training
@@ -113,14 +117,18 @@ show(graph_dump(aten))
 #
 # ``getitem``, three times
 #     These unpack its results: the output sequence, the last *h* and the last *c*. The
-#     model returns only the first.
+#     model returns only the first. ``getitem`` is Python's indexing and no operator, so
+#     this graph has six nodes but only three operator calls.
 
+# sphinx_gallery_start_ignore
 assert [call.operator for call in aten.calls] == [
     *["aten::zeros.default"] * 2,
     "aten::lstm.input",
     *["getitem"] * 3,
 ]
+assert len(aten.calls) == 6 and sum(aten.counts[n] for n in aten.operators) == 3
 assert aten.calls[2].arguments[3:] == ("True", "1", "0.0", "False", "False", "True")
+# sphinx_gallery_end_ignore
 
 # %%
 # So there *is* an LSTM operator at this stage, and it is natural to look for its
@@ -139,8 +147,10 @@ with torch.no_grad():
 print("Largest difference from the trained model")
 print(f"  export(model):        {right:.3f}")
 print(f"  export(SimpleLSTM()): {wrong:.3f}")
+# sphinx_gallery_start_ignore
 assert right < 1e-6 and wrong > 0.05
 assert optrail.stage(untrained).counts == aten.counts
+# sphinx_gallery_end_ignore
 
 # %%
 # Nothing warns you of this, so compare every export with the model that it came from.

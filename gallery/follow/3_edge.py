@@ -18,7 +18,7 @@ that renames, removes and adds, and why.
 import torch
 
 import optrail
-from optrail.guide import edge_changes, graph_dump, lstm_steps, quiet, show
+from optrail.guide import edge_changes, graph_dump, quiet, show
 
 quiet()
 
@@ -29,8 +29,9 @@ exported = torch.export.export(model, args)
 core = optrail.stage(exported.run_decompositions())
 edge = optrail.stage(exir.to_edge(exported))
 show(graph_dump(edge))
-
-assert len(lstm_steps(edge)) == 5
+# sphinx_gallery_start_ignore
+assert len(optrail.guide.lstm_steps(edge)) == 5
+# sphinx_gallery_end_ignore
 
 # %%
 # The five time steps are still there, and each node is now named after its operator.
@@ -39,13 +40,14 @@ assert len(lstm_steps(edge)) == 5
 # What changed
 # ------------
 
-changes = edge_changes(core, edge)
-show(changes)
+show(edge_changes(core, edge))
 print(f"{len(core.calls)} nodes before, {len(edge.calls)} after")
-
+# sphinx_gallery_start_ignore
+changes = edge_changes(core, edge)
 kinds = [row[0] for row in changes.rows]
 assert kinds == ["renamed"] * 6 + ["removed"]
 assert changes.rows[-1][1:3] == ("`slice.Tensor`", 2)
+# sphinx_gallery_end_ignore
 
 # %%
 # **Renamed: a view becomes a copy.** In PyTorch, ``permute`` or ``slice`` returns a
@@ -73,9 +75,10 @@ mixed = torch.export.export(Scale(), (torch.ones(3, dtype=torch.int32), torch.on
 mixed_edge = optrail.stage(exir.to_edge(mixed))
 changes = edge_changes(optrail.stage(mixed.run_decompositions()), mixed_edge)
 show(graph_dump(mixed_edge), changes)
-
+# sphinx_gallery_start_ignore
 assert {row[0] for row in changes.rows} >= {"renamed", "added"}
 assert mixed_edge.counts["dim_order_ops::_to_dim_order_copy.default"] == 2
+# sphinx_gallery_end_ignore
 
 # %%
 # **Added: a cast made explicit.** PyTorch silently turns the integers into floats

@@ -57,27 +57,35 @@ pte = follow(*optrail.example.build())
 # Read it in three parts.
 #
 # - **The first two rows** are the operators that ``export`` showed you. Both are
-#   decomposed, so the file never calls them. ``lstm.input`` is in neither list, and
-#   nothing ever looks for it there.
+#   decomposed, so the file never calls them, whether a list has them or not.
+#   ``lstm.input`` is in neither, and nothing ever looks for it there.
 # - **The next twelve** are what the file calls, and both lists have them all. The last
 #   name in a row is the one to search for. Each link leads to the entry, and the
 #   portable column also names the C++ function.
-# - **The last two** are nodes that :doc:`need no kernel <4_pte>`.
+# - **The last two** :doc:`become no instruction <4_pte>` in this file. ``getitem``
+#   never does. ``view_copy`` does when its result is an output, as the final states of
+#   a bare ``nn.LSTM`` are, and both lists have it too.
+
+portable = optrail.kernel_list("portable")
+covered = [name for name in pte.operators if name in portable]
+print(f"The portable list has {len(portable)} entries.")
+print(f"It covers {len(covered)} of the model's {len(pte.operators)} operators.")
+# sphinx_gallery_start_ignore
 
 
 def in_aten_list(name):
     return any(found.startswith("aten") for found in optrail.operator_facts(name).lists)
 
 
-portable = optrail.kernel_list("portable")
-covered = [name for name in pte.operators if name in portable]
-print(f"The portable list has {len(portable)} entries.")
-print(f"It covers {len(covered)} of the model's {len(pte.operators)} operators.")
-
+bare = torch.export.export(torch.nn.LSTM(1, 3).eval(), (torch.zeros(2, 1, 1),))
+bare_pte = optrail.read_pte(exir.to_edge(bare).to_executorch().buffer)
+assert "aten::view_copy.out" in set(bare_pte.operators) - set(pte.operators)
+assert "aten::view_copy.out" in portable and in_aten_list("aten::view_copy.default")
 assert len(covered) == len(pte.operators) == 12
 assert all(in_aten_list(name) for name in pte.operators)
 assert not in_aten_list("aten::lstm.input")
 assert not any("lstm" in name for name in portable)
+# sphinx_gallery_end_ignore
 
 # %%
 # When the lists disagree
@@ -92,12 +100,13 @@ class Median(torch.nn.Module):
 
 
 median = follow(Median(), (torch.zeros(5),))
-
+# sphinx_gallery_start_ignore
 assert [name for name in median.operators if name not in portable] == [
     "aten::sort.values"
 ]
 assert in_aten_list("aten::sort.values")
 assert optrail.operator_facts("aten::sort.default").core
+# sphinx_gallery_end_ignore
 
 # %%
 # ``sort`` is Core ATen, so every stage accepts it, and the ATen list has it. But there
@@ -106,5 +115,5 @@ assert optrail.operator_facts("aten::sort.default").core
 # nothing.
 #
 # The rule, then: **take the names from the** ``.pte``\ **, and look them up in the
-# portable list.** :doc:`/inspect` does both for your own model in one command. To go on
-# with this one, see :doc:`what it costs on a Cortex-M4 <../cortex_m4/1_cost>`.
+# portable list.** :doc:`/inspect` does both for your own model in one command. The last
+# tutorial puts :doc:`all the stages side by side <6_side_by_side>`.
