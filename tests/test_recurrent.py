@@ -1,16 +1,19 @@
 """The converted forms in eager mode: results, copies and refusals."""
 
 import copy
+import threading
 import warnings
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import layers
+from support import Function, layers
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_sequence
+from torch.utils._pytree import tree_leaves
 
 import optrail
 
@@ -32,6 +35,7 @@ def inputs(rnn, batch, warm):
     return x, rnn(earlier)[1] if warm else None
 
 
+@pytest.mark.slow
 @seeded
 @given(layers(st.just(False)), st.integers(1, 3), st.booleans())
 def test_step_forms_match_the_layer(rnn, batch, warm):
@@ -51,6 +55,7 @@ def test_step_forms_match_the_layer(rnn, batch, warm):
     torch.testing.assert_close(stateful(x.select(time, 0)), expected.select(time, 0))
 
 
+@pytest.mark.slow
 @seeded
 @given(layers(st.booleans()), st.sampled_from([None, 1, 3]), st.booleans())
 def test_scan_matches_the_layer(rnn, batch, warm):
@@ -119,12 +124,102 @@ def test_scan_copies_a_whole_model():
     assert not ours & theirs
 
 
-def test_parametrized_weights_are_read_through():
-    rnn = parametrizations.weight_norm(nn.LSTM(2, 3), "weight_hh_l0")
-    with torch.no_grad():
-        rnn.parametrizations.weight_hh_l0.original0.mul_(3)
-    x = torch.randn(5, 1, 2)
-    torch.testing.assert_close(optrail.as_scan(rnn)(x), rnn(x))
+REWEIGHTINGS = {
+    "pruned": lambda layer, name: prune.l1_unstructured(layer, name, 0.5),
+    "weight norm": parametrizations.weight_norm,
+    "old weight norm": nn.utils.weight_norm,
+    "spectral norm": parametrizations.spectral_norm,
+    "old spectral norm": nn.utils.spectral_norm,
+}
+
+
+@pytest.mark.parametrize("name", CONVERTERS)
+@pytest.mark.parametrize("reweight", REWEIGHTINGS.values(), ids=REWEIGHTINGS)
+def test_computed_weights_are_read_as_they_are_now_and_left_alone(name, reweight):
+    rnn, x = reweight(nn.GRU(2, 3), "weight_hh_l0"), torch.randn(1, 1, 2)
+    with torch.no_grad():  # As a checkpoint would, so that a stored result is stale.
+        for parameter in rnn.parameters():
+            parameter.add_(torch.randn_like(parameter))
+    before = copy.deepcopy(rnn.state_dict())
+    converted = getattr(optrail, name)(rnn)
+    torch.testing.assert_close(rnn.state_dict(), before, atol=0, rtol=0)
+    h = torch.ones(1, 1, 3)
+    if name == "as_stateful":
+        converted.state[0].copy_(h[0])
+    args = {"as_scan": (x, h), "as_step": (x[0], h[0]), "as_stateful": (x[0],)}[name]
+    actual = converted(*args)[0]
+    torch.testing.assert_close(actual.flatten(), rnn.eval()(x, h)[0].flatten())
+
+
+@pytest.mark.parametrize("reweight", REWEIGHTINGS.values(), ids=REWEIGHTINGS)
+def test_scan_copies_a_model_that_deepcopy_cannot(reweight):
+    def forward(self, x):
+        y, self.hidden = self.rnn(x, self.hidden)
+        return self.head(y)
+
+    head, x = reweight(nn.Linear(3, 2), "weight"), torch.randn(4, 1, 2)
+    parts = {"rnn": nn.LSTM(2, 3), "hidden": None, "lock": threading.Lock()}
+    model = Function(forward, head=head, **parts)
+    model(x)
+    before, hidden = copy.deepcopy(model.train().state_dict()), model.hidden
+    looped = optrail.as_scan(model)
+    actual = looped(x)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert model.hidden is hidden
+    torch.testing.assert_close(actual, model(x))
+
+
+def test_a_lambda_in_the_copy_calls_the_copys_layers():
+    model = Function(lambda self, x: self.scale(self.rnn(x)[0]), rnn=nn.GRU(3, 3))
+    model.norm = nn.BatchNorm1d(3)
+    model.scale = lambda y: model.norm(y)
+    looped = optrail.as_scan(model)
+    looped(torch.randn(4, 3))
+    assert (model.norm.num_batches_tracked, looped.norm.num_batches_tracked) == (0, 1)
+
+
+GLOBAL_LAYER = nn.GRU(1, 1)
+
+
+class UsesAGlobal(Tagger):
+    def forward(self, x):
+        return GLOBAL_LAYER(x)
+
+
+def test_scan_refuses_to_leave_a_layer_unconverted():
+    by_name, by_closure = Tagger(), Tagger()
+    by_name.encode = lambda x: by_name.rnn(x)[0]
+    layer = by_closure.rnn
+    by_closure.steps = [lambda x: layer(x)]
+    for model, name in ((by_name, "'rnn'"), (by_closure, "'rnn'"), (UsesAGlobal(), "")):
+        with pytest.raises(ValueError, match=f"{name} is called through.*unconverted"):
+            optrail.as_scan(model)
+
+
+def test_scan_converts_a_layer_in_a_plain_list():
+    model = Function(lambda self, x: self.layers[0](x), layers=[nn.GRU(1, 2)])
+    looped, x = optrail.as_scan(model), torch.randn(3, 1)
+    assert not isinstance(looped.layers[0], nn.GRU)
+    torch.testing.assert_close(looped(x), model(x))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize(
+    "kind",
+    [nn.LSTMCell, nn.GRUCell, nn.RNNCell, partial(nn.RNNCell, nonlinearity="relu")],
+)
+def test_step_forms_match_a_cell(kind, bias):
+    cell, xs = kind(2, 3, bias=bias), torch.randn(6, 2, 2)
+    hx = cell(xs[0])
+    step, stateful = optrail.as_step(cell), optrail.as_stateful(cell, hx)
+    state = step.state_from(hx)
+    for x in xs:
+        hx = cell(x, hx)
+        y, *state = step(x, *state)
+        torch.testing.assert_close(state, tree_leaves(hx))
+        torch.testing.assert_close((y, stateful(x)), (state[0], state[0]))
+    unbatched = step.state_from(cell(xs[0, 0]))
+    torch.testing.assert_close(unbatched, step.state_from(cell(xs[0, :1])))
 
 
 @pytest.mark.parametrize("name", CONVERTERS)
@@ -157,8 +252,10 @@ def test_layers_with_other_behaviour_are_refused(name):
     patched.forward = lambda x: x
     with pytest.raises(TypeError, match="its own forward"):
         convert(patched)
+    hooked = nn.GRU(1, 3)
+    hooked.register_forward_pre_hook(lambda _, args: 2 * args[0])
     with pytest.raises(ValueError, match="forward hooks"):
-        convert(prune.l1_unstructured(nn.GRU(1, 3), "weight_hh_l0", 0.5))
+        convert(hooked)
     with pytest.raises(TypeError, match="only real floats"):
         convert(nn.RNN(1, 3, dtype=torch.complex64))
     with pytest.raises(TypeError, match="got str"):
@@ -172,8 +269,8 @@ def test_step_forms_say_why_they_refuse(name):
         convert(nn.LSTM(1, 3, bidirectional=True))
     with pytest.raises(TypeError, match="Pass its layer 'rnn'"):
         convert(Tagger())
-    with pytest.raises(TypeError, match="got LSTMCell"):
-        convert(nn.LSTMCell(1, 3))
+    with pytest.raises(TypeError, match="bidirectional layer, so give the whole"):
+        convert(nn.Sequential(nn.GRU(1, 1, bidirectional=True)))
 
 
 def test_scan_names_what_it_cannot_convert():

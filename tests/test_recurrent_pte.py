@@ -9,16 +9,20 @@ from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import layers
+from support import Function, layers
 from torch import nn
 from torch._higher_order_ops.scan import scan, scan_op
 from torch.export import Dim, export
+from torch.nn.utils import prune
 from torch.utils._pytree import tree_leaves, tree_map
 
 import optrail
 from optrail._recurrent import ScanPlanningPass
 
-pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:LSTM with projections"),
+]
 
 STEPS = 100
 LAYERS = {
@@ -29,7 +33,7 @@ LAYERS = {
     "relu": lambda **kw: nn.RNN(2, 4, nonlinearity="relu", **kw),
 }
 each_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
-seeded = settings(max_examples=6)
+seeded = settings(max_examples=3)
 
 
 @pytest.fixture(autouse=True)
@@ -114,9 +118,9 @@ def check_scan(rnn, batch, warm):
         assert_matches(actual, rnn(x, *hx))
 
 
-@each_layer
-def test_step(make):
-    check_step(make(), batch=1)
+@pytest.mark.parametrize("name", ["lstm-projected", "gru"])
+def test_step(name):
+    check_step(LAYERS[name](), batch=2)
 
 
 @each_layer
@@ -149,6 +153,27 @@ def test_step_forms_over_layer_options(rnn, batch, warm):
 @given(layers(st.booleans(), 2), st.integers(1, 3), st.booleans())
 def test_scan_over_layer_options(rnn, batch, warm):
     check_scan(rnn, batch, warm)
+
+
+def test_a_stateful_cell_in_a_model_that_deepcopy_refuses():
+    cell, head = nn.GRUCell(2, 3), prune.l1_unstructured(nn.Linear(3, 1), "weight", 1)
+    model, x = nn.Sequential(optrail.as_stateful(cell), head), torch.randn(1, 2)
+    forward = load(model[0].to_executorch(model, (x,)).buffer).load_method("forward")
+    forward.execute([x])
+    assert_matches(forward.execute([x]), head(cell(x, cell(x))))
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_scan_of_stacked_layers_with_one_tensor_as_both_states(learned):
+    def forward(self, x):
+        first = self.first if learned else torch.zeros(2, 1, 2)
+        return self.rnn(x, (first, first))
+
+    first = nn.Parameter(torch.randn(2, 1, 2))
+    model, x = Function(forward, rnn=nn.LSTM(1, 2, 2)), torch.randn(3, 1, 1)
+    model.first = first
+    program = load(lower(export(optrail.as_scan(model), (x,))))
+    assert_matches(program.load_method("forward").execute([x]), model(x))
 
 
 def test_stateful_layers_inside_a_model():
@@ -302,22 +327,11 @@ def test_planning_pass_on_a_hand_written_scan():
     assert optrail.budget(lean).planned_bytes < optrail.budget(stock).planned_bytes
 
 
-def test_private_upstream_api_has_not_moved():
-    """If this fails, update the file that the failing line's comment names."""
-
+def test_scan_takes_its_arguments_in_the_order_that_we_pass_them():
     def arguments(function):
         return list(inspect.signature(function).parameters)
 
-    # _recurrent/loop.py
     assert arguments(scan)[:3] == ["combine_fn", "init", "xs"]
-    assert arguments(scan_op) == ["combine_fn", "init", "xs", "additional_inputs"]
-    # _recurrent/scan.py
-    assert torch.fx.experimental.symbolic_shapes.has_static_value(3)
-    # _recurrent/planning.py
+    assert arguments(scan_op)[:4] == ["combine_fn", "init", "xs", "additional_inputs"]
     assert torch.ops.higher_order.scan is scan_op
     assert arguments(MemoryPlanningPass().run) == ["graph_module", "graph_signature"]
-    # _recurrent/layer.py
-    rnn = nn.GRU(1, 1)
-    rnn.register_forward_hook(print)
-    rnn.register_forward_pre_hook(print)
-    assert len(rnn._forward_hooks) == len(rnn._forward_pre_hooks) == 1

@@ -30,8 +30,9 @@ def _calls(module: GraphModule, outer: str = "") -> Iterator[tuple[str, str]]:
             yield from (("aten::copy_", layer) for _ in node.args[1])
             yield from (("aten::select_copy.int_out", layer) for _ in node.args[2])
         for part in node.all_input_nodes:
-            if part.op == "get_attr":
-                yield from _calls(module.get_submodule(part.target), layer)
+            inner = getattr(module, part.target) if part.op == "get_attr" else None
+            if isinstance(inner, GraphModule):
+                yield from _calls(inner, layer)
         if node.target is torch.ops.higher_order.scan:
             yield from (("aten::copy_", layer) for _ in node.args[1])
         elif opnames.is_operator(name := operator_name(node.target)):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from optrail._torch import runtime
 from optrail._torch.compare import compare
 
@@ -75,7 +77,11 @@ def check(pte: bytes, trial: Trial, tolerance: tuple[float, float]) -> None:
 
 
 def as_calls(trial: Trial) -> tuple[Call, ...]:
+    def array(tensor: torch.Tensor) -> Any:
+        wide = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+        return wide.contiguous().numpy()
+
     def arrays(tensors: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(t if t is None else t.contiguous().numpy() for t in tensors)
+        return tuple(t if t is None else array(t) for t in tensors)
 
     return tuple(Call(arrays(inputs), arrays(outputs)) for inputs, outputs in trial)

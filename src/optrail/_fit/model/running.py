@@ -43,6 +43,12 @@ def _own(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
+def _is_dense(tensor: Tensor) -> bool:
+    """Stricter than ``is_contiguous``: ``scan`` compares the strides of short axes."""
+    shape = tensor.shape
+    return all(s == shape[a + 1 :].numel() for a, s in enumerate(tensor.stride()))
+
+
 def _base(node: Node) -> Node:
     """The node whose memory it shares, as export sees it."""
     while getattr(node.target, "is_view", False):
@@ -59,7 +65,8 @@ def _window(node: Node, turns: Tensor) -> Tensor:
     is_ready = list(turns.shape) == flow.shape_of(node) and _is_time_first(node)
     # The emitter makes a loop's output dynamic, and then rejects a view of it.
     readers = [user for user in node.users if user.op != "output"]
-    if readers and not (is_ready and all(u.target in _PLAIN_READERS for u in readers)):
+    is_safe = all(is_ready and user.target in _PLAIN_READERS for user in readers)
+    if not (is_safe and _is_time_first(node)):
         turns = _own(turns)
     return turns if is_ready else flow.join_time(turns, *node.args[2:])
 
@@ -98,7 +105,7 @@ class _Looping:
         for node in self.results:
             # No result may share its memory with an argument or another result.
             value = values[node]
-            shared = _base(node) in taken or not value.is_contiguous()
+            shared = _base(node) in taken or not _is_dense(value)
             results.append(_own(value) if shared else value)
             taken.add(_base(node))
         for index, node in enumerate(self.windows, count):
@@ -125,7 +132,7 @@ class _Looping:
         for group, sources in reversed(list(zip(groups, nodes, strict=True))):
             for index, node in enumerate(sources):
                 base = _base(node.args[0] if node.target is flow.sample else node)
-                if base in taken or not group[index].is_contiguous():
+                if base in taken or not _is_dense(group[index]):
                     group[index] = _own(group[index])
                 taken.add(base)
         return groups

@@ -74,10 +74,11 @@ def _guesses(
         if other is known:
             return [place.stride(known)]
         shape = shape_of(other) if other in varying else []
+        axes = sorted(range(-len(shape), 0), key=lambda axis: axis != place.axis)
         strides: list[int | None] = [
             _Place(axis, place.inner).stride(other)
-            for axis, size in enumerate(shape)
-            if size and size % (length * place.inner) == 0
+            for axis in axes
+            if shape[axis] and shape[axis] % (length * place.inner) == 0
         ]
         return strides if other is node else [None, *strides]
 

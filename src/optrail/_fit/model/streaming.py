@@ -1,13 +1,11 @@
 """A flow that takes a window, to one that takes a sample and keeps its state."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
-from optrail._base import opnames
-from optrail._graph.records import Origin
 from optrail._torch.compare import TOLERANCES, compare
 
 from . import flow
@@ -16,11 +14,10 @@ from .folding import name_of
 from .fusing import fuse
 from .original import Window
 from .prepared import Refused
+from .refusing import blame, first_mixer, refuse, refuse_without_loop
 from .running import evaluate, kept_state
 from .schedule import members, nodes_in_order
 from .tidying import tidy
-
-_WITHOUT = "Leave out --stream to take a whole window in each call."
 
 
 class Stream(NamedTuple):
@@ -35,41 +32,6 @@ class Stream(NamedTuple):
     starters: Sequence[str]
 
 
-def _refuse(where: Origin, reason: str, fix: str = _WITHOUT) -> NoReturn:
-    line = f" at {where.source}" if where.source and where.module else ""
-    code = f" (`{where.code}`)" if where.code and not where.module else ""
-    name = f"`{where.module}`{line}" if where.module else flow.layer_name(where) + code
-    raise Refused(f"The model cannot be streamed: {name} {reason}. {fix}")
-
-
-def _blame(node: Node) -> NoReturn:
-    """Refuse because of a call that needs more than the present sample."""
-    where = flow.origin(node)
-    operator = str(getattr(node.target, "operator", node.target))
-    if node.target is aten.flip.default and where.module.endswith(
-        ("LSTM)", "GRU)", "RNN)")
-    ):
-        _refuse(
-            where,
-            "is bidirectional, so each of its outputs needs later samples",
-            f"{_WITHOUT} To stream, train it with bidirectional=False.",
-        )
-    if node.target in flow.MARKERS:
-        _refuse(where, "runs along another axis, or another length, than time")
-    name = opnames.base(opnames.from_dotted(operator)) if "." in operator else operator
-    _refuse(where, f"reads other samples than the present one, with `{name}`")
-
-
-def _first_mixer(node: Node) -> Node:
-    """Of convolutions and pools in a row, the first is the one to name."""
-    mixers = (
-        n
-        for n in nodes_in_order(flow.upstream([node]))
-        if n.target is aten.convolution.default and max(shape_of(n.args[1])[2:]) > 1
-    )
-    return next(mixers, node)
-
-
 def _takes_one_sample(graph: Graph) -> bool:
     """Whether a model with no loop is a cell that keeps its own state."""
     first = flow.inputs_of(graph)[0]
@@ -80,26 +42,13 @@ def _takes_one_sample(graph: Graph) -> bool:
     )
 
 
-def _refuse_without_loop(graph: Graph) -> NoReturn:
-    first = flow.inputs_of(graph)[0]
-    mixer = _first_mixer(graph.output_node())
-    if mixer.op != "output":
-        _blame(mixer)
-    raise Refused(
-        f"The model cannot be streamed: nothing recurrent runs along an axis of "
-        f"`{first.meta['name']}`, of shape {tuple(shape_of(first))}, so there is no "
-        "window to prove a stream on. If the example has one sample, give it three or "
-        "more. If each call is one step already, leave out --stream."
-    )
-
-
 def _strides_of_inputs(graph: Graph) -> tuple[flow.Loop, dict[Node, int]]:
     """The loop over the first input, and where time is in each input that it reads."""
     inputs = flow.inputs_of(graph)
     reached = flow.downstream(inputs[:1], flow.EXITS)
     samples = [node for node in flow.marked(graph, flow.sample) if node in reached]
     if not samples:
-        _refuse_without_loop(graph)
+        refuse_without_loop(graph)
     loop, strides = samples[0].args[1], {}
     for node in flow.marked(graph, flow.sample):
         window, its_loop, stride = node.args
@@ -107,15 +56,15 @@ def _strides_of_inputs(graph: Graph) -> tuple[flow.Loop, dict[Node, int]]:
             continue
         if window not in flow.varying(graph):
             name = f"`{name_of(window)}`" if name_of(window) else "a constant"
-            _refuse(flow.origin(node), f"reads {name} by the position in the window")
+            refuse(flow.origin(node), f"reads {name} by the position in the window")
         if window not in inputs:
             flipped = window.target is aten.flip.default
-            _blame(window if flipped else _first_mixer(window))
+            blame(window if flipped else first_mixer(window, loop.length))
         axis = flow.axis_of(shape_of(window), stride, loop.length)
         if axis is None or shape_of(window)[axis] != loop.length:
-            _refuse(loop.origin, "takes several samples of the input in each step")
+            refuse(loop.origin, "takes several samples of the input in each step")
         if strides.setdefault(window, stride) != stride:
-            _blame(node)
+            blame(node)
     return loop, strides
 
 
@@ -138,10 +87,10 @@ def _check_causal(graph: Graph, loop: flow.Loop) -> None:
     readers = {user for node in windows for user in node.users if user.op != "output"}
     for node in graph.nodes:
         if node in readers:
-            _blame(node)
+            blame(node)
     for node in exits:
         if inside & flow.downstream([node]):
-            _refuse(flow.origin(node), "feeds the window's end back to its start")
+            refuse(flow.origin(node), "feeds the window's end back to its start")
 
 
 def _check_handover(graph: Graph, loop: flow.Loop, window: Window) -> None:
@@ -151,7 +100,7 @@ def _check_handover(graph: Graph, loop: flow.Loop, window: Window) -> None:
     for node in kept:
         reached = _reached_outside(node, state)
         if reached:
-            _refuse(
+            refuse(
                 flow.origin(reached),
                 f"reads `{node.meta['name']}`, which changes once a window",
             )
@@ -161,7 +110,7 @@ def _check_handover(graph: Graph, loop: flow.Loop, window: Window) -> None:
     two = evaluate(graph, window, {node: one[flow.update_of(node)] for node in kept})
     for node in state:
         if compare([two[node.args[0]]], [one[node]], TOLERANCES["f32"]).difference:
-            _refuse(
+            refuse(
                 flow.origin(node),
                 "does not start a call from the state in which it ended the last, "
                 f"though the model keeps `{kept[0].meta['name']}`",
@@ -212,7 +161,7 @@ def _keep_between_calls(graph: Graph, state: Sequence[Node]) -> None:
 def stream(graph: Graph, window: Window) -> Stream | None:
     """Rewrite the flow, or refuse. None if each call takes one sample already."""
     if not flow.inputs_of(graph):
-        raise Refused(f"The model has no tensor input to stream. {_WITHOUT}")
+        raise Refused("The model has no tensor input to stream.")
     if not flow.loops_of(graph) and _takes_one_sample(graph):
         return None
     fuse(graph, to_stream=True)

@@ -61,6 +61,22 @@ def _as_expand(node: Node) -> Node | None:
     return beside(node, aten.expand.default, source, shape_of(node))
 
 
+def _as_mm(node: Node) -> Node | None:
+    """``x @ weight`` may copy the weight once for every matrix of ``x``."""
+    x, copies = node.args
+    while copies.target is aten.view.default:
+        copies = copies.args[0]
+    matrix = shape_of(node.args[1])[1:]
+    if copies.target is not aten.expand.default or shape_of(copies)[-2:] != matrix:
+        return None
+    weight = copies.args[0]
+    if shape_of(weight)[-2:] != matrix or any(n > 1 for n in shape_of(weight)[:-2]):
+        return None
+    rows = beside(node, aten.view.default, x, [-1, matrix[0]])
+    weight = beside(node, aten.view.default, weight, matrix)
+    return flow.reshaped_as(node, beside(node, aten.mm.default, rows, weight))
+
+
 def _written(node: Node) -> Node | None:
     """What an assignment leaves, if it replaces everything."""
     value = node.args[1]
@@ -165,6 +181,7 @@ _RULES: list[tuple[tuple[Any, ...], Callable[[Node], Node | None]]] = [
     ((aten.select_scatter.default,), _as_cat),
     ((aten.cat.default,), _one_cat),
     ((aten.index.Tensor,), _as_slices),
+    ((aten.bmm.default,), _as_mm),
     ((flow.last,), _view_after_loop),
 ]
 

@@ -42,19 +42,11 @@ class _Pure(nn.Module):
             self.state.write(before)
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
-    """The stock rule may copy a frozen weight once for every row of ``x``."""
-    if weight.dim() != 2:
-        return NotImplemented
-    rows, columns = x.reshape(-1, x.shape[-1]), weight.t()
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """One product for all rows, whatever the strides of ``x``."""
+    rows, columns = x.reshape(-1, x.shape[-1]), weight.reshape(-1, x.shape[-1]).t()
     y = rows.mm(columns) if bias is None else torch.addmm(bias, rows, columns)
-    return y.reshape(*x.shape[:-1], weight.shape[0])
-
-
-def _matmul(x: Tensor, y: Tensor) -> Any:
-    if x.dim() > 2 and y.dim() == 2:
-        return x.reshape(-1, x.shape[-1]).mm(y).reshape(*x.shape[:-1], y.shape[1])
-    return aten.matmul.default.decompose(x, y)
+    return y.reshape(*x.shape[:-1], *weight.shape[:-1])
 
 
 def _decompositions() -> Any:
@@ -62,7 +54,7 @@ def _decompositions() -> Any:
     # Left whole, `out[:, t] = y` can be recognised as a loop's output.
     table.pop(aten.select_scatter.default)
     table.update(LEAN_CELLS)
-    table.update({aten.linear.default: _linear, aten.matmul.default: _matmul})
+    table[aten.linear.default] = _linear
     return table
 
 

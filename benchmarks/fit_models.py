@@ -1,0 +1,92 @@
+"""What `optrail fit` makes of common architectures, and how its time grows with length.
+
+Prints the table of docs/fit.md, then the targets, and exits 1 if one is missed. The
+figures are for a Cortex-M4: ExecuTorch's are estimates, and plain C's come from the
+emulator. The times are those of whole processes on this machine.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from processes import Targets, side_by_side
+
+import optrail
+
+ARCHITECTURES = Path(__file__).with_name("architectures.py")
+STREAM, INT8 = {"stream": True}, {"weights": "int8"}
+#: A function of architectures.py, the options, and the limits that plain C must meet.
+ROWS = [
+    ("activity", {}, {}),
+    ("activity", STREAM, {"ram_bytes": 3072}),
+    ("amplifier", STREAM, {"ram_bytes": 1536}),
+    ("cell_amplifier", {}, {}),
+    ("attention", {}, {}),
+    ("keywords", {}, {}),
+    ("voice", {}, {}),
+    (
+        "voice",
+        INT8,
+        {"flash_bytes": 384 * 1024, "ram_bytes": 32 * 1024, "instructions": 4_000_000},
+    ),
+]
+FIGURES = ("flash_bytes", "ram_bytes", "instructions")
+
+
+def print_row(name: str, options: dict, fit: optrail.Fit) -> None:
+    label = f"`{name}`" + ", streamed" * (options == STREAM)
+    for runtime, title in (("executorch", "ExecuTorch"), ("c", "C")):
+        if options == INT8 and runtime != "c":
+            continue
+        figures = fit.runtimes[runtime]
+        numbers = [getattr(figures, figure) for figure in FIGURES]
+        cells = ["" if number is None else f"{number:,}" for number in numbers]
+        error = "" if figures.max_abs_error is None else f"{figures.max_abs_error:.0e}"
+        title += ", int8" * (options == INT8)
+        print(f"| {' | '.join([label, title, *cells, error])} |", flush=True)
+        label = ""
+
+
+def time_against_length(targets: Targets, rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "optrail", "fit", "-o", folder, "--force"]
+        commands = {
+            steps: [*command, f"{ARCHITECTURES}:activity_{steps}"]
+            for steps in ("1000", "10")
+        }
+        times = side_by_side(commands, rounds)
+    targets.ratio("`fit` on 1,000 steps against 10", *times.values(), most=2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="more scripts to fit")
+    parser.add_argument("--compiler", choices=("gcc", "zig"), default="zig")
+    parser.add_argument("--rounds", type=int, default=3, help="0 times nothing")
+    given = parser.parse_args()
+
+    print("| Model | Runtime | Flash, bytes | RAM, bytes | Instructions | Error |")
+    print("|---|---|--:|--:|--:|--:|")
+    rows = [(name, f"{ARCHITECTURES}:{name}", *rest) for name, *rest in ROWS]
+    if given.folder:
+        rows += [(p.stem, p, {}, {}) for p in sorted(given.folder.glob("*.py"))]
+    checks = []
+    for name, target, options, limits in rows:
+        fit = optrail.fit(target, runtime="c", compiler=given.compiler, **options)
+        print_row(name, options, fit)
+        limits = limits if options == INT8 else {**limits, "max_abs_error": 1e-4}
+        checks += [(name, key, getattr(fit, key), most) for key, most in limits.items()]
+
+    print(f"\nThe C was built by {fit.runtimes['c'].build}.\n")
+    targets = Targets()
+    for name, key, value, most in checks:
+        result = f"{value:,}" if isinstance(value, int) else f"{value:.0e}"
+        targets.row(f"`{name}` in C", key, result, f"at most {most:,}", value <= most)
+    if given.rounds:
+        time_against_length(targets, given.rounds)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
