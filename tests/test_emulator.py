@@ -96,17 +96,22 @@ def test_flash_ram_stack_and_instructions_are_those_of_known_code(measured):
     assert np.isnan(small.outputs[0][0][1]), "an unwritten output must show"
 
 
+def test_zig_links_its_support_library_when_the_code_needs_it(measured):
+    run = measured("y[0] = (float)((int64_t)x[0] << 40); return 0;")
+    assert run.outputs[0][0][0] == 2.0**40
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
         ("return 7;", "model_run returned 7"),
         ("*(volatile float *)&weight = 2; return 0;", "stopped in model_run"),
-        ("return missing();", "failed: .*missing"),
+        ("return missing;", "failed: .*missing"),
     ],
 )
 def test_code_that_fails_is_reported(measured, body, message):
     with pytest.raises(optrail.InputError, match=message):
-        measured(body, "const float weight = 1; int missing(void);")
+        measured(body, "const float weight = 1;")
 
 
 def test_a_reader_streams_through_the_emulator_and_resets_it(stateful):
@@ -162,3 +167,5 @@ def test_without_the_extra_the_files_are_still_written(
     assert (fit.fits, fit.flash_bytes, fit.max_abs_error) == (False, None, None)
     with pytest.raises(optrail.InputError, match=r"optrail\[emulator\]"):
         fit.emulator()
+    fit = optrail.fit(pte, runtime="executorch", flash="16K", compiler="zig")
+    assert fit.advice[0].startswith("`--runtime c` may fit")

@@ -128,6 +128,31 @@ def test_it_writes_executorch_only_if_that_meets_every_limit(both):
     assert chosen(mhz=80, deadline=1.5 * seconds) == ("c", True), "only marginal"
 
 
+def test_executorch_at_the_edge_of_the_flash_is_built_for_size(both):
+    pte = both["c"].pte
+    fit = optrail.fit(pte, flash=optrail.budget(pte).total_flash_bytes["Os"])
+    assert (fit.runtime, fit.fits) == ("executorch", True)
+    assert "-DEXECUTORCH_OPTIMIZE_SIZE=ON" in fit.files["model_build.md"]
+    assert "at -Os fits" in prose(fit) and "within the estimate's error" in prose(fit)
+
+
+def test_a_file_that_executorch_cannot_run_is_refused_for_it():
+    pte = lower(Function(lambda x: x * x), torch.ones(3, dtype=torch.uint16))
+    with pytest.raises(optrail.InputError, match="fails on this machine.*aten::mul"):
+        optrail.fit(pte, runtime="executorch")
+
+
+def test_what_a_file_leaves_open_is_said():
+    counter = Function(lambda self, x: self.total.add_(x) * 2, total=torch.ones(3))
+    fit = optrail.fit(lower(counter, torch.ones(3)), (torch.full((3,), 4.0),))
+    assert "no initial value for its state" in fit.warnings[0]
+    assert "{8.0f, 8.0f, 8.0f}" in fit.files["selftest/model_selftest.c"]
+    dynamic = ({0: torch.export.Dim("rows", max=5)},)
+    fit = optrail.fit(lower(nn.ReLU(), torch.ones(3), dynamic_shapes=dynamic))
+    assert "largest shape" in fit.warnings[0] and "dynamic" in prose(fit)
+    assert "#define MODEL_X_SIZE 5 " in fit.files["model.h"]
+
+
 def test_a_runtime_that_was_asked_for_and_does_not_fit_names_the_other(both):
     fit = optrail.fit(both["c"].pte, runtime="executorch", flash="32K")
     assert (fit.runtime, fit.fits) == ("executorch", False)

@@ -11,13 +11,7 @@
 enum { PASSED, INIT_FAILED, RUN_FAILED, WRONG_OUTPUT, RESET_FAILED };
 
 ${vectors}
-
-static inline bool is_close(float actual, float expected, float tolerance) {
-    if (expected != expected) return actual != actual;
-    return actual == expected ||
-           (actual - expected <= tolerance && expected - actual <= tolerance);
-}
-${widened}
+${helpers}
 static int replay(void) {
     for (int call = 0; call < CALLS; call++) {
         if (${name}_run(${arguments})) return RUN_FAILED;

@@ -13,6 +13,13 @@ from optrail._firmware.interface import Interface, Port
 
 #: Calls are recorded until their vectors take this much flash.
 _ENOUGH_BYTES = 8192
+_IS_CLOSE = """
+static bool is_close(float actual, float expected, float tolerance) {
+    if (expected != expected) return actual != actual; /* NaN matches NaN. */
+    return actual == expected ||
+           (actual - expected <= tolerance && expected - actual <= tolerance);
+}
+"""
 _WIDENED = """
 /* A 16-bit float, from its bits and the width of its exponent. */
 static float widened(uint16_t bits, int width) {
@@ -45,23 +52,24 @@ def selftest_text(
         arguments.append(f"given_{port.name}[call]")
     bounds = tolerances(interface, expected)
     for number, port in enumerate(interface.outputs):
-        vectors.append(f"static {port.c_type} {port.name}[{port.numel or 1}];")
-        arguments.append(port.name)
+        vectors.append(f"static {port.c_type} actual_{port.name}[{port.numel or 1}];")
+        arguments.append(f"actual_{port.name}")
         known = [call[number] for call in expected[:count]]
         # A streamed classifier's result is known only from the window's last sample.
         first = max((n + 1 for n, row in enumerate(known) if row is None), default=0)
         if first < count and port.numel:
             vectors.append(_table(f"expected_{port.name}", port, known[first:]))
             checks += _check(port, first, bounds[number])
+    body = "\n".join(" " * 8 + line for line in checks)
     template = Path(__file__).with_name("selftest.c").read_text(encoding="utf-8")
     return Template(template).substitute(
         name=interface.name,
         NAME=interface.name.upper(),
         calls=count,
         vectors="\n".join(vectors),
-        widened=_WIDENED * any("widened(" in line for line in checks),
+        helpers=_IS_CLOSE * ("is_close(" in body) + _WIDENED * ("widened(" in body),
         arguments=", ".join(arguments),
-        checks="\n".join(" " * 8 + line for line in checks),
+        checks=body,
     )
 
 
@@ -75,7 +83,7 @@ def _calls_to_keep(interface: Interface, expected: Results) -> int:
 
 def _check(port: Port, first: int, bound: float) -> list[str]:
     row = f"call - {first}" if first else "call"
-    actual, wanted = f"{port.name}[i]", f"expected_{port.name}[{row}][i]"
+    actual, wanted = f"actual_{port.name}[i]", f"expected_{port.name}[{row}][i]"
     wrong = f"{actual} != {wanted}"
     if port.dtype in ("float16", "bfloat16"):
         bits = 5 if port.dtype == "float16" else 8

@@ -25,15 +25,18 @@ def advice_on(
     for flags, other in _alternatives(subject, options, chosen):
         if any(found <= set(flags) for found in fitting):
             continue
-        figures = trial(other)
-        if figures is not None and figures.fits:
+        if (figures := trial(other)) is None:
+            continue
+        if figures.fits is not False:
             fitting.append(set(flags))
-            enough.append(_outcome(flags, "would fit", figures))
-        elif figures is not None and _helps(figures, chosen):
-            over = listed(RESOURCES[name] for name in figures.exceeds)
-            closer.append(
-                _outcome(flags, f"would help, but not enough for {over}", figures)
+            unmeasured = f"`{' '.join(flags)}` may fit, but could not be measured."
+            enough.append(
+                _outcome(flags, "would fit", figures) if figures.fits else unmeasured
             )
+        elif _helps(figures, chosen):
+            over = listed(RESOURCES[name] for name in figures.exceeds)
+            verdict = f"would help, but not enough for {over}"
+            closer.append(_outcome(flags, verdict, figures))
     if enough:
         return tuple(enough)
     if subject.eager is None:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NoReturn
 
 from optrail._base import progress
 from optrail._base.errors import InputError
@@ -49,7 +50,7 @@ def fitted(
         same = (other.stream, other.weights) == (options.stream, options.weights)
         both = _both(changed, other, plain if same else plain_c(changed, other))
         best = _choice(both, other)
-        return best.figures if best and best.figures.flash_bytes else None
+        return best.figures if best else None
 
     advice: tuple[str, ...] = ()
     if chosen.figures.fits is False:
@@ -99,7 +100,7 @@ def _choice(candidates: Mapping[str, Candidate], options: Options) -> Candidate 
 
 def _refuse(
     subject: Subject, candidates: Mapping[str, Candidate], options: Options
-) -> Candidate:
+) -> NoReturn:
     others = needs_of(subject.pte.operators).others
     if "executorch" in options.runtimes and any("aten::" in n for n in others):
         lists = Libraries(kernel_lists.chosen("portable"), kernel_lists.available())

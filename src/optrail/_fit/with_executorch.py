@@ -73,4 +73,10 @@ def _warnings(subject: Subject, budget: Budget) -> list[str]:
         notes.append("a dynamic input is always given at its largest shape")
     if budget.optimization == "Os" and budget.fits:
         notes.append("only a build at -Os fits the flash, and it is slower than -O2")
+    level = budget.optimization
+    spare = (budget.flash or 0) - budget.total_flash_bytes[level]
+    if budget.fits and 0 <= spare < budget.code_bytes[level] / 10:
+        notes.append(
+            "the spare flash is within the estimate's error, so link it to see"
+        )
     return [f"{n[0].upper()}{n[1:]}." for n in dict.fromkeys(notes)]

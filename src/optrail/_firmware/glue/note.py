@@ -58,6 +58,7 @@ your `CMakeLists.txt`, where `firmware` is your target:
 add_subdirectory(executorch)
 target_sources(firmware PRIVATE {name}.cpp {name}_data.cpp)
 target_link_libraries(firmware PRIVATE {" ".join(flags.libraries(pte))})
+target_link_options(firmware PRIVATE --specs=nano.specs)
 ```
 
 Configure it for `-{optimization}`, which is what optrail's estimates assume:

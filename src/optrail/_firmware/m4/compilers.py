@@ -24,7 +24,8 @@ class Unavailable(InputError):
 class Compiler:
     #: Its name, version and optimization, for a reader.
     label: str
-    command: tuple[str, ...]
+    #: Each is tried if the one before it leaves a symbol undefined.
+    commands: tuple[tuple[str, ...], ...]
 
 
 def find_compiler(choice: str | None = None) -> Compiler:
@@ -66,10 +67,8 @@ def _gcc(path: str) -> Compiler | None:
     if not os.path.isabs(ask("-print-file-name=nano.specs")):
         return None
     target = "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16"
-    return Compiler(
-        f"{_GCC} {ask('-dumpfullversion').strip()} -O2",
-        (path, *target.split(), "-O2", "--specs=nano.specs", "-nostartfiles"),
-    )
+    command = (path, *target.split(), "-O2", "--specs=nano.specs", "-nostartfiles")
+    return Compiler(f"{_GCC} {ask('-dumpfullversion').strip()} -O2", (command,))
 
 
 def _zig() -> Compiler:
@@ -80,7 +79,6 @@ def _zig() -> Compiler:
     headers = ("-isystem", str(Path(__file__).parent))
     # -P, or a ziglang.py in the working folder would stand in for the package.
     program = (sys.executable, "-P", "-m", "ziglang", "cc")
-    return Compiler(
-        f"zig {version('ziglang')} -O2",
-        (*program, *target.split(), *flags.split(), *headers),
-    )
+    command = (*program, *target.split(), *flags.split(), *headers)
+    # zig compiles its support library on first use, in 12 s. Few models need it.
+    return Compiler(f"zig {version('ziglang')} -O2", ((*command, "-nostdlib"), command))

@@ -40,22 +40,24 @@ def build(files: Mapping[str, str], name: str, compiler: Compiler) -> Image:
         script = Path(__file__).with_name("image.ld").read_text(encoding="utf-8")
         kept = f"EXTERN({name}_init {name}_reset)\n"
         (folder / "image.ld").write_text(script + kept, encoding="utf-8")
-        command = [
-            *compiler.command,
+        arguments = [
             *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"),
             *("-T", "image.ld", f"-Wl,-e,{name}_run", "-o", "image.elf"),
             *sorted(file for file in files if file.endswith(".c")),
         ]
         # Or zig would keep a copy of every model's weights in the user's cache.
         environment = {**os.environ, "ZIG_LOCAL_CACHE_DIR": str(folder / "cache")}
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        for command in compiler.commands:
+            done = subprocess.run(
+                [*command, *arguments],
+                cwd=folder,
+                env=environment,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            if "undefined symbol" not in done.stderr:
+                break
         if done.returncode:
             raise BuildFailed(f"{compiler.label} failed: {_cause(done.stderr)}")
         return _read((folder / "image.elf").read_bytes(), compiler.label)
