@@ -21,7 +21,7 @@ from optrail._base import opnames
 from optrail._firmware.c import library
 from optrail._firmware.c.operators import OPERATORS
 from optrail._firmware.interface import interface_of
-from optrail._firmware.m4.compilers import find_compiler
+from optrail._firmware.m4.compilers import Compiler, find_compiler
 from optrail._firmware.m4.image import build
 from optrail._firmware.m4.measure import measure
 from optrail._kernels import kernel_lists
@@ -72,7 +72,7 @@ def test_every_kernel_is_right_on_the_m4_and_gives_no_warning(name):
         tool("arm-none-eabi-gcc")
     calls, pte = assembled(tuple(FAMILIES), seed=1)
     compiler = find_compiler(name)
-    strict = type(compiler)(compiler.label, (*compiler.command, *STRICT))
+    strict = Compiler(compiler.label, tuple((*c, *STRICT) for c in compiler.commands))
     image = build(sources(pte), "model", strict)
     measured = measure(image, interface_of(load_pte(pte)), [calls.inputs])
     assert_same(measured.outputs[0], calls.results.values(), calls.labels.values())
