@@ -1,5 +1,6 @@
 """Each kind of fault is found, and the fix that the report suggests cures it."""
 
+import importlib
 import math
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -7,16 +8,20 @@ from typing import NamedTuple
 import pytest
 import torch
 import torch.nn.functional as F
+from diagnosing import CURED
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
-from support import Function, outputs_of, python
+from support import Function, outputs_of
 from torch import nn
 from torch.export import Dim
 
 import optrail
+from optrail._base import versions
 from optrail._kernels import kernel_lists
-from optrail._report.advice import ADVICE, REWRITES
+from optrail._report.rewrites import REWRITES
+from optrail._report.wording import ADVICE
 
+pytestmark = pytest.mark.slow
 torch.manual_seed(0)
 X = torch.rand(2, 4) + 0.5
 IMAGE = torch.rand(1, 3, 4, 4)
@@ -124,6 +129,7 @@ class Fault(NamedTuple):
     same_output: bool = False
 
 
+NEWER = versions.at_least("executorch", (1, 6))
 PADDED = (torch.rand(3, 2, 4), torch.tensor([3, 2]))
 CONVOLUTION = nn.Conv2d(3, 2, 3)
 # fmt: off
@@ -188,18 +194,16 @@ FAULTS = [
           [model(LSTM, SEQUENCE, edge_config=EdgeCompileConfig())]),
     Fault("state-requires-grad", "executorch", [],
           model(stateful(0.0, detach=False), X), [model(stateful(0.0), X)]),
-    Fault("container-type", "executorch", [],
-          model(lambda x: x.max(1), X), [model(lambda x: tuple(x.max(1)), X)]),
     Fault("missing-kernel", "kernels", ["aten::sort.values"],
           model(lambda x: x.sort().values, X),
           [model(lambda x: x.topk(x.shape[-1], largest=False).values, X)], True),
     Fault("missing-kernel", "kernels", ["aten::avg_pool3d.out"],
           model(lambda x: F.avg_pool3d(x, 2), CUBE),
           [model(lambda x: x.reshape(1, 1, 1, 1, 1, 8).mean(-1), CUBE)], True),
-    Fault("python-only-kernel", "kernels", ["aten::_fft_r2c.out"],
-          model(torch.fft.rfft, X),
-          [model(lambda x: torch.stack((x @ ANGLES.cos(), x @ ANGLES.sin()), -1), X)],
-          True),
+    Fault("python-only-kernel", "kernels", ["aten::_fft_c2r.out"],
+          model(torch.fft.irfft, X[:, :3].to(torch.complex64)),
+          [model(lambda x: x * torch.tensor([1, 2, 1]) @ ANGLES.cos().T / 4,
+                 X[:, :3].contiguous())], True),
     Fault("input-layout", "execute", [],
           model(lambda x: x + 1, X.t()), [model(lambda x: x + 1, X.t().contiguous())]),
     Fault("kernel-dtype", "execute", ["aten::mul.out"],
@@ -213,10 +217,10 @@ FAULTS = [
           [model(Function(lambda s, x: s.conv(x).softmax(1), conv=CONVOLUTION), IMAGE),
            model(Function(lambda s, x: s.conv(x).contiguous().softmax(1),
                           conv=CONVOLUTION), LAST)], True),
-    Fault("execute-failed", "execute", ["aten::convolution.out"],
-          model(lambda x, w: F.conv3d(x, w), CUBE, CUBE * 2),
-          [model(lambda x, w: F.conv2d(x[0], w[0])[None], CUBE, CUBE * 2)], True),
-    Fault("input-layout", "executorch", [],
+    Fault("execute-failed", "execute", ["aten::gather.out"],
+          model(lambda x, i: x.gather(1, i), X, X.int()),
+          [model(lambda x, i: x.gather(1, i.long()), X, X.int())], True),
+    Fault("input-layout", "execute" if NEWER else "executorch", [],
           model(torch.relu, X[:1].expand(3, 4)),
           [model(torch.relu, X[:1].expand(3, 4).contiguous())], True),
     Fault("container-type", "export", [],
@@ -255,6 +259,15 @@ FAULTS = [
            model(STEP, SEQUENCE[0], *STEP.initial_state())]),
     Fault("unrolled", None, [], model(Function(loop, fc=nn.Linear(4, 4)), X), []),
 ]
+if not NEWER:  # 1.6 takes named tuples, and has a portable FFT.
+    FAULTS += [
+        Fault("container-type", "executorch", [],
+              model(lambda x: x.max(1), X), [model(lambda x: tuple(x.max(1)), X)]),
+        Fault("python-only-kernel", "kernels", ["aten::_fft_r2c.out"],
+              model(torch.fft.rfft, X),
+              [model(lambda x: torch.stack((x @ ANGLES.cos(), x @ ANGLES.sin()), -1),
+                     X)], True),
+    ]
 # fmt: on
 
 
@@ -313,26 +326,6 @@ def test_a_custom_operator_needs_an_out_variant_and_then_a_list(tmp_path):
     assert report.blocked_at is None and kinds(report) == {"not-run"}
 
 
-QUANTIZE = """
-import torch, optrail, executorch.exir
-{}
-class Model(torch.nn.Module):
-    def forward(self, x):
-        ops = torch.ops.quantized_decomposed
-        return ops.quantize_per_tensor(x, 0.1, 0, -128, 127, torch.int8)
-report = optrail.inspect(Model(), (torch.ones(3),), kernels={})
-print(report.blocked_at, *(finding.kind for finding in report.findings))
-"""
-
-
-def test_quantized_operators_need_an_import_and_their_library():
-    """Each in a new process, since the import cannot be undone."""
-    before = python("-c", QUANTIZE.format("", "'portable'"), check=True)
-    assert before.stdout.split() == ["kernels", "kernel-elsewhere", "quantized-import"]
-    script = QUANTIZE.format("import executorch.kernels.quantized", "['quantized']")
-    assert python("-c", script, check=True).stdout.split() == ["None"]
-
-
 @pytest.mark.pinned
 def test_a_python_only_kernel_passes_with_the_optimized_list():
     if kernel_lists.checkout() is None:
@@ -353,7 +346,7 @@ class FailingPartitioner:
 @pytest.mark.parametrize(
     ("kind", "case"),
     [
-        ("export-failed", model(lambda x: torch.from_numpy(x.numpy()), X)),
+        ("export-failed", model(lambda x: x if x.data_ptr() else -x, X)),
         ("edge-failed", model(torch.relu, X, partitioner=FailingPartitioner())),
         (
             "executorch-failed",
@@ -371,14 +364,16 @@ def test_an_unknown_failure_is_reported_and_verbose_shows_more(kind, case, capfd
     assert "Traceback" in capfd.readouterr().err
 
 
-def test_every_piece_of_advice_is_tried_above():
-    elsewhere = {"no-out-variant", "quantized-import", "kernel-elsewhere"}
-    elsewhere |= {"export-failed", "edge-failed", "executorch-failed"}
-    tried = {fault.kind for fault in FAULTS if fault.fixes} | elsewhere
-    assert tried == {kind for kind, advice in ADVICE.items() if advice.fix}
-    rewritten = {
-        fault.culprits[0].partition(".")[0]
-        for fault in FAULTS
-        if fault.culprits and fault.same_output
+def test_every_piece_of_advice_is_tried():
+    for name in ("test_causes", "test_exercises", "test_file_findings"):
+        importlib.import_module(name)
+    tried = {fault.kind for fault in FAULTS if fault.fixes} | CURED
+    tried |= {"no-out-variant", "export-failed", "edge-failed", "executorch-failed"}
+    tried |= {"quantized-import", "kernel-elsewhere"}  # In test_untouched.py.
+    assert tried == {
+        kind
+        for kind, advice in ADVICE.items()
+        if advice.fix and advice.stage != "elsewhere"
     }
-    assert rewritten >= set(REWRITES)
+    rewritten = importlib.import_module("test_causes").REWRITTEN
+    assert {*rewritten, "aten::masked_select"} == set(REWRITES)

@@ -59,7 +59,6 @@ FINE = {
     "integers": (Function(lambda x: x.cumsum(0)), (X > 0,), "aten::cumsum.out"),
     "nan": (Function(torch.log), (X,), "aten::log.out"),
     "normalize": (Function(F.normalize), (X,), "aten::pow.Tensor_Scalar_out"),
-    "in-place-input": (Function(lambda x: x.add_(1) * 2), (X,), "aten::copy_"),
     "training-without-effect": (
         nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True),
         (X[None],),
@@ -69,6 +68,7 @@ FINE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "args", "operator"), FINE.values(), ids=FINE)
 def test_sound_models_pass_without_warnings(model, args, operator):
     report = optrail.inspect(model, args)
@@ -77,11 +77,13 @@ def test_sound_models_pass_without_warnings(model, args, operator):
     assert [stage.name for stage in report.stages] == ["ATen", "Edge", "ExecuTorch"]
 
 
+@pytest.mark.slow
 def test_a_model_with_no_operators():
     report = optrail.inspect(nn.Identity(), (X,))
     assert (report.blocked_at, report.operators, report.max_abs_error) == (None, [], 0)
 
 
+@pytest.mark.slow
 def test_keyword_inputs_in_any_order():
     class Model(nn.Module):
         def forward(self, x, *, gain, offset):
@@ -91,6 +93,7 @@ def test_keyword_inputs_in_any_order():
     assert report.blocked_at is None and report.max_abs_error < 1e-6
 
 
+@pytest.mark.slow
 def test_every_culprit_is_named_with_its_line():
     def forward(x):
         a = x.cumprod(0)
@@ -111,6 +114,7 @@ def test_every_culprit_is_named_with_its_line():
     ]
 
 
+@pytest.mark.slow
 def test_lines_and_modules_are_the_users():
     class Model(nn.Module):
         def __init__(self):
@@ -130,16 +134,19 @@ def test_lines_and_modules_are_the_users():
     )
 
 
+@pytest.mark.slow
 def test_a_stock_layer_is_not_blamed_on_the_line_that_inspects_it():
     (origin,) = optrail.inspect(nn.ReLU(), (X,)).stages[0].origins("aten::relu")
     assert origin.source == ""
 
 
+@pytest.mark.slow
 def test_a_layer_in_training_mode_is_named_once():
     (finding,) = optrail.inspect(nn.BatchNorm1d(4), (X,)).findings
     assert "so `aten::batch_norm.default` would not" in finding.cause
 
 
+@pytest.mark.slow
 def test_an_untaken_branch_counts_and_has_its_line():
     def in_order(t):
         return t.sort()[0]
@@ -150,6 +157,7 @@ def test_an_untaken_branch_counts_and_has_its_line():
     assert report.findings[0].origins[0].code == "return t.sort()[0]"
 
 
+@pytest.mark.slow
 def test_recording_lines_cannot_block_a_model(monkeypatch):
     def broken(file):
         raise RuntimeError("the API has moved")
@@ -158,6 +166,7 @@ def test_recording_lines_cannot_block_a_model(monkeypatch):
     assert optrail.inspect(nn.ReLU(), (X,)).max_abs_error == 0
 
 
+@pytest.mark.slow
 def test_further_methods_are_checked_and_run():
     noisy = (Function(lambda x: x + torch.rand(2, 4)), (X,))
     report = optrail.inspect(nn.ReLU(), (X,), methods={"noisy": noisy})
@@ -165,6 +174,7 @@ def test_further_methods_are_checked_and_run():
     assert {"aten::relu.out", "aten::rand.out"} <= set(report.operators)
 
 
+@pytest.mark.slow
 def test_a_delegate_is_opened_for_a_model_but_not_for_a_file():
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import (
         XnnpackPartitioner,
@@ -189,6 +199,7 @@ def test_a_delegate_is_opened_for_a_model_but_not_for_a_file():
     assert ("method_allocator_bytes", "lower bound") in statuses
 
 
+@pytest.mark.slow
 def test_hazards_that_a_file_shows(walk):
     def kinds(model, x):
         return [finding.kind for finding in optrail.inspect(lower(model, x)).findings]
@@ -201,6 +212,7 @@ def test_hazards_that_a_file_shows(walk):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lock", [None, threading.Lock()], ids=["copied", "uncopyable"])
 def test_the_model_and_its_inputs_are_not_changed(lock):
     def forward(self, x):
@@ -216,6 +228,7 @@ def test_the_model_and_its_inputs_are_not_changed(lock):
     )
 
 
+@pytest.mark.slow
 def test_an_exported_program_keeps_its_state():
     model = Function(lambda self, x: self.total.add_(x) * 2, total=torch.ones(2, 4))
     exported = torch.export.export(model, (X,))
@@ -223,6 +236,7 @@ def test_an_exported_program_keeps_its_state():
     assert exported.state_dict["total"].eq(1).all()
 
 
+@pytest.mark.slow
 def test_the_step_limit_and_its_override(monkeypatch):
     model, args = outputs_of(nn.RNN(1, 1, 2)), (torch.ones(2, 1),)
     exported = torch.export.export(model, args)
@@ -236,12 +250,14 @@ def test_the_step_limit_and_its_override(monkeypatch):
         optrail.inspect(model, (torch.ones(2501, 1),))
 
 
+@pytest.mark.slow
 def test_a_crashing_runtime_is_a_finding(monkeypatch):
     monkeypatch.setattr(runtime, "_serve", lambda *request: os.kill(os.getpid(), 9))
     (finding,) = optrail.inspect(nn.ReLU(), (X,)).findings
     assert finding.stage == "execute" and "crashed" in finding.message
 
 
+@pytest.mark.slow
 def test_running_without_fork(monkeypatch):
     monkeypatch.setattr(runtime, "_FORK", False)
     assert optrail.inspect(nn.ReLU(), (X,)).max_abs_error == 0

@@ -78,7 +78,7 @@ def _baselines(job: Job, options: Options) -> Iterator[tuple[str, baseline.Basel
                 entry, options.converters, error.tally, options.max_steps
             ) from None
         if not entry.is_exported:
-            loops.announce(found.tally)
+            loops.announce(found.tally, options.converters)
         yield name, found
 
 

@@ -97,7 +97,8 @@ def refusal(
     )
 
 
-def announce(tally: Tally) -> None:
+def announce(tally: Tally, converters: Converters | None) -> None:
+    """`fit` itself hands in no converters, and is not told to use `fit`."""
     if tally.seconds < _LONG:
         return
     minutes = round(tally.seconds / 60)
@@ -108,6 +109,6 @@ def announce(tally: Tally) -> None:
     if tally.steps * 100 > tally.calls:
         size = f"{tally.steps:,} unrolled steps"
     text = f"lowering {size} will take roughly {time}"
-    if tally.layers or tally.cells:
+    if converters and (tally.layers or tally.cells):
         text += "; `optrail fit` avoids that, since it does not unroll"
     progress.notice(text)

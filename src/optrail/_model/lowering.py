@@ -70,7 +70,8 @@ class _Lowering:
         self.stages.append(
             dataclasses.replace(capture.stage(self.exported), name="ATen")
         )
-        unrolled, steps = [], 0
+        unrolled: list[unrolling.Loop] = []
+        steps = 0
         for name, exported in self.exported.items():
             entry, found = self.job.entries[name], unrolling.loops_of(exported)
             tally = unrolling.total(found, exported)
@@ -100,7 +101,7 @@ class _Lowering:
             so_far = tally._replace(turns=tally.steps + limit - left)
             raise loops.refusal(entry, self.converters, so_far, limit)
         if entry.is_exported:  # A model was announced before its export.
-            loops.announce(tally)
+            loops.announce(tally, self.converters)
 
     def _export(self, entry: Entry) -> Any:
         if entry.is_exported:

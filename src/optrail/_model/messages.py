@@ -33,7 +33,9 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def evidence(error: BaseException) -> Evidence:
-    texts, types, frames = [], [], []
+    texts: list[str] = []
+    types: list[str] = []
+    frames: list[str] = []
     for link in _chain(error):
         stack = traceback.extract_tb(link.__traceback__)
         raised = stack and (stack[-1].line or "").startswith("raise ")

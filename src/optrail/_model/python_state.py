@@ -132,6 +132,7 @@ def lines_that_change(
     entry = entry.reference or entry
     found: dict[Origin, None] = {}
     running: list[tuple[str, int]] = []
+    last: Hashable = None
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
         nonlocal last

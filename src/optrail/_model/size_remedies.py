@@ -60,7 +60,8 @@ def remedies(
 
 def _at_least_two(entry: Entry) -> tuple[str, Entry]:
     """Words for the dimensions of size 1, and the entry with those at 2."""
-    dynamic, labels = dimensions.declared(entry), []
+    dynamic = dimensions.declared(entry)
+    labels: list[str] = []
 
     def grown(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
