@@ -1,5 +1,9 @@
+import re
+from xml.etree import ElementTree
+
 import pytest
 import torch
+from executorch import exir
 from support import Function, outputs_of
 from torch import nn
 
@@ -98,6 +102,62 @@ def test_edge_steps_draw_like_core_steps(walk):
         diagram = guide.step_diagram(guide.lstm_steps(stage)[2])
         assert diagram.svg.count("<rect") == 15
         assert "h′ = mul(o, " in diagram.text
+
+
+def test_the_diagram_has_the_gates_in_the_order_of_the_split(walk):
+    picture = ElementTree.fromstring(
+        guide.step_diagram(guide.lstm_steps(walk.core)[1]).svg
+    )
+    shapes = list(picture)
+    gates = sorted(
+        (float(box.get("x")), box.get("fill"), shapes[i + 1].text, shapes[i + 2].text)
+        for i, box in enumerate(shapes)
+        if box.get("fill", "").startswith("#")
+    )
+    assert [gate[1:] for gate in gates] == [
+        (guide.gate_label(name.split()[1]).colour, name, f"part {index}")
+        for index, name in enumerate(("i input", "f forget", "g cell", "o output"))
+    ]
+
+
+def test_a_gate_has_one_colour_and_always_its_label(walk):
+    gates = ("input", "forget", "cell", "output")
+    expected = {(guide.gate_label(gate).colour, gate) for gate in gates}
+    assert len({colour for colour, _ in expected}) == 4
+    for view in (
+        guide.equation_table(guide.lstm_steps(walk.core)[1]),
+        guide.gate_dump(walk.core, time=1),
+        guide.gate_dump(walk.edge),
+    ):
+        tagged = re.findall(
+            r'--optrail-hue:(#\w+)">(?:t\d )?(\w+)<', view._repr_html_()
+        )
+        assert set(tagged) == expected
+    with pytest.raises(optrail.InputError, match="no gate"):
+        guide.gate_label("update")
+
+
+def test_colour_changes_no_text_of_a_dump(walk):
+    dump = guide.gate_dump(walk.core, time=1)
+    listing = re.search("<pre.*</pre>", dump._repr_html_(), re.DOTALL)[0]
+    assert "".join(ElementTree.fromstring(listing).itertext()).rstrip() == dump.text
+
+
+def test_every_cell_of_the_comparison_is_a_yes_or_a_no(walk, no_checkout):
+    exported = torch.export.export(Function(lambda x: x.sort()[0][2]), (torch.ones(5),))
+    edge = exir.to_edge(exported)
+    median = [optrail.stage(p) for p in (exported, exported.run_decompositions(), edge)]
+    answers = {}
+    for stages, pte in (
+        ((walk.aten, walk.core, walk.edge), walk.pte),
+        (median, edge.to_executorch().buffer),
+    ):
+        for row in guide.kernel_table(*stages, optrail.read_pte(pte)).blocks[0].rows:
+            cells = [getattr(cell, "text", cell) for cell in row[3:]]
+            answers[row[0].split("`")[1]] = [re.match(r"\w+", c)[0] for c in cells]
+    assert {word for words in answers.values() for word in words} == {"yes", "no"}
+    assert answers["view"] == answers["select.int"] == answers["zeros"] == ["yes"] * 2
+    assert answers["sort"] == ["yes", "no"]
 
 
 def test_kernel_table_says_when_it_is_recorded(walk, no_checkout):
