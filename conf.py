@@ -1,11 +1,14 @@
 """Sphinx settings. Build with `make html`, which passes `-c .` and `docs`."""
 
+import gc
 import os
 import sys
 from pathlib import Path
 
 # Tutorials and pages run side by side, and models this small gain nothing from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Exporting makes many objects, and looking through them often only costs time.
+gc.set_threshold(100_000)
 
 sys.path.insert(0, str(Path(__file__).parent / "docs" / "_ext"))
 

@@ -43,14 +43,14 @@ def build(folder: Path) -> float:
 
 
 def peak_memory_of_build(folder: Path) -> int:
-    """The most that all its processes hold at once, sampled twice a second."""
+    """The most that all its processes hold at once, with shared pages counted once."""
     samples, done = [0], threading.Event()
 
     def sample() -> None:
-        while not done.wait(0.5):
+        while not done.wait(1):
             with contextlib.suppress(psutil.Error):
                 children = psutil.Process().children(recursive=True)
-                samples.append(sum(child.memory_info().rss for child in children))
+                samples.append(sum(child.memory_full_info().pss for child in children))
 
     threading.Thread(target=sample, daemon=True).start()
     build(folder)
@@ -60,12 +60,8 @@ def peak_memory_of_build(folder: Path) -> int:
 
 def published(folder: Path) -> dict[Path, bytes]:
     html = folder / "_build/html"
-    # A zip holds its files' times, and .buildinfo the folder that it was built in.
-    files = (
-        f
-        for f in html.rglob("*")
-        if f.is_file() and f.suffix != ".zip" and f.name != ".buildinfo"
-    )
+    # .buildinfo depends on the folder that the site was built in.
+    files = (f for f in html.rglob("*") if f.is_file() and f.name != ".buildinfo")
     return {file.relative_to(html): file.read_bytes() for file in files}
 
 
@@ -88,6 +84,7 @@ def main(scratch: Path) -> None:
     targets.ratio(
         f"Cold build over {len(scripts)} tutorials run alone", cold, alone, most=0.7
     )
+    targets.row("Cold build", "wall time", f"{cold:.0f} s", "under 240 s", cold < 240)
     targets.ratio("Unchanged build over cold", build(first), cold, most=0.05)
 
     peak = peak_memory_of_build(second) / 2**30

@@ -11,6 +11,9 @@ import pytest
 from built import HTML
 from playwright.sync_api import sync_playwright
 
+#: A full Chromium draws its own toolbar for every context, at a second or two each.
+LEAN = ["--disable-features=InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup"]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -43,7 +46,7 @@ def browser():
     if path is None:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=path)
+        launched = playwright.chromium.launch(executable_path=path, args=LEAN)
         yield launched
         launched.close()
 

@@ -5,6 +5,7 @@ Each is a fork of a server that has imported those two and done nothing else.
 
 import atexit
 import contextlib
+import gc
 import multiprocessing
 import os
 import runpy
@@ -21,6 +22,8 @@ TIMEOUT = 900
 def _be_python(arguments, cwd, env, logs):
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         os.dup2(os.open(logs / name, os.O_WRONLY | os.O_CREAT), descriptor)
+    gc.freeze()  # Looking through what the server imported would copy its memory.
+    gc.set_threshold(100_000)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

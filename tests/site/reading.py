@@ -8,6 +8,22 @@ SMALLEST_DIAGRAM_TEXT = """Math.min(99,
 CUT_OFF = """[...document.querySelectorAll(".table-wrapper, .command-help")]
     .filter(box => box.scrollWidth > box.clientWidth + 1)
     .map(box => box.innerText.slice(0, 80))"""
+# What axe says of a copy, it has said of the original: rows from one template, words
+# in the same colours, and the menus, which have their own test.
+DROP_REPEATS = """() => {
+    const repeats = "tbody tr:nth-child(n + 101), .sidebar-tree, .toc-tree";
+    document.querySelectorAll(repeats).forEach(element => element.remove());
+    const look = e =>
+        e ? [e.tagName, e.className, e.style.cssText, look(e.parentElement)] : "";
+    const seen = new Set();
+    for (const word of document.querySelectorAll("pre span[class]:not(:has(*))")) {
+        const key = String(look(word));
+        if (seen.has(key) && word.attributes.length === 1)
+            word.replaceWith(word.textContent);
+        seen.add(key);
+    }
+    document.body.normalize();
+}"""
 #: The rules of axe whose result can change with the colour scheme, or with the width.
 COLOUR_RULES = ["color-contrast", "link-in-text-block"]
 LAYOUT_RULES = ["scrollable-region-focusable"]

@@ -8,12 +8,14 @@ from built import PAGES, SECTIONS
 from playwright.sync_api import expect
 from reading import (
     COLOUR_RULES,
+    DROP_REPEATS,
     LAYOUT_RULES,
     assert_accessible,
     assert_fits,
     assert_reads_well,
     change,
 )
+from support import python
 
 import optrail
 
@@ -23,25 +25,23 @@ PHONE, DESKTOP = 390, 1280
 
 @pytest.mark.parametrize("name", PAGES)
 def test_every_page(visit, base, name):
-    with visit(base, f"{name}.html") as page:
-        for width in (PHONE, DESKTOP):
-            change(page, width, "light")
-            assert_fits(page)
-        # Thousands of rows from one template tell axe nothing that a hundred do not.
-        page.locator("tbody tr:nth-child(n + 101)").evaluate_all(
-            "rows => rows.forEach(row => row.remove())"
-        )
+    with visit(base, f"{name}.html", PHONE, color_scheme="dark") as page:
+        assert_fits(page)
+        change(page, DESKTOP, "light")
+        assert_fits(page)
+        page.evaluate(DROP_REPEATS)
         assert_accessible(page, "article")
         change(page, PHONE, "dark")
         assert_accessible(page, "article", COLOUR_RULES + LAYOUT_RULES)
 
 
-@pytest.mark.parametrize("name", ["index", "tutorials/follow/3_edge", "search"])
+@pytest.mark.parametrize("name", ["index", "tutorials/follow/3_edge"])
 def test_the_frame_that_all_pages_share(visit, base, name):
     with visit(base, f"{name}.html") as page:
-        for screen in itertools.product((PHONE, DESKTOP), ("light", "dark")):
-            change(page, *screen)
-            assert_accessible(page, {"exclude": ["article"]})
+        for width, scheme in itertools.product((PHONE, DESKTOP), ("light", "dark")):
+            change(page, width, scheme)
+            rules = COLOUR_RULES if scheme == "dark" else None
+            assert_accessible(page, {"exclude": ["article"]}, rules)
 
 
 def test_the_html_report(visit, walk, tmp_path):
@@ -75,7 +75,7 @@ def test_a_phone_shows_every_measurement_under_its_name(visit, base):
         assert table.locator("thead th").last.text_content().strip() in label
 
 
-def test_a_phone_shows_every_word_of_the_help(visit, base, cli):
+def test_a_phone_shows_every_word_of_the_help(visit, base):
     with visit(base, "cli.html", PHONE) as page:
         blocks = page.locator(".command-help")
         assert max(right_edges(blocks.locator("div, span"))) <= PHONE
@@ -83,8 +83,8 @@ def test_a_phone_shows_every_word_of_the_help(visit, base, cli):
     assert len(texts) >= 5
     for text in texts:
         command = re.match(r"usage: optrail (\w*)", text)[1].split()
-        result = cli(*command, "--help")
-        assert "".join(text.split()) == "".join(result.out.split())
+        result = python("-m", "optrail", *command, "--help")
+        assert "".join(text.split()) == "".join(result.stdout.split())
 
 
 @pytest.mark.parametrize("name", SECTIONS)

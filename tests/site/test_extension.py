@@ -1,10 +1,13 @@
 """The build fails when it should, and runs again exactly what it should."""
 
+import sys
+
 import pytest
 from miniature import VIEWS, Miniature, hidden, notebook, tutorial
 
 from optrail._base import versions
 
+LINUX = sys.platform == "linux"
 BROKEN_VIEW = f"""\
 {VIEWS}
 class Broken(Table):
@@ -46,6 +49,7 @@ def test_a_wrong_doctest_fails_the_build(site):
     ids=["script assertion", "script view", "page assertion", "page view", "bare view"],
 )
 def test_a_failure_fails_every_build(site, name, text, message):
+    site.write("gallery/part/b.py", tutorial("B", "pass"))  # Two go to the workers.
     site.write(name, text)
     for _ in range(2):
         result = site.build()
@@ -88,6 +92,16 @@ def test_edits_run_again_what_depends_on_them(site):
     assert runs() == ["a", "b", "page"] and shown("release edited")
     site.edit("checkout/kernels/aten/functions.yaml", "first", "second")
     assert runs() == ["a", "b", "page"] and shown("aten::second.out")
+
+
+def test_changed_tutorials_share_two_processes(site):
+    log = site.root / "runs"
+    code = f"import os\nprint(os.getpid(), file=open({str(log)!r}, 'a'), flush=True)"
+    for name in "abc":
+        site.write(f"gallery/part/{name}.py", tutorial(name, code))
+    site.must_build()
+    processes = log.read_text().split()
+    assert (len(processes), len(set(processes))) == (3, 2 if LINUX else 1)
 
 
 def test_an_ignore_block_left_open_fails_the_build(site):

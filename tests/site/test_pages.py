@@ -20,6 +20,8 @@ from built import (
     require_libraries_of,
 )
 
+from optrail._base import versions
+
 pytestmark = pytest.mark.site
 each_page = pytest.mark.parametrize("name", PAGES)
 
@@ -54,10 +56,8 @@ def test_no_paths_noise_or_walls(name):
             r"Warning|cpuinfo|Traceback|^[WE]\d{4} ", output.text, re.M
         )
         assert output.find_parent("details") or len(output.text.splitlines()) <= 40
-    versions = page.select_one(".library-versions").text
-    assert all(
-        f"{name} {versions.installed(name)}" in versions for name in versions.TRIED
-    )
+    foot = page.select_one(".library-versions").text
+    assert all(f"{name} {versions.installed(name)}" in foot for name in versions.TRIED)
 
 
 @each_page

@@ -14,12 +14,14 @@ _MODULES = (
     "claims",
     "cli_help",
     "downloads",
+    "findings",
     "gallery",
     "hidden",
     "outputs",
     "pages",
     "pasted_search",
     "tables",
+    "workers",
 )
 
 

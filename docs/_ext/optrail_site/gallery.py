@@ -26,6 +26,11 @@ def scripts(app: Sphinx) -> list[Path]:
     return sorted(Path(app.confdir, "gallery").glob("*/*.py"))
 
 
+def copies(config: Config) -> Path:
+    """Where the scripts are copied to, and run."""
+    return Path(config.optrail_cache, "gallery")
+
+
 def order(filename: str) -> Any:
     name = Path(filename).name
     return [-ord(letter) for letter in name] if REVERSE_VARIABLE in os.environ else name
@@ -59,13 +64,13 @@ def _configure(app: Sphinx, config: Config) -> None:
             f"{s.name} needs {', '.join(a)}" for s, a in skipped.items()
         )
         raise ExtensionError(f"in CI every tutorial must run, but {reasons}")
-    copies = Path(config.optrail_cache, "gallery")
-    _copy_to_run(app, copies)
+    folder = copies(config)
+    _copy_to_run(app, folder)
     excluded = "".join(
-        f"(?!{re.escape(str(copies / s.parent.name / s.name))}$)" for s in skipped
+        f"(?!{re.escape(str(folder / s.parent.name / s.name))}$)" for s in skipped
     )
     config.sphinx_gallery_conf |= {
-        "examples_dirs": [str(copies / section) for section in sections],
+        "examples_dirs": [str(folder / section) for section in sections],
         "gallery_dirs": [f"{GENERATED}/{section}" for section in sections],
         "filename_pattern": f"^{excluded}",
         "within_subsection_order": f"{__name__}.order",

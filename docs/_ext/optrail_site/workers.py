@@ -1,0 +1,68 @@
+"""Running the changed tutorials on two cores, before sphinx-gallery looks for them.
+
+Its own `parallel` starts new interpreters, which lose the gain by importing torch
+again. These workers are forks. They only fill sphinx-gallery's cache: a script that
+fails here runs again in the build proper, which reports the error.
+"""
+
+import contextlib
+import importlib
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+from sphinx.application import Sphinx
+from sphinx.util.logging import getLogger
+from sphinx_gallery.gen_rst import generate_file_rst
+
+from optrail_site import gallery
+
+_WORKERS = 2
+
+
+def _folder_of(app: Sphinx, script: Path) -> Path:
+    return Path(app.srcdir, gallery.GENERATED, script.parent.name)
+
+
+def _has_run(app: Sphinx, script: Path) -> bool:
+    last = _folder_of(app, script) / script.name
+    stamped = last.is_file() and last.with_suffix(".py.md5").is_file()
+    return stamped and last.read_bytes() == script.read_bytes()
+
+
+def _run(app: Sphinx, scripts: list[Path]) -> None:
+    with contextlib.suppress(Exception):
+        for script in scripts:
+            folder = _folder_of(app, script)
+            folder.mkdir(parents=True, exist_ok=True)
+            settings = app.config.sphinx_gallery_conf
+            generate_file_rst(script.name, folder, script.parent, settings)
+
+
+def _run_changed(app: Sphinx) -> None:
+    # Elsewhere a fork is unsafe. In reverse, the point is that all share one process.
+    if sys.platform != "linux" or gallery.REVERSE_VARIABLE in os.environ:
+        return
+    changed = [
+        script
+        for script in sorted(gallery.copies(app.config).glob("*/*.py"))
+        if not gallery.absent(script) and not _has_run(app, script)
+    ]
+    if len(changed) < _WORKERS:
+        return
+    getLogger(__name__).info(f"running {len(changed)} tutorials...")
+    importlib.import_module("executorch.exir")
+    fork = multiprocessing.get_context("fork")
+    workers = [
+        fork.Process(target=_run, args=(app, changed[first::_WORKERS]))
+        for first in range(_WORKERS)
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("builder-inited", _run_changed, priority=400)
