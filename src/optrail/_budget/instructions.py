@@ -43,8 +43,7 @@ _ALIKE = {
     "split_with_sizes_copy": "split_copy unbind_copy",
     "sum": "prod",
     "tanh": "acos acosh asin asinh atan atan2 atanh cosh sinh tan",
-    "upsample_bilinear2d": "_upsample_bilinear2d_aa _upsample_bicubic2d_aa "
-    "grid_sampler_2d",
+    "upsample_bilinear2d": "_upsample_bilinear2d_aa grid_sampler_2d",
     "upsample_nearest2d": "reflection_pad1d reflection_pad2d reflection_pad3d "
     "replication_pad1d replication_pad2d replication_pad3d",
     "var": "var_mean",
@@ -71,9 +70,10 @@ def price(method: Method, instruction: Instruction) -> Price:
     name = opnames.base(call.name)
     if name == "executorch_prim::et_copy_index":
         return Price(name, {"calls": 1, "bytes": call.tensors[-1].nbytes})
+    if name == "executorch_prim::et_view":  # It checks as view_copy does.
+        return Price("view_copy", {"calls": 1, "rank": call.out.length})
     if opnames.is_primitive(instruction.target):
-        name = name if name == "executorch_prim::et_view" else "primitive"
-        return Price(name, {"calls": 1})
+        return Price("primitive", {"calls": 1})
     kernel = _STAND_INS.get(name, name)
     if kernel in work.FAMILY and code.is_measured(instruction.target):
         try:

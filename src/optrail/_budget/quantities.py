@@ -4,7 +4,9 @@ import re
 import unicodedata
 from fractions import Fraction
 
-_QUANTITY = re.compile(r"([\d.,][\d.,_' ]{0,30}?) ?([a-zμ][a-zμ -]*)?", re.ASCII)
+_QUANTITY = re.compile(
+    r"([\d.,][\d.,_' ]{0,30}?)[ -]?([a-zμ][a-zμ -]*)?(?<!-)", re.ASCII
+)
 _GROUPED = (
     r"[1-9]\d{0,2}([,_' ])\d{3}(?:\1\d{3})*(?:\.\d+)?",
     r"[1-9]\d{0,2}(\.)\d{3}(?:\.\d{3})+",  # One point alone is a decimal point.
