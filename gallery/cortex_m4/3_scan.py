@@ -28,7 +28,7 @@ You will learn how to:
 # ``scan`` is a prototype in PyTorch, so it comes from a private module and may move.
 
 import optrail
-from optrail.guide import Dump, Table, must_fail, quiet, show
+from optrail.guide import must_fail, quiet
 
 quiet()
 
@@ -58,6 +58,8 @@ class Loop(nn.Module):
 
 exported = torch.export.export(Loop(model.lstm), (torch.randn(100, 1, 1),))
 lowered = to_edge(exported).to_executorch()
+# sphinx_gallery_start_ignore
+from optrail.guide import Dump, Table, show
 
 plan = lowered.executorch_program.execution_plan[0]
 lines = []
@@ -74,6 +76,7 @@ show(Dump(listing, title="Every instruction for 100 time steps", language="text"
 assert lines.count("aten::addmm") == 2
 assert lines[start] == "aten::select_copy"
 assert lines[-5:-2] == [f"executorch_prim::{n}" for n in ("et_copy_index", "add", "eq")]
+# sphinx_gallery_end_ignore
 
 # %%
 # The two ``addmm`` calls of one step appear once, not 100 times. The loop starts at
@@ -95,30 +98,35 @@ def lower(module, x, dynamic_shapes=None, config=None):
     return to_edge(program).to_executorch(config).buffer
 
 
-def report(title, budgets):
-    rows = []
-    for name, b in budgets.items():
-        rows.append([name, b.pte_bytes, b.planned_bytes, b.pool_bytes])
+short = lower(looped, torch.zeros(1, 5, 1))
+long = lower(looped, torch.zeros(1, 200, 1))
+
+
+# sphinx_gallery_start_ignore
+def report(title, files):
+    budgets = [optrail.budget(pte) for pte in files.values()]
+    rows = [
+        [name, b.pte_bytes, b.planned_bytes, b.pool_bytes]
+        for name, b in zip(files, budgets, strict=True)
+    ]
     show(Table(["Form", "File", "Arena", "Pools"], rows, title=title))
+    return budgets
 
 
-unrolled = optrail.budget(lower(model, torch.zeros(1, 5, 1)))
-short = optrail.budget(lower(looped, torch.zeros(1, 5, 1)))
-long = optrail.budget(lower(looped, torch.zeros(1, 200, 1)))
-report(
-    "Bytes on an M4, at 5 and 200 steps",
-    {"Unrolled, 5": unrolled, "Scan, 5": short, "Scan, 200": long},
-)
-
+files = {"Unrolled, 5": lower(model, torch.zeros(1, 5, 1)), "Scan, 5": short}
+title = "Bytes on an M4, at 5 and 200 steps"
+unrolled, short, long = report(title, files | {"Scan, 200": long})
 assert long.pte_bytes < 1.05 * short.pte_bytes
 assert long.method_allocator_bytes == short.method_allocator_bytes
 assert long.pool_bytes < unrolled.pool_bytes
+assert 35 < long.instructions["O2"] / short.instructions["O2"] < 41
+# sphinx_gallery_end_ignore
 
 # %%
 # The file does not grow with the length, and neither does the
 # :term:`method allocator`. Only the :term:`planned arena` does, since it holds the
 # input and output sequences. Two hundred steps in a loop need smaller :term:`pools`
-# than five unrolled.
+# than five unrolled. The time still grows: every turn does a whole step.
 #
 # One file for any length
 # -----------------------
@@ -140,15 +148,14 @@ dynamic = lower(looped, torch.zeros(1, 5, 1), dynamic_shapes=({1: time},))
 program = Runtime.get().load_program(dynamic)
 forward = program.load_method("forward")
 
-rows = []
 for steps in (1, 37, 200):
     x = torch.randn(1, steps, 1)
     (y,) = forward.execute([x])
     error = (y - model(x)).abs().max()
-    rows.append([steps, str(tuple(y.shape)), f"{error:.0e}"])
+    print(f"{steps:3} steps: output {tuple(y.shape)}, largest error {error:.0e}")
+    # sphinx_gallery_start_ignore
     assert y.shape == (1, steps, 3) and error < 1e-5
-title = f"One file of {len(dynamic):,} bytes"
-show(Table(["Steps", "Output shape", "Largest error"], rows, title=title))
+    # sphinx_gallery_end_ignore
 
 with must_fail("0x10"):
     forward.execute([torch.randn(1, 201, 1)])
@@ -177,10 +184,11 @@ class Classifier(nn.Module):
 classifier, window = Classifier().eval(), torch.randn(1, 50, 16)
 config = ExecutorchBackendConfig(memory_planning_pass=optrail.ScanPlanningPass())
 
-stock = optrail.budget(lower(optrail.as_scan(classifier), window))
+stock_pte = lower(optrail.as_scan(classifier), window)
 lean_pte = lower(optrail.as_scan(classifier), window, config=config)
-lean = optrail.budget(lean_pte)
-report("Bytes on an M4, at 50 steps", {"Default plan": stock, "With the pass": lean})
+# sphinx_gallery_start_ignore
+files = {"Default plan": stock_pte, "With the pass": lean_pte}
+stock, lean = report("Bytes on an M4, at 50 steps", files)
 print(f"Weights: {lean.weight_bytes:,} bytes")
 
 program = Runtime.get().load_program(lean_pte)
@@ -188,6 +196,7 @@ program = Runtime.get().load_program(lean_pte)
 assert (y - classifier(window)).abs().max() < 1e-5
 assert 0.95 < (stock.planned_bytes - lean.planned_bytes) / lean.weight_bytes < 1.05
 assert lean.pool_bytes < 32 * 1024 and stock.pool_bytes > 64 * 1024
+# sphinx_gallery_end_ignore
 
 # %%
 # The *memory planner* is the part of ``to_executorch`` that lays out the arena. By
@@ -203,16 +212,18 @@ assert lean.pool_bytes < 32 * 1024 and stock.pool_bytes > 64 * 1024
 
 both = Classifier(bidirectional=True).eval()
 both_pte = lower(optrail.as_scan(both), window, config=config)
-two = optrail.budget(both_pte)
-report("Bytes on an M4, at 50 steps", {"One direction": lean, "Both": two})
+# sphinx_gallery_start_ignore
+files = {"One direction": lean_pte, "Both": both_pte}
+_, two = report("Bytes on an M4, at 50 steps", files)
 
 program = Runtime.get().load_program(both_pte)
 (y,) = program.load_method("forward").execute([window])
 assert (y - both(window)).abs().max() < 1e-5
 assert 1.5 < two.planned_bytes / lean.planned_bytes < 2.5
+# sphinx_gallery_end_ignore
 
 # %%
-# It too matches the original to 1e-5. Its arena is about twice as large: it
+# Both files match their models to 1e-5. The second arena is about twice as large: it
 # holds the output of each direction and then the two joined.
 #
 # Which form to choose
@@ -236,6 +247,9 @@ assert 1.5 < two.planned_bytes / lean.planned_bytes < 2.5
 #    * - Unrolled
 #      - The window is a few steps long and fixed.
 #      - RAM and flash grow with every step.
+#
+# ``optrail fit`` applies these for you. Given a model, it makes loops of the recurrent
+# layers and plans them with that pass; with ``--stream`` it makes a step.
 #
 # None of these forms shrinks the weights. If they fill the flash, go on to
 # :doc:`4_int8`; otherwise to :doc:`5_firmware`.

@@ -2,29 +2,24 @@
 Hand over to firmware
 =====================
 
-You will turn a ``.pte`` into a C header with its pool sizes, get the flags that build
-only its kernels, and learn the three error codes that a first firmware meets.
+You will turn a ``.pte`` into C++ sources that run it with ExecuTorch, write the loop
+that calls them, get every flag that the build needs, and learn the error codes that a
+first firmware meets.
 """
 
-# sphinx_gallery_thumbnail_flow = ["model.pte", "model_pte.h"]
+# sphinx_gallery_thumbnail_flow = ["model.pte", "model.cpp", "model_run()"]
 
 # %%
-# The header
-# ----------
-# A microcontroller has no file system, so the model is compiled in as an array. We use
-# :doc:`the step form <2_step>` of the LSTM. On the command line, this step and the next
-# are ``optrail header model.pte``.
-
-import contextlib
-import io
-import re
-import tempfile
-from pathlib import Path
+# Write the sources
+# -----------------
+# A microcontroller has no file system and often no heap. So the ``.pte`` is compiled in
+# as an array, and some *glue* code gives the runtime its memory and moves data in and
+# out. ``optrail.fit`` writes both. We use :doc:`the step form <2_step>` of the LSTM.
 
 import torch
 
 import optrail
-from optrail.guide import Dump, Table, must_fail, quiet, show
+from optrail.guide import must_fail, quiet
 
 quiet()
 
@@ -34,112 +29,172 @@ step = optrail.as_step(optrail.example.trained_lstm().lstm)
 exported = torch.export.export(step, (torch.zeros(1, 1), *step.initial_state()))
 pte = exir.to_edge(exported).to_executorch().buffer
 
-with tempfile.TemporaryDirectory() as folder:
-    path = Path(folder, "model_pte.h")
-    optrail.write_header(pte, path)
-    header = path.read_text()
-show(Dump("\n".join([*header.splitlines()[:17], "    ..."]), "model_pte.h", "c"))
+fit = optrail.fit(pte, runtime="executorch", compiler="zig")
+# sphinx_gallery_start_ignore
+import re
 
-assert bytes.fromhex("".join(re.findall(r"0x(\w\w)", header))) == pte
-assert f"_ALLOCATOR_BYTES {optrail.budget(pte).method_allocator_bytes}u" in header
+from optrail.guide import Dump, Table, show
+
+purposes = {
+    "model.h": "Three C functions, and the size of each tensor.",
+    "model.cpp": "The glue behind them.",
+    "model_data.cpp": "The `.pte` as an aligned array, which stays in flash.",
+    "model_build.md": "How to build ExecuTorch for this file.",
+    "selftest/model_selftest.c": "Recorded calls, to check on your board.",
+}
+show(Table(("File", "What it holds"), [(f"`{n}`", purposes[n]) for n in fit.files]))
+assert set(fit.files) == set(purposes)
+# sphinx_gallery_end_ignore
 
 # %%
-# The array is ``const``, so it stays in flash. The three sizes are those of the
-# :term:`pools`, to the byte, for the ExecuTorch release that the first line names. This
-# is how firmware gives them to the runtime:
+# ``fit.write("firmware")`` saves them in a folder. On the command line, both steps are:
 #
-# .. code-block:: cpp
+# .. code-block:: sh
 #
-#    #include <executorch/runtime/executor/program.h>
-#    #include <executorch/runtime/platform/runtime.h>
-#    #include "model_pte.h"
+#    optrail fit model.pte -o firmware --runtime executorch
 #
-#    using namespace executorch::runtime;
+# (``compiler="zig"`` only keeps this page the same on every machine. ``fit`` also
+# measures :doc:`the other runtime <6_run>`, and needs a compiler for that.)
 #
-#    alignas(MODEL_ALIGNMENT) static uint8_t arena[MODEL_PLANNED_BYTES];
-#    alignas(MODEL_ALIGNMENT) static uint8_t method_pool[MODEL_METHOD_ALLOCATOR_BYTES];
-#    alignas(MODEL_ALIGNMENT) static uint8_t temp_pool[MODEL_TEMP_BYTES];
+# Call the model
+# --------------
+# Your application sees only ``model.h``, and can be plain C. ``model_run`` takes a
+# pointer for each input, then one for each output. For the step, the inputs are the
+# sample, ``h`` and ``c``; the outputs are ``y`` and the next ``h`` and ``c``.
+
+# sphinx_gallery_start_ignore
+header = fit.files["model.h"]
+functions = header[header.index("/* Call it") : header.rindex("#ifdef __cplusplus")]
+show(Dump(functions.strip(), "The functions of model.h", "c"))
+show(Dump(header, "All of model.h", "c", folded=True))
+assert "same buffer as an input" in functions
+# sphinx_gallery_end_ignore
+
+# %%
+# This is a whole streaming application, but for your sensor and what you do with the
+# result:
 #
-#    // For the loader, pass ExecuTorch's BufferDataLoader(model_pte, sizeof model_pte).
-#    Error with_model(DataLoader& loader, void (*application)(Method&)) {
-#      runtime_init();
-#      Result<Program> program = Program::load(&loader);
-#      if (!program.ok()) return program.error();
+# .. code-block:: c
 #
-#      Span<uint8_t> arenas[] = {{arena, sizeof arena}};
-#      HierarchicalAllocator planned({arenas, 1});
-#      MemoryAllocator method_allocator(sizeof method_pool, method_pool);
-#      MemoryAllocator temp_allocator(sizeof temp_pool, temp_pool);
-#      MemoryManager memory(&method_allocator, &planned, &temp_allocator);
+#    #include "model.h"
 #
-#      Result<Method> method = program->load_method("forward", &memory);
-#      if (!method.ok()) return method.error();
-#      application(*method);  // Calls set_input, execute and get_output.
-#      return Error::Ok;
+#    bool read_sample(float *x);       /* Yours: false to stop. */
+#    void use_output(const float *y);  /* Yours. */
+#
+#    int stream(void) {
+#        float x[MODEL_X0_SIZE], y[MODEL_Y0_SIZE];
+#        float h[MODEL_X1_SIZE] = {0}, c[MODEL_X2_SIZE] = {0};
+#
+#        int error = model_init();
+#        while (!error && read_sample(x)) {
+#            error = model_run(x, h, c, y, h, c);
+#            if (!error) use_output(y);
+#        }
+#        return error;
 #    }
 #
-# The guide's tests compile that code for the M4, with this header. A file with several
-# methods or arenas, such as the stateful form, also gets a size for each arena.
+# The guide's tests take that code from this page, link it with these sources and
+# ExecuTorch's runtime on a PC, and compare 300 outputs with eager. They also compile it
+# for the M4.
 #
-# The build flags
-# ---------------
-# A *selective build* links only the kernels that you name, and shrinks the kernel
-# registry to match. Pass this to CMake when you configure ExecuTorch.
+# What the glue does
+# ------------------
+# ``model_init`` hands the runtime its three :term:`pools`, as static arrays of the
+# sizes that :doc:`the budget <1_cost>` computes, and loads the method. ``model_run`` is
+# this:
 
-(flag,) = optrail.build_flags(pte)
-print(flag.replace("=", "=\\\n").replace(",", ",\\\n"))
-
-assert flag.partition("=")[2].split(",") == optrail.read_pte(pte).operators
+# sphinx_gallery_start_ignore
+glue = fit.files["model.cpp"]
+run = re.search(r"^int model_run\(.*?^}", glue, re.DOTALL | re.MULTILINE)[0]
+show(Dump(run, "From model.cpp", "cpp"))
+show(Dump(glue, "All of model.cpp", "cpp", folded=True))
+assert f"? {optrail.budget(pte).method_allocator_bytes} :" in glue
+assert run.rindex("give(") < run.index("execute()") < run.index("take(")
+# sphinx_gallery_end_ignore
 
 # %%
-# Use it in place of ``EXECUTORCH_SELECT_OPS_MODEL`` or ``EXECUTORCH_SELECT_OPS_YAML``;
-# a build takes only one of the three. It selects from the portable kernels, so
-# :doc:`an int8 model <4_int8>` needs the Cortex-M library as well.
+# ``give`` copies an input into the :term:`planned arena`, and ``take`` copies an output
+# out of it. That second copy is why ``h`` and ``c`` can go straight back in. If you
+# write your own glue, keep it: feeding ``get_output`` to ``set_input``
+# :doc:`silently corrupts the state <2_step>`. For such glue, ``optrail header
+# model.pte`` writes just the array and the sizes of the pools.
 #
-# Kernel code is flash that ``optrail budget`` does not count, and it can be large. For
-# the :ref:`emulator <emulator-method>`, the unrolled LSTM's firmware was 145,872 bytes.
-# Its twelve kernels took 88,099 of them, and ``split_with_sizes_copy`` alone about
-# 37,500. That is why the step form cuts its gates with ``slice_copy``, which took about
-# 1,100. The runtime took 13,314 bytes, and the stack about 2 KB of RAM.
+# Build ExecuTorch for this file
+# ------------------------------
+# All the portable kernels together take 1.1 MB of flash. A *selective build* links only
+# those that you name. The build note has the lines for your project, and the flags:
 
-assert "split_with_sizes_copy" not in flag and "slice_copy" in flag
+# sphinx_gallery_start_ignore
+note = fit.files["model_build.md"]
+(_, project), (_, configure) = re.findall(r"```(\w+)\n(.*?)\n```", note, re.DOTALL)
+show(Dump(project, "In your CMakeLists.txt", "cmake"))
+show(Dump(configure, "To configure the build", "sh"))
+show(Dump(note, "All of model_build.md", "text", folded=True))
+
+operators = optrail.read_pte(pte).operators
+assert f"-DEXECUTORCH_SELECT_OPS_LIST={','.join(operators)}" in configure
+assert f"-DMAX_KERNEL_NUM={len(operators) + 28}" in configure
+assert "-DEXECUTORCH_BUILD_KERNELS_QUANTIZED=OFF" in configure
+assert "-DEXECUTORCH_BUILD_CORTEX_M=OFF" in configure
+# sphinx_gallery_end_ignore
 
 # %%
-# This project does not build the runtime. For that, follow ExecuTorch's own pages on
+# The last four flags belong together. ``EXECUTORCH_SELECT_OPS_LIST`` picks the portable
+# kernels. By itself it also sizes the kernel registry, for just those and the runtime's
+# 28 primitive operators. But any other kernel library registers all of its kernels too,
+# and the first that finds no room **aborts the firmware before** ``main``.
+#
+# So the note switches off the libraries that this file does not need, and sets
+# ``MAX_KERNEL_NUM`` itself. For :doc:`an int8 file <4_int8>` it switches the Cortex-M
+# library on, and counts its kernels. If you link a library of your own, add its kernels
+# to that number.
+#
+# The flags come from reading ExecuTorch's CMake files; this project does not run that
+# build. For more, see ExecuTorch's own pages on
 # `building from source <https://github.com/pytorch/executorch/blob/v1.4.1/docs/source/using-executorch-building-from-source.md>`__,
 # `selective build <https://github.com/pytorch/executorch/blob/v1.4.1/docs/source/kernel-library-selective-build.md>`__
 # and `Cortex-M <https://github.com/pytorch/executorch/blob/v1.4.1/docs/source/backends/arm-cortex-m/arm-cortex-m-overview.md>`__.
 #
-# Errors 0x12, 0x14 and 0x21
-# --------------------------
-# With logging off, a failure is only a number. We read the names from the runtime's own
-# header.
+# When a call returns an error
+# ----------------------------
+# With logging off, a failure is only a number, and one number can have several causes.
+
+# sphinx_gallery_start_ignore
+from pathlib import Path
 
 import executorch.version
 
 include = Path(executorch.version.__file__).parent / "include" / "executorch"
 source = (include / "runtime" / "core" / "error.h").read_text()
 names = {code: name for name, code in re.findall(r"(\w+) = (0x\w+),", source)}
-
-causes = {
-    "0x12": "The model array is misaligned. Use the header's array as it is.",
-    "0x14": "A kernel is not linked in. Rebuild with the flag for this very file.",
-    "0x21": "A pool is too small. Redo the header after an export or an upgrade.",
-}
-rows = [(code, f"`{names[code]}`", cause) for code, cause in causes.items()]
-show(Table(("Code", "Name", "Usual cause when loading"), rows))
-
-assert [names[code] for code in causes] == [
-    "InvalidArgument",
-    "OperatorMissing",
-    "MemoryAllocationFailed",
+causes = [
+    ("0x2", "InvalidState", "`model_run` came before a successful `model_init`."),
+    (
+        "0x12",
+        "InvalidArgument",
+        "From `model_run`: a kernel rejected the dtype, shape or layout of a tensor.",
+    ),
+    (
+        "0x12",
+        "InvalidArgument",
+        "While loading, with glue of your own: it passed too few arenas (a stateful "
+        "file has two), or the array is not aligned to 16 bytes.",
+    ),
+    ("0x14", "OperatorMissing", "A kernel is not linked. Use this very file's flags."),
+    (
+        "0x21",
+        "MemoryAllocationFailed",
+        "A pool is too small. Run `fit` again after an export or an upgrade.",
+    ),
 ]
+rows = [(f"{code} `{names[code]}`", cause) for code, _, cause in causes]
+show(Table(("Code", "Cause"), rows))
+assert all(names[code] == name for code, name, _ in causes)
+# sphinx_gallery_end_ignore
 
 # %%
-# One byte too few is enough for 0x21. While a model *runs*, 0x12 means something else:
-# a kernel rejected the dtype, shape or layout of its arguments.
-#
-# Python can provoke 0x14, with a model whose kernel no runtime has.
+# The guide's tests provoke each of these in the real runtime. Python can show 0x14,
+# with a model that has no portable kernel:
 
 from executorch.runtime import Runtime
 
@@ -150,17 +205,38 @@ class Sort(torch.nn.Module):
 
 
 sort = exir.to_edge(torch.export.export(Sort(), (torch.zeros(5),))).to_executorch()
-with must_fail("error: 0x:14"), contextlib.redirect_stderr(io.StringIO()) as log:
+# sphinx_gallery_start_ignore
+import contextlib
+import io
+
+# The runtime's log would name a folder of the machine that built it.
+hidden_log = contextlib.ExitStack()
+hidden_log.enter_context(contextlib.redirect_stderr(io.StringIO()))
+# sphinx_gallery_end_ignore
+with must_fail("error: 0x:14"):
     Runtime.get().load_program(sort.buffer).load_method("forward")
 
-print("In the log:", re.search("Missing operator.*", log.getvalue())[0])
-print("From the file:", *optrail.inspect(sort.buffer).missing)
+print("Missing:", *optrail.inspect(sort.buffer).missing)
+# sphinx_gallery_start_ignore
+hidden_log.close()
+assert list(optrail.inspect(sort.buffer).missing) == ["aten::sort.values"]
+# sphinx_gallery_end_ignore
 
 # %%
-# The error carries only the code. The runtime logs the operator's name, if logging is
-# built in; ``optrail inspect model.pte`` finds it without a device. If the kernel
-# exists and you still get 0x14, the linker has dropped it: nothing refers to the code
-# that registers kernels, so link that library with ``--whole-archive``.
+# The error carries only the code, and ``optrail inspect model.pte`` finds the name
+# without a device. If the kernel exists and you still get 0x14, it was never
+# registered. Nothing refers to the code that registers kernels, so link that library
+# with ``--whole-archive``, and see that your start-up code runs static constructors.
 #
-# The other two codes need control of memory that Python does not give. The guide's
-# tests provoke them in the same runtime, from C++.
+# Check it on the board
+# ---------------------
+# Build ``selftest/model_selftest.c`` in place of your application. It replays recorded
+# calls, and its ``main`` returns 0 if every output matches.
+#
+# That is the standard route, and for this step it takes more than 64 KB of flash.
+# :doc:`The next tutorial <6_run>` runs the same model on a Cortex-M4 in a few KB.
+
+# sphinx_gallery_start_ignore
+assert optrail.budget(pte, flash="64K").fits is False
+assert fit.runtimes["c"].flash_bytes < 4096
+# sphinx_gallery_end_ignore
