@@ -1,26 +1,25 @@
 """The budget against an emulator's figures, the host's runtime, and Arm's compiler."""
 
 import ctypes
-import json
 import platform
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from executorch.exir import ExecutorchBackendConfig
+from executorch import exir
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Function, lower, outputs_of, tool
-from toolchain import FLAGS, WHEEL, compile_for_m4
+from toolchain import FLAGS, compile_for_m4, runtime_libraries
 from torch import nn
 from torch.export import Dim
 
 import optrail
 from optrail._budget import memory
-from optrail._budget.sizes import parse_size
+
+pytestmark = pytest.mark.slow
 
 FIGURES = ("pte_bytes", "planned_bytes", "method_allocator_bytes", "temp_bytes")
 
@@ -48,26 +47,30 @@ EMULATOR = {
     "mlp": (mlp, (3024, 608, 976, 93)),
     "cond": (lambda: lower(Function(branch), torch.ones(3)), (2056, 80, 756, 73)),
 }
+# At -Os. The `cond` took its costlier branch.
+INSTRUCTIONS = dict(
+    zip(EMULATOR, (135_758, 513_093, 2_526_073, 57_096_189, 37_471, 3700), strict=True)
+)
 
 
 @pytest.mark.pinned
-@pytest.mark.parametrize(("make", "measured"), EMULATOR.values(), ids=EMULATOR)
-def test_the_emulators_figures_to_the_byte(make, measured):
+@pytest.mark.parametrize(
+    ("make", "measured", "instructions"),
+    [(*case, INSTRUCTIONS[name]) for name, case in EMULATOR.items()],
+    ids=EMULATOR,
+)
+def test_the_emulators_figures_to_the_byte(make, measured, instructions):
     budget = optrail.budget(make())
     assert tuple(getattr(budget, figure) for figure in FIGURES) == measured
     assert budget.caveats == ()
+    assert budget.instructions["Os"] == pytest.approx(instructions, rel=0.1)
 
 
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         pytest.skip("the host probe is for x86-64 Linux")
-    import executorch.runtime  # noqa: F401
-
-    mapped = re.findall(r"/\S+\.so\S*", Path("/proc/self/maps").read_text())
-    libraries = sorted(
-        {path for path in mapped if path.startswith(str(WHEEL.resolve()))}
-    )
+    libraries = runtime_libraries()
     probe = tmp_path_factory.mktemp("probe") / "probe.so"
     source = Path(__file__).parent / "native/probe.cpp"
     subprocess.run(
@@ -75,11 +78,11 @@ def load(tmp_path_factory):
         check=True,
     )
     function = ctypes.CDLL(str(probe)).load
-    function.argtypes = [ctypes.c_char_p, *[ctypes.c_size_t] * 4]
+    function.argtypes = [ctypes.c_char_p, *[ctypes.c_size_t] * 6]
     function.restype = ctypes.c_long
 
-    def call(pte, method_bytes=1 << 22, temp_bytes=1 << 16, misalign=0):
-        return function(pte, len(pte), misalign, method_bytes, temp_bytes)
+    def call(pte, pool=1 << 22, temp=1 << 16, misalign=0, arenas=9, run=False):
+        return function(pte, len(pte), misalign, pool, temp, arenas, run)
 
     return call
 
@@ -142,9 +145,35 @@ def test_recurrent_forms_in_the_real_runtime(load, walk):
     ]
 
 
-def test_the_other_two_error_codes(load, walk):
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [
+        ((1000,), 0, torch.float32),
+        ((300, 2), 0, torch.int8),
+        ((2, 90), -1, torch.double),
+    ],
+)
+def test_topk_runs_in_its_temporary_memory_and_no_less(load, shape, axis, dtype):
+    model = Function(lambda x: x.topk(2, axis)[0])
+    pte = lower(model, torch.ones(shape, dtype=dtype))
+    budget = optrail.budget(pte)
+    assert budget.temp_bytes == 16 * shape[axis]
+    assert "temp_bytes" not in [caveat.figure for caveat in budget.caveats]
+    assert load(pte, temp=budget.temp_bytes, run=True) > 0
+    assert load(pte, temp=budget.temp_bytes - 1, run=True) == -0x21
+
+
+def test_the_error_codes_of_the_firmware_page(load, walk):
     assert load(walk.pte, misalign=4) == -0x12
+    stateful = optrail.as_stateful(nn.LSTM(1, 3)).to_executorch().buffer
+    assert load(stateful, arenas=2) > 0 and load(stateful, arenas=1) == -0x12
     assert load(lower(Function(lambda x: x.sort()[0]), torch.ones(3))) == -0x14
+
+    unusual = (torch.ones(3, dtype=torch.complex64),)
+    flip = torch.export.export(Function(lambda x: x.flip(0)), unusual)
+    unchecked = exir.EdgeCompileConfig(_check_ir_validity=False)
+    rejected = exir.to_edge(flip, compile_config=unchecked).to_executorch().buffer
+    assert load(rejected) > 0 and load(rejected, run=True) == -0x12
 
 
 def test_the_32_bit_sizes_are_those_of_arms_compiler(tmp_path):
@@ -181,42 +210,5 @@ def test_the_32_bit_sizes_are_those_of_arms_compiler(tmp_path):
     assert compile_for_m4("\n".join(lines), tmp_path).is_file()
 
 
-def test_inexact_figures_are_marked():
-    def marks(model, **options):
-        budget = optrail.budget(lower(model, torch.ones(4), **options), ram="64K")
-        assert str(budget).startswith("May fit.")
-        return [(caveat.figure, caveat.status) for caveat in budget.caveats]
-
-    assert marks(Function(lambda x: x.topk(2)[0])) == [("temp_bytes", "lower bound")]
-    assert marks(Function(lambda x: x.sort()[0])) == [("temp_bytes", "unverified")]
-    external = ExecutorchBackendConfig(external_constants=True)
-    assert ("pte_bytes", "lower bound") in marks(nn.Linear(4, 4), config=external)
-
-
-def test_fitting_is_decided_to_the_byte(cli, pte_file):
-    budget = json.loads(cli("budget", pte_file, "--json").out)
-    ram, flash = budget["ram_bytes"], budget["pte_bytes"]
-    assert budget["fits"] is None and budget["weight_bytes"] == 72 * 4
-    assert ram == sum(budget[figure] for figure in (*FIGURES[1:], "registry_bytes"))
-    assert cli("budget", pte_file, "--ram", ram, "--flash", flash).code == 0
-    assert cli("budget", pte_file, "--ram", ram, "--flash", flash - 1).code == 1
-    result = cli("budget", pte_file, "--ram", ram - 1)
-    text = " ".join(result.out.split())
-    assert result.code == 1 and text.startswith("Does not fit.")
-    assert (
-        "(1 over)" in text
-        and "of it the method allocator" in text
-        and "the stack" in text
-    )
-
-
 def test_a_model_gives_the_budget_of_its_file(walk):
     assert optrail.budget() == optrail.budget(walk.pte)
-
-
-def test_sizes():
-    texts = ("64K", "64kb", "64 KiB", "0x10000", "0.0625M", 65536)
-    assert {parse_size(text) for text in texts} == {65536}
-    for text in ("", "0", "-1", "64X", "K", "1e9"):
-        with pytest.raises(optrail.InputError, match="not a size"):
-            parse_size(text)

@@ -35,9 +35,10 @@ struct ArrayLoader final : DataLoader {
 
 }  // namespace
 
-// Loads every method into one allocator. Returns used_size(), or minus the error code.
+// Loads every method into one allocator, with at most `most_arenas` of its arenas, and
+// runs it on zeros if asked. Returns used_size(), or minus the error code.
 extern "C" long load(const char* pte, size_t size, size_t misalign, size_t method_bytes,
-                     size_t temp_bytes) {
+                     size_t temp_bytes, size_t most_arenas, size_t run) {
   runtime_init();
   Pool file(size), method_pool(method_bytes), temp_pool(temp_bytes);
   std::memcpy(file.data() + misalign, pte, size);
@@ -52,7 +53,7 @@ extern "C" long load(const char* pte, size_t size, size_t misalign, size_t metho
     MethodMeta meta = program->method_meta(name).get();
     std::vector<Pool> arenas;
     std::vector<Span<uint8_t>> spans;
-    for (size_t i = 0; i < meta.num_memory_planned_buffers(); ++i) {
+    for (size_t i = 0; i < meta.num_memory_planned_buffers() && i < most_arenas; ++i) {
       size_t bytes = meta.memory_planned_buffer_size(i).get();
       spans.emplace_back(arenas.emplace_back(bytes).data(), bytes);
     }
@@ -60,6 +61,13 @@ extern "C" long load(const char* pte, size_t size, size_t misalign, size_t metho
     MemoryManager memory(&method_allocator, &planned, &temp_allocator);
     Result<Method> method = program->load_method(name, &memory);
     if (!method.ok()) return -static_cast<long>(method.error());
+    if (!run) continue;
+    for (size_t i = 0; i < method->inputs_size(); ++i) {
+      Error error = method->set_input(method->get_input(i), i);
+      if (error != Error::Ok) return -static_cast<long>(error);
+    }
+    Error error = method->execute();
+    if (error != Error::Ok) return -static_cast<long>(error);
   }
   return method_allocator.used_size();
 }
