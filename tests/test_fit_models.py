@@ -2,6 +2,7 @@
 
 import copy
 import io
+from types import SimpleNamespace
 
 import fit_zoo as zoo
 import pytest
@@ -232,6 +233,12 @@ def test_a_long_model_that_cannot_be_lowered_gets_the_diagnosis():
         prepared(model, args)
     assert caught.value.report.blocked_at == "edge"
     assert "aten::cumprod" in caught.value.report.culprits[0]
+
+
+def test_tensors_inside_an_unknown_object_are_not_baked_in():
+    model = Function(lambda x, more: x + more.offset)
+    with pytest.raises(Blocked, match="blocked at export"):
+        prepared(model, (torch.ones(2), SimpleNamespace(offset=torch.ones(2))))
 
 
 def test_only_a_python_loop_has_a_step_limit():

@@ -129,7 +129,9 @@ def layer_name(where: Origin) -> str:
 
 
 def call(target: Any, args: Sequence[Any], kwargs: Any) -> Any:
-    # Rewrites change strides, which a view alone is particular about.
+    # Rewrites change strides. In ExecuTorch, every tensor is contiguous.
+    if target is aten.as_strided.default:
+        args = args[0].contiguous(), *args[1:]
     return (aten.reshape if target is aten.view.default else target)(*args, **kwargs)
 
 

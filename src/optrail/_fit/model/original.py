@@ -17,6 +17,7 @@ from optrail._torch.upstream import pytree
 
 #: The tensors of one call, in the order of the ports.
 Window = list[Tensor]
+_PORTS = Tensor | int | float | str | None
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -99,16 +100,19 @@ class Original:
                 "does not depend on, or raise --max-steps"
             ) from None
         self.python_steps = counter.tally.steps
-        if not tensors_in(self.result):
-            raise InputError(
-                f"the model returns a {type(self.result).__name__} with no tensor that "
-                "export can see; return tensors, or a tuple or dict of them"
-            )
         chance = torch.Generator().manual_seed(0)
         other = [_stand_in(tensor, chance) for tensor in self.example]
         with contextlib.suppress(InputError):
             if all(y.isfinite().all() for y in self.outputs([other])[0]):
                 self.probe = other
+
+    def check_ports(self) -> None:
+        """An object that export does not open would have its tensors frozen or lost."""
+        for leaf in flatten((self.arguments, self.result)):
+            if not isinstance(leaf, _PORTS):
+                raise TypeError(f"export cannot pass a {type(leaf).__name__} in or out")
+        if not tensors_in(self.result):
+            raise TypeError("the model returns no tensor")
 
     @property
     def is_training(self) -> bool:

@@ -205,8 +205,6 @@ def _simpler(node: Node) -> Node | None:
 
 def tidy(graph: Graph) -> None:
     flow.drop_unused(graph)
-    if flow.marked(graph, aten.as_strided.default):
-        return  # It reads memory by strides, which copies and views decide.
     changed = True
     while changed:
         changed, seen = False, {}

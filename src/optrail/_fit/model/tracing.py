@@ -59,6 +59,7 @@ def _decompositions() -> Any:
 
 
 def trace(original: Original) -> Graph:
+    original.check_ports()
     pure = _Pure(original).requires_grad_(False)
     # Clones, since export takes one tensor given twice for one input.
     inputs = [tensor.clone() for tensor in original.example]
