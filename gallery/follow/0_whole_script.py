@@ -16,6 +16,8 @@ differs from the older workflow, which called ``export_for_training``.
 # One ``nn.LSTM`` learns from ten random sequences of five steps. Nothing here changes.
 
 # sphinx_gallery_start_ignore
+import contextlib
+import io
 import logging
 import warnings
 
@@ -157,6 +159,12 @@ from executorch.runtime import Runtime
 
 with open("model.pte", "wb") as file:
     program.write_to_file(file)
+# sphinx_gallery_start_ignore
+# The first run in a process logs what it finds out about this computer's cores.
+with contextlib.redirect_stderr(io.StringIO()):
+    first = Runtime.get().load_program("model.pte")
+    first.load_method("forward").execute([x])
+# sphinx_gallery_end_ignore
 
 # NEW: run the saved file, and compare it with the trained model.
 saved = Runtime.get().load_program("model.pte")

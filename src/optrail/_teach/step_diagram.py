@@ -81,16 +81,18 @@ def _draw_graph(
     ids = {name: str(index) for index, name in enumerate(labels)}
     # Fixed sizes keep the layout the same whatever fonts a machine has.
     widths = {
-        n: min(80, max(44, 9 * max(map(len, lines)) + 10))
+        n: min(80, max(44, 10 * max(map(len, lines)) + 10))
         for n, lines in labels.items()
     }
     for name, lines in labels.items():
         graph.add_node(
             ids[name], width=widths[name] / 72, height=box_height(lines) / 72
         )
-    graph.add_edges_from([(ids[a], ids[b]) for a, b in edges])
     colours = {n: COLOURS.get(lines[0].split()[-1], "") for n, lines in labels.items()}
     gates = [ids[name] for name in labels if colours[name]]
+    for a, b in edges:
+        # Two of the gates' arrows must cross, which takes room to read.
+        graph.add_edge(ids[a], ids[b], minlen=2 if colours[a] else 1)
     # Unseen edges hold the gates in the order of the split.
     row = graph.add_subgraph(gates, rank="same")
     row.add_edges_from(list(pairwise(gates)), style="invis")
