@@ -1,12 +1,13 @@
 """Which planned tensors carry a value from one call to the next."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from optrail._pte.records import Instruction, Method
 
 
-class State(NamedTuple):
+@dataclass(frozen=True)
+class State:
     """A mutable buffer. Its views have the same arena and offset."""
 
     index: int

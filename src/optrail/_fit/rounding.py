@@ -36,5 +36,5 @@ def errors_by_layer(subject: Subject, rounded: Mapping[int, bytes]) -> dict[str,
 
 def _offset_in_file(content: memoryview) -> int:
     """A memoryview knows what it is a slice of, but not where."""
-    part, whole = (np.frombuffer(view, np.uint8) for view in (content, content.obj))
+    part, whole = np.asarray(content), np.asarray(memoryview(content.obj))
     return part.ctypes.data - whole.ctypes.data

@@ -105,6 +105,7 @@ def _random_inputs(interface: Interface, count: int, span: tuple[int, int]) -> I
     random = np.random.default_rng(0)
 
     def draw(port: Port, call: int) -> np.ndarray:
+        values: np.ndarray
         if port.dtype == "bool":
             values = random.integers(0, 2, port.shape)
         elif "int" in port.dtype:
