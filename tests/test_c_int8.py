@@ -88,3 +88,16 @@ def test_a_weight_stays_float_if_int8_cannot_stand_for_it():
     outputs.append(calls.call("add.out", x, also_added))
     pte = load_pte(calls.pte(outputs))
     assert translate(pte, weights="int8").files == translate(pte).files
+
+
+def test_weights_that_look_alike_are_each_rounded_as_they_are_used():
+    calls, x = Assembler(constants=0), torch.randn(1, 32)
+    half = torch.randn(32, 32)
+    symmetric, twice = calls.constant(half + half.T), calls.constant(2 * half)
+    weights = calls.call("t_copy.out", symmetric), calls.constant(half), twice
+    pte = calls.pte([calls.call("mm.out", x, w) for w in weights])
+    rounded = translate(load_pte(pte), weights="int8").rounded
+    for index, weight, axis in ((0, symmetric, 1), (1, twice, 0), (3, half, 0)):
+        scales = weight.abs().amax(axis, keepdim=True) / 127
+        expected = ((weight / scales).round() * scales).flatten()
+        np.testing.assert_allclose(np.frombuffer(rounded[index], "f"), expected, 1e-6)

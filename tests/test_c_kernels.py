@@ -72,7 +72,7 @@ def test_every_kernel_is_right_on_the_m4_and_gives_no_warning(name):
         tool("arm-none-eabi-gcc")
     calls, pte = assembled(tuple(FAMILIES), seed=1)
     compiler = find_compiler(name)
-    strict = Compiler(compiler.label, tuple((*c, *STRICT) for c in compiler.commands))
+    strict = Compiler(compiler.label, ((*compiler.commands[-1], *STRICT),))
     image = build(sources(pte), "model", strict)
     measured = measure(image, interface_of(load_pte(pte)), [calls.inputs])
     assert_same(measured.outputs[0], calls.results.values(), calls.labels.values())

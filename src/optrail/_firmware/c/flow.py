@@ -25,7 +25,7 @@ class Loop(NamedTuple):
     tail: int
     #: The values that count its turns, and that hold their number.
     counter: int
-    count: int
+    turns: int
 
 
 def loops_of(method: Method) -> dict[int, Loop]:

@@ -27,6 +27,7 @@ class Lowering:
         self._values, self._calls = self._method._values, self._method._instructions
         self._flow = flow.Flow(interface)
         self._known: dict[int, Any] = {}
+        self._first_with: dict[tuple[int, int], int] = {}
         self._refused: list[str] = []
 
     def run(self) -> None:
@@ -68,6 +69,8 @@ class Lowering:
 
     def _constant(self, index: int) -> Tensor:
         value = self._values[index]
+        # A weight and its static views are several values with the same data.
+        index = self._first_with.setdefault((value.arena, value.data_index), index)
         data = np.frombuffer(value.content or b"", value.dtype)
         view = _in_memory(Buffer("weight", value.dtype, data.size, index, data), value)
         return self.program.constant(view.numbers(), index, view.positions())
@@ -105,12 +108,12 @@ class Lowering:
 
     def _loop(self, loop: flow.Loop) -> int:
         depth = sum(isinstance(known, Counter) for known in self._known.values())
-        counter = Counter(f"turn{depth or ''}", self._get(loop.count))
+        counter = Counter(f"turn{depth or ''}", self._get(loop.turns))
         self._known[loop.counter] = counter
         self._mark("for", -1, counter=counter)
         self._block(loop.start, loop.tail, loop)
         self._mark("note", loop.tail, f"{counter.name}++")
-        self._mark("note", loop.tail + 1, f"{counter.name} < {counter.count}")
+        self._mark("note", loop.tail + 1, f"{counter.name} < {counter.turns}")
         self._mark("end", loop.tail + 2, f"back to {loop.start}")
         self._mark("note", loop.tail + 3, f"{counter.name} = 0")
         del self._known[loop.counter]

@@ -61,12 +61,12 @@ class Program:
     steps: list[Step] = field(default_factory=list)
     #: C that was written for this model, by name, to go after the library's.
     definitions: dict[str, str] = field(default_factory=dict)
-    #: For each int8 weight: its places in the file's tensor, and their floats now.
-    rounded: dict[Buffer, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    #: The floats that each int8 weight stands for.
+    rounded: dict[Buffer, np.ndarray] = field(default_factory=dict)
     #: What is being translated now.
     instruction: int = -1
     value: int = 0
-    _constants: dict[tuple[str, bytes], Buffer] = field(default_factory=dict)
+    _constants: dict[tuple[object, ...], Buffer] = field(default_factory=dict)
 
     def empty(self, shape: Sequence[int], dtype: str = FLOAT) -> Tensor:
         if dtype not in TYPES:
@@ -79,12 +79,12 @@ class Program:
         index: int | None = None,
         places: np.ndarray | None = None,
     ) -> Tensor:
-        """Equal constants are stored once."""
+        """What an unrolled loop makes of one value again and again is stored once."""
         dtype, index = str(array.dtype), self.value if index is None else index
         flat = None if places is None else places.ravel()
         buffer = Buffer("weight", dtype, array.size, index, array.ravel(), flat)
-        buffer = self._constants.setdefault((dtype, array.tobytes()), buffer)
-        return Tensor.whole(buffer, array.shape)
+        key = index, dtype, array.tobytes(), b"" if flat is None else flat.tobytes()
+        return Tensor.whole(self._constants.setdefault(key, buffer), array.shape)
 
     def call(
         self,

@@ -28,8 +28,9 @@ def quantized(p: Program, weight: Tensor, axis: int) -> tuple[Tensor, Tensor | N
         return weight, None
     scales = np.abs(numbers).max(axis, keepdims=True) / np.float32(127)
     levels = np.rint(numbers / np.where(scales > 0, scales, 1)).clip(-127, 127)
-    small = p.constant(levels.astype(np.int8), buffer.index)
-    p.rounded[small.buffer] = buffer.places[weight.positions()], levels * scales
+    places = buffer.places[weight.positions()]
+    small = p.constant(levels.astype(np.int8), buffer.index, places)
+    p.rounded[small.buffer] = (levels * scales).ravel()
     return small, p.constant(scales, buffer.index)
 
 
@@ -45,14 +46,13 @@ def outcome(
         for buffer in used
         if buffer in p.rounded
     }
-    stored = [(b.index, *p.rounded[b]) for b in used if b in p.rounded]
-    for index, places, numbers in stored:
-        floats[index].put(places, numbers)
-    stored += [
-        (b.index, b.places, b.data)
-        for b in used
+    stored = [
+        (b.index, b.places, p.rounded.get(b, b.data))
+        for b in sorted(used, key=lambda b: b in p.rounded)
         if b.index in floats and b.places is not None and b.data is not None
     ]
+    for index, places, numbers in stored:
+        floats[index][places] = numbers
     mixed = {
         index
         for index, places, numbers in stored

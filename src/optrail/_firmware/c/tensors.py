@@ -35,7 +35,7 @@ class Counter(NamedTuple):
     """The variable of a `scan`'s loop."""
 
     name: str
-    count: int
+    turns: int
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -53,7 +53,7 @@ class Tensor:
 
     def __post_init__(self) -> None:
         spans = [(n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)]
-        spans += [(counter.count - 1) * stride for counter, stride in self.moves]
+        spans += [(counter.turns - 1) * stride for counter, stride in self.moves]
         first = self.offset + sum(span for span in spans if span < 0)
         last = self.offset + sum(span for span in spans if span > 0)
         if self.size and not 0 <= first <= last < self.buffer.size:

@@ -74,8 +74,8 @@ def copy_(p: Program, out: Value, y: Tensor, x: Tensor, non_blocking: bool) -> N
 
 @operator(COPY_INDEX)
 def copy_index(p: Program, out: Value, y: Tensor, x: Tensor, turn: Counter) -> None:
-    if y.shape[0] != turn.count:
-        raise ValueError(f"{turn.count} turns fill {y.shape[0]} rows")
+    if y.shape[0] != turn.turns:
+        raise ValueError(f"{turn.turns} turns fill {y.shape[0]} rows")
     p.copy(y.selected(0, turn), x)
 
 
