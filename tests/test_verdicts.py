@@ -54,7 +54,16 @@ def test_why_agrees_with_inspect(answers, name):
 @pytest.mark.pinned
 def test_the_shipped_file_is_for_the_pinned_versions_and_as_the_sweep_writes_it():
     assert trials.SHIPPED.read_text() == trials.dumps(store.index())
-    assert sweep.inner_sources(store.index()) == []
+
+
+@pytest.mark.pinned
+@pytest.mark.parametrize("name", ["convolution", "_softmax", "slice_copy.Tensor"])
+def test_what_only_other_calls_become_has_a_verdict_too(name):
+    inner = {s: found for s, found in store.index().items() if s.startswith("aten::")}
+    outer = {s: found for s, found in store.index().items() if s not in inner}
+    assert set(inner) <= set(sweep.inner_sources(outer))
+    answer = optrail.why(name)
+    assert answer.runs and len(answer.becomes) == 1 and name in answer.becomes[0]
 
 
 @pytest.mark.pinned

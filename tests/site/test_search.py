@@ -63,7 +63,7 @@ def test_the_site_and_its_search_work_from_files(visit):
 @pytest.mark.parametrize("served", [True, False], ids=["sub-path", "file"])
 def test_a_pasted_message_links_to_its_own_entry_first(visit, base, served):
     site = base if served else HTML.as_uri()
-    with visit(site, "tutorials/follow/index.html") as page:
+    with visit(site, "glossary.html") as page:
         for kind, message in [("no-out-variant", LONG), *MESSAGES]:
             paste(page, message)
             assert len(page.url.partition("#")[0]) < 8_000

@@ -26,8 +26,8 @@ TYPED = re.compile(
 HOMES = {
     home: re.compile(pattern, re.IGNORECASE)
     for home, pattern in (
+        ("nn.", r"^(?:torch\.)?nn\.(?!functional\.)(?:modules\.\w+\.)?"),
         ("f.", r"^(?:torch\.)?(?:nn\.functional|f)\."),
-        ("nn.", r"^(?:torch\.)?nn\.(?:modules\.\w+\.)?"),
         ("tensor.", r"^(?:torch\.)?tensor\."),
         ("torch.", r"^torch\."),
     )

@@ -26,8 +26,9 @@ def _python_name(name: str) -> str:
         return name
     if name.startswith("nn.functional."):
         return name.replace("nn.functional.", "F.")
-    in_torch = callable(getattr(torch, name, None)) or "." in name
-    return f"torch.{name}" if in_torch else f"Tensor.{name}"
+    if callable(getattr(torch, name, None)) or "." in name:
+        return f"torch.{name}"
+    return f"Tensor.{name}" if hasattr(torch.Tensor, name) else f"aten.{name}"
 
 
 def _dtype(entry: Any) -> Any:

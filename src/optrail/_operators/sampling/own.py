@@ -35,6 +35,13 @@ def _recurrent() -> Iterator[Sample]:
         yield _layer(f"{name}Cell", step, 1, 3)
     yield _layer("RNN", steps, 1, 3, nonlinearity="relu", batch_first=True)
     yield _layer("RNNCell", step, 1, 3, nonlinearity="relu")
+    # What these layers call for a packed sequence.
+    packed, h = (torch.randn(3, 1), torch.tensor([2, 1])), torch.randn(1, 2, 3)
+    for name, gates in (("lstm", 4), ("gru", 3), ("rnn_tanh", 1), ("rnn_relu", 1)):
+        state = [h, h.neg()] if name == "lstm" else h
+        weights = [torch.randn(3 * gates, size) for size in (1, 3)]
+        options = (False, 1, 0.0, False, False)
+        yield _call(f"aten.{name}.data", *packed, state, weights, *options)
 
 
 def _in_eval_mode() -> Iterator[Sample]:
@@ -45,11 +52,15 @@ def _in_eval_mode() -> Iterator[Sample]:
     yield _layer("Dropout2d", [image])
     yield _layer("Dropout2d", [image], inplace=True)
     yield _layer("Dropout3d", [torch.randn(1, 4, 2, 2, 2)])
+    yield _call("F.dropout2d", image, training=False)
+    yield _call("F.dropout3d", image, training=False)
     yield _layer("AlphaDropout", [x])
     yield _layer("FeatureAlphaDropout", [image])
     yield _layer("RReLU", [x])
     yield _layer("BatchNorm2d", [image], 4)
     yield _call("torch.native_dropout", x, 0.5, False)
+    statistics = torch.rand(4, 4) + 1
+    yield _call("torch.native_batch_norm", image, *statistics, False, 0.1, 1e-5)
 
 
 def _layers() -> Iterator[Sample]:
@@ -66,6 +77,8 @@ def _layers() -> Iterator[Sample]:
     yield _layer("Flatten", [image])
     yield _layer("Unflatten", [x], 1, (2, 2))
     yield _layer("Upsample", [image], scale_factor=2)
+    yield _layer("UpsamplingBilinear2d", [image], scale_factor=2)
+    yield _layer("UpsamplingNearest2d", [image], scale_factor=2)
     yield _layer("PixelShuffle", [image], 2)
     yield _layer("Unfold", [image], 2)
     yield _layer("Fold", [torch.randn(1, 4, 9)], (4, 4), 2)
@@ -80,12 +93,21 @@ def _layers() -> Iterator[Sample]:
 def _methods() -> Iterator[Sample]:
     x, y = torch.randn(2, 4), torch.randn(2, 4)
     yield _call("Tensor.to", x, torch.int32)
+    yield _call("Tensor.to", x, "cpu", torch.int32)
+    yield _call("Tensor.to", x, "cpu")
     yield _call("Tensor.type_as", x, y.int())
     yield _call("Tensor.copy_", x, y)
     yield _call("Tensor.detach", x)
     yield _call("Tensor.repeat_interleave", x, 2, dim=1)
     yield _call("aten.contiguous.default", x)
     yield _call("F.one_hot", torch.tensor([1, 2, 0]), 4)
+    yield _call("torch.clamp", x, -1.0, 1.0)
+    yield _call("torch.cartesian_prod", x[0], y[0])
+    yield _call("torch.conj", torch.complex(x, y))
+    yield _call("aten._weight_norm.default", x, y[:, :1])
+    yield _call("aten.where.ScalarOther", x > 0, x, 0.0)
+    yield _call("aten.where.ScalarSelf", x > 0, 0.0, x)
+    yield _call("aten.where.Scalar", x > 0, 1.0, 0.0)
     yield _call("torch.rand", (2, 4))
     yield _call("torch.randperm", 4)
     yield _call("torch.hann_window", 8)
