@@ -15,6 +15,7 @@ NAMES = {
     "schemas_of": "torch._C:_jit_get_schemas_for_operator",
     "scan": "torch._higher_order_ops.scan:scan",
     "scan_op": "torch._higher_order_ops.scan:scan_op",
+    "get_decompositions": "torch._decomp:get_decompositions",
     "pytree": "torch.utils._pytree",
     "ONNXRegistry": "torch.onnx._internal.exporter._registration:ONNXRegistry",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
