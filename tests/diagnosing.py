@@ -35,13 +35,15 @@ def problems(report):
 
 def only(report, kind, blocked_at):
     """The report's one error or warning, which must be of this kind."""
-    assert (problems(report), report.blocked_at) == ([kind], blocked_at)
+    assert (problems(report), report.blocked_at) == ([kind], blocked_at), (
+        report.findings
+    )
     return report.findings[0]
 
 
 def passes(model, *args, **settings):
     report = inspect(model, *args, **settings)
-    assert problems(report) == [] and report.max_abs_error is not None
+    assert problems(report) == [] and report.max_abs_error is not None, report.findings
     return True
 
 

@@ -193,7 +193,7 @@ def test_an_exported_program_gets_a_tried_replacement_too():
 
 @pytest.mark.slow
 def test_pytorchs_own_decomposition_is_offered_if_it_runs():
-    model = Function(lambda x: torch.logaddexp(x, x * 2))
+    model = Function(lambda x: F.adaptive_max_pool2d(x[None], (1, 2)))
     fix = inspect(model, X).findings[0].fix
     exported = run(fix, "exported =", exported=torch.export.export(model, (X,)))[
         "exported"

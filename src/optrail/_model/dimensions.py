@@ -74,7 +74,8 @@ def _frozen(
         origins, loop = exporting.restrictions(entry)[:1], ANY_SIZE
         if any(map(unrolling.is_layer, origins)):
             loop = loops.advice(entry, converters, Tally(layers=size))
-    return finding("frozen-length", origins=origins, dimensions=label, loop=loop)
+    also = " A `Dim(name, max=...)` fails in such a case, and says why."
+    return finding("frozen-length", (), origins, dimensions=label, loop=loop, also=also)
 
 
 def resized(tensor: torch.Tensor, shape: list[int]) -> torch.Tensor:

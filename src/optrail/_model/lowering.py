@@ -182,8 +182,12 @@ class _Lowering:
             program = edge.to_executorch(self.job.backend_config)
         except Exception as error:
             traceback.print_exc()
+            suspects = list(self.findings)
+            for name, exported in self.exported.items():
+                entry = self.job.entries[name]
+                suspects += unrolling.frozen_lengths(exported, entry, self.converters)
             self.findings += refusals.emit_failure(
-                error, graph, self.exported, self.job.edge_config, self.findings
+                error, graph, self.exported, self.job.edge_config, suspects
             )
             self.findings += refusals.foreseen(graph, set(), self.libraries)
             return None

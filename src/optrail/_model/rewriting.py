@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch._decomp import get_decompositions
 from torch.overrides import TorchFunctionMode
 
 from optrail._base import opnames
@@ -19,7 +18,8 @@ from optrail._model.remedy import Remedy, reworded, with_models
 from optrail._report.coverage import Libraries
 from optrail._report.records import Finding
 from optrail._report.rewrites import REWRITES
-from optrail._torch import schemas
+from optrail._torch import schemas, upstream
+from optrail._torch.capture import call_nodes, operator_name
 
 #: The kinds of error that another way of writing an operator may cure.
 KINDS = (
@@ -51,7 +51,7 @@ def remedies(
             codes = " or ".join(f"`{code}`" for code in replacing.written)
             text = f"With `x` for its tensor, write it as {codes}. "
             yield Remedy(stated(text, otherwise=""), job, _WRONG)
-    table = dict(get_decompositions(overloads))
+    table = dict(upstream.get_decompositions(overloads))
     if table and (job := _decomposed(outcome, table)):
         names = ", ".join(opnames.python(name) for name in called)
         text = (
@@ -150,5 +150,8 @@ def _decomposed(outcome: Outcome, table: Mapping[Any, Any]) -> Job | None:
             )
             for name, entry in outcome.job.entries.items()
         }
-        return dataclasses.replace(outcome.job, entries=entries)
+        # Many decompositions end in `prims` operators, which nothing runs.
+        nodes = (node for e in entries.values() for node in call_nodes(e.model))
+        if not any(operator_name(n.target).startswith("prims::") for n in nodes):
+            return dataclasses.replace(outcome.job, entries=entries)
     return None

@@ -91,6 +91,24 @@ def warnings(
             )
 
 
+def frozen_lengths(
+    exported: Any, entry: Entry, converters: loops.Converters | None
+) -> Iterator[Finding]:
+    """Under a while-loop decomposition, export keeps a length that lowering fixes."""
+    for node in call_nodes(exported):
+        if operator_name(node.target) in _LAYERS:
+            given = arguments_of(node)
+            length = given["input"].meta["val"].shape[int(given["batch_first"])]
+            if type(length) is not int:
+                yield finding(
+                    "frozen-length",
+                    origins=[node_origin(node)],
+                    dimensions="The length of a recurrent layer's input",
+                    fixer="lowering",
+                    loop=loops.advice(entry, converters, Tally(layers=1)),
+                )
+
+
 def decomposed(found: list[Loop]) -> Iterator[Finding]:
     for operator in sorted({loop.origin.operator for loop in found} & _LAYERS):
         yield finding("decomposed", [operator])

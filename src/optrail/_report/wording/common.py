@@ -56,6 +56,7 @@ GENERAL = {
         "For an `nn.LSTM`, `nn.GRU` or `nn.RNN` with a fixed batch size, export "
         "`optrail.as_scan(model)`, which loops in the `.pte`."
     ),
+    "fixer": "export",
     "what": "A recurrent layer or a loop",
     "times": "once for each time step",
     "stopped": "rejected a call",

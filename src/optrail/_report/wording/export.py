@@ -123,9 +123,9 @@ ADVICE = {
     "frozen-length": Advice(
         "export",
         "A dynamic length takes only one value",
-        "{dimensions} was declared dynamic, and export silently fixed it at the "
+        "{dimensions} was declared dynamic, and {fixer} silently fixed it at the "
         "example's size.",
-        "{loop} A `Dim(name, max=...)` fails in such a case, and says why.",
+        "{loop}{also}",
         "warning",
     ),
     "unbounded-length": Advice(
