@@ -120,8 +120,9 @@ assert any("`lstm (LSTM)` a loop of 20 steps" in change for change in fit.change
 
 # %%
 # Now ExecuTorch fits, in under a quarter of the RAM. The report says what changed: the
-# LSTM became :doc:`a loop <3_scan>`, and the weights were transposed ahead of time.
-# The errors are from the model that you trained, which ``fit`` ran beside the result.
+# LSTM became :doc:`a loop <3_scan>`, and calls such as the weights' transposes were
+# *folded*, or computed ahead. The errors are from the model that you trained, which
+# ``fit`` ran beside the result.
 #
 # Stream it
 # ---------

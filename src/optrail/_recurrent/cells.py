@@ -90,7 +90,7 @@ def lay_out(mode: str, stock: Mapping[str, Tensor | None]) -> Weights:
         for name in ("ih", "hh", "hr")
         if f"weight_{name}" in given
     }
-    biases = {name: given[name] for name in ("bias_ih", "bias_hh") if name in given}
+    biases = {name: tensor for name, tensor in given.items() if "bias" in name}
     if mode == "GRU":
         weights.update(biases)
     elif biases:

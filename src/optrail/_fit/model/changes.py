@@ -68,8 +68,8 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
 
 def of_the_memory(folded: int, in_loops: bool) -> Iterator[str]:
     if folded:
-        results = "result" if folded == 1 else "results"
-        yield f"Computed {folded:,} {results} ahead that no input changes."
+        calls = "call" if folded == 1 else "calls"
+        yield f"Folded {folded:,} {calls} on constants into the weights."
     if in_loops:
         yield (
             "Moved what works sample by sample into the loop, and planned no RAM for "

@@ -1,11 +1,12 @@
 """A flow to a .pte, with its state in buffers and no RAM reserved for weights."""
 
+from collections.abc import Container
 from typing import Any
 
 import torch
 from executorch.exir import to_edge
 from torch import Tensor, nn
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from optrail._recurrent import ScanPlanningPass
 from optrail._recurrent.stateful import keeping_state
@@ -19,7 +20,9 @@ class FlowModule(nn.Module):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.flow, self.stored = graph, {}
+        self.flow = graph
+        #: The attribute that holds each weight and each state.
+        self.stored: dict[Node, str] = {}
         for node in kept_state(graph):
             first = flow.example(node.args[0])
             self.stored[node] = f"state_{len(self.stored)}"
@@ -35,7 +38,7 @@ class FlowModule(nn.Module):
         values = evaluate(self.flow, inputs, stored)
         given = {*stored, *flow.inputs_of(self.flow)}
 
-        def apart(node: Any, from_these: Any) -> Tensor:
+        def apart(node: Node, from_these: Container[Node]) -> Tensor:
             base = node.args[0] if node.target is flow.aten.view.default else node
             return values[node].clone() if base in from_these else values[node]
 

@@ -41,7 +41,7 @@ def _after(graph: Graph, loop: Loop, but: Loop | None = None) -> set[Node]:
 
 def _passes_on(node: Node, loop: Loop | None) -> bool:
     """Whether ``loop`` reads here, sample by sample, what another wrote so."""
-    if node.target is not flow.sample or node.args[1] is not loop:
+    if not loop or node.target is not flow.sample or node.args[1] is not loop:
         return False
     window = node.args[0]
     return window.target is flow.stacked and (

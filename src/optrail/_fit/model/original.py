@@ -127,9 +127,12 @@ class Original:
             model.eval()
         return model
 
-    def call(self, model: nn.Module, window: Sequence[Tensor]) -> Any:
+    def arguments_from(self, window: Sequence[Tensor]) -> Any:
         # Clones, for a model that writes to its input.
-        args, kwargs = with_tensors(self.arguments, (t.clone() for t in window))
+        return with_tensors(self.arguments, (tensor.clone() for tensor in window))
+
+    def call(self, model: nn.Module, window: Sequence[Tensor]) -> Any:
+        args, kwargs = self.arguments_from(window)
         return model(*args, **kwargs)
 
     def run(

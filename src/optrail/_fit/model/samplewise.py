@@ -15,8 +15,13 @@ from .flow import aten, axis_of, example, shape_of
 from .tidying import cat_axis
 
 #: Not tagged as pointwise, though they broadcast in the same way.
-_ALIGNED = (aten._to_copy.default, aten.copy.default, aten.expand.default)
-_ALIGNED += (aten.cat.default, aten.full_like.default)
+_ALIGNED = (
+    aten._to_copy.default,
+    aten.copy.default,
+    aten.expand.default,
+    aten.cat.default,
+    aten.full_like.default,
+)
 
 #: Time's stride in a node, and in each argument that has a time axis.
 Strides = dict[Node, int]

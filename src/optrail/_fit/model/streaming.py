@@ -49,7 +49,8 @@ def _strides_of_inputs(graph: Graph) -> tuple[flow.Loop, dict[Node, int]]:
     samples = [node for node in flow.marked(graph, flow.sample) if node in reached]
     if not samples:
         refuse_without_loop(graph)
-    loop, strides = samples[0].args[1], {}
+    loop = samples[0].args[1]
+    strides: dict[Node, int] = {}
     for node in flow.marked(graph, flow.sample):
         window, its_loop, stride = node.args
         if its_loop is not loop:

@@ -47,7 +47,8 @@ def _as_view(node: Node) -> Node | None:
 
 def _as_slice(node: Node) -> Node | None:
     """On a Cortex-M4, ExecuTorch's split takes 37 KB of flash and its slice 1 KB."""
-    source, sizes, axis = (*node.args, 0)[:3]
+    source, sizes = node.args[:2]
+    axis = (*node.args, 0)[2]
     start = sum(sizes[: node.target.item])
     end = start + sizes[node.target.item]
     return beside(node, aten.slice.Tensor, source, axis, start, end)
@@ -88,7 +89,8 @@ def _written(node: Node) -> Node | None:
 
 def _as_cat(node: Node) -> Node | None:
     """``out[:, t] = y`` for every ``t``."""
-    shape, link, parts = shape_of(node), node, {}
+    shape, link = shape_of(node), node
+    parts: dict[int, Node] = {}
     axis = node.args[2] % len(shape)
     if any(user.target is node.target for user in node.users):
         return None
@@ -207,7 +209,8 @@ def tidy(graph: Graph) -> None:
     flow.drop_unused(graph)
     changed = True
     while changed:
-        changed, seen = False, {}
+        changed = False
+        seen: dict[Any, Node] = {}
         for node in nodes_in_order(graph.nodes):
             if node.op != "call_function" or node.target is flow.carry:
                 continue

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx import traceback as fx_traceback
 from torch.fx.node import map_arg
+from torch.overrides import TorchFunctionMode
 
 from optrail._graph.records import Origin
+from optrail._model.job import flatten
 from optrail._recurrent.intercept import LEAN_CELLS, LayersAsLoops
 from optrail._torch.capture import node_origin
 
@@ -21,6 +24,19 @@ from .carried import State, state_of
 from .flow import aten
 from .original import Original, tensors_in, with_tensors
 from .prepared import Refused
+
+_ORIGIN = "optrail_origin"
+
+
+class _DataAsDetach(TorchFunctionMode):
+    """Export cannot follow ``hidden.data``, the old way to cut a gradient."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func == Tensor.data.__get__:
+            return args[0].detach()
+        return func(*args, **kwargs or {})
 
 
 class _Pure(nn.Module):
@@ -35,11 +51,21 @@ class _Pure(nn.Module):
         before = self.state.read()
         self.state.write(with_tensors(self.state.initial, (t.clone() for t in state)))
         try:
-            with LayersAsLoops():
-                result = self.original.call(self.model, inputs)
+            with LayersAsLoops(), _DataAsDetach():
+                result = self._call(inputs)
             return tensors_in([result, self.state.read()])
         finally:
             self.state.write(before)
+
+    def _call(self, inputs: list[Tensor]) -> Any:
+        if not self.original.is_exported:
+            return self.original.call(self.model, inputs)
+        # A saved graph has no layers left to call, but its nodes remember theirs.
+        for node in self.model.graph.nodes:
+            node.meta["custom"] = {_ORIGIN: dataclasses.astuple(node_origin(node))}
+        leaves = flatten(self.original.arguments_from(inputs))
+        with fx_traceback.preserve_node_meta():
+            return Interpreter(self.model).run(*leaves, enable_io_processing=False)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -76,6 +102,8 @@ def _unwrapped(name: str) -> str:
 
 
 def _origin(node: Node) -> Origin:
+    if saved := node.meta.get("custom", {}).get(_ORIGIN):
+        return Origin(*saved)
     found = node_origin(node)
     return dataclasses.replace(found, module=_unwrapped(found.module))
 
