@@ -23,7 +23,7 @@ You will learn how to:
 # and a sequence of length one.
 
 import optrail
-from optrail.guide import must_fail, quiet, show
+from optrail.guide import must_fail, quiet
 
 quiet()
 
@@ -43,7 +43,7 @@ def lower(module, *args):
 unrolled = lower(example, torch.zeros(1, 5, 1))
 stock = lower(lstm, torch.zeros(1, 1, 1), (torch.zeros(1, 1, 3), torch.zeros(1, 1, 3)))
 # sphinx_gallery_start_ignore
-from optrail.guide import Table
+from optrail.guide import Table, show
 
 
 def compare(files):

@@ -47,7 +47,8 @@ assert set(fit.files) == set(purposes)
 # sphinx_gallery_end_ignore
 
 # %%
-# ``fit.write("firmware")`` saves them in a folder. On the command line, both steps are:
+# ``fit.write("firmware")`` saves them in a folder. If you have saved the ``.pte``, the
+# command line does both steps:
 #
 # .. code-block:: sh
 #
@@ -213,7 +214,7 @@ import io
 hidden_log = contextlib.ExitStack()
 hidden_log.enter_context(contextlib.redirect_stderr(io.StringIO()))
 # sphinx_gallery_end_ignore
-with must_fail("error: 0x:14"):
+with must_fail("14"):
     Runtime.get().load_program(sort.buffer).load_method("forward")
 
 print("Missing:", *optrail.inspect(sort.buffer).missing)
@@ -223,8 +224,8 @@ assert list(optrail.inspect(sort.buffer).missing) == ["aten::sort.values"]
 # sphinx_gallery_end_ignore
 
 # %%
-# The error carries only the code, and ``optrail inspect model.pte`` finds the name
-# without a device. If the kernel exists and you still get 0x14, it was never
+# A device gives you only the code, and ``optrail inspect model.pte`` finds the name
+# without one. If the kernel exists and you still get 0x14, it was never
 # registered. Nothing refers to the code that registers kernels, so link that library
 # with ``--whole-archive``, and see that your start-up code runs static constructors.
 #
@@ -234,9 +235,9 @@ assert list(optrail.inspect(sort.buffer).missing) == ["aten::sort.values"]
 # calls, and its ``main`` returns 0 if every output matches.
 #
 # That is the standard route, and for this step it takes more than 64 KB of flash.
-# :doc:`The next tutorial <6_run>` runs the same model on a Cortex-M4 in a few KB.
+# :doc:`The next tutorial <6_run>` runs the same model on a Cortex-M4 in under 2 KB.
 
 # sphinx_gallery_start_ignore
 assert optrail.budget(pte, flash="64K").fits is False
-assert fit.runtimes["c"].flash_bytes < 4096
+assert fit.runtimes["c"].flash_bytes < 2048
 # sphinx_gallery_end_ignore

@@ -26,7 +26,8 @@ from optrail.guide import quiet, show
 quiet()
 
 model = optrail.example.trained_lstm()
-example = (torch.randn(1, 5, 1, generator=torch.Generator().manual_seed(0)),)
+torch.manual_seed(0)
+example = (torch.randn(1, 5, 1),)
 
 part = {"flash": "64K", "ram": "16K", "mhz": 80, "deadline": "16kHz"}
 fit = optrail.fit(model, example, stream=True, compiler="zig", **part)
@@ -35,16 +36,16 @@ show(fit)
 standard, plain = fit.runtimes["executorch"], fit.runtimes["c"]
 assert fit.runtime == "c" and fit.fits and fit.timing.verdict == "meets"
 assert standard.exceeds == ("flash", "time")
-assert plain.flash_bytes < 3 * 1024 and plain.ram_bytes < 400
+assert plain.flash_bytes < 2048 and plain.ram_bytes < 400
 assert plain.instructions < standard.instructions / 10
 assert "zig" in plain.build and not plain.estimated
 # sphinx_gallery_end_ignore
 
 # %%
 # ``fit`` lowered the model to a ``.pte`` and weighed two ways to run it. ExecuTorch is
-# too large and too slow for this part. Plain C takes under 3 KB of flash and a few
-# hundred bytes of RAM at most, and under a tenth of the instructions. ``fit`` compiled
-# that C and ran it to get those figures.
+# too large and too slow for this part. Plain C takes under 2 KB of flash, under 400
+# bytes of RAM, and under a tenth of the instructions. ``fit`` compiled that C and ran
+# it to get those figures.
 #
 # Every instruction is a line of C
 # --------------------------------
@@ -61,7 +62,7 @@ from optrail.guide import Dump, Table
 operators = [str(row[1]) for row in fit.listing.rows]
 assert len(operators) == optrail.read_pte(fit.pte).methods[0].instruction_count
 assert ["addmm" in name for name in operators[:3]] == [True, True, False]
-assert all("copy_" in name for name in operators[-2:])
+assert sum("::copy_" in name for name in operators) == 2
 assert all("in place" in c for _, name, c in fit.listing.rows if "slice" in name)
 counts = [sum(f"{n}." in name for name in operators) for n in ("mul", "add", "tanh")]
 assert counts == [3, 1, 2] and not any("lstm" in name for name in operators)
@@ -70,7 +71,7 @@ assert counts == [3, 1, 2] and not any("lstm" in name for name in operators)
 # %%
 # This is where the LSTM operator went. Two ``addmm`` calls compute all four gates at
 # once. ``sigmoid`` and ``tanh`` squash them. Two ``mul`` calls and an ``add`` make the
-# new cell state, and a ``tanh`` and a ``mul`` make the output. The last two lines keep
+# new cell state, and a ``tanh`` and a ``mul`` make the output. Two ``copy_`` calls keep
 # the state for the next sample. Cutting the gates apart costs nothing: in C, a slice is
 # a pointer.
 #
