@@ -58,9 +58,11 @@ class Trials:
             remaining = {_key(f) for f in trial.errors}
             cured = [f for f in outcome.errors if _key(f) not in remaining]
             names = dict.fromkeys(name for f in (fault, *cured) for name in f.operators)
+            # The mark goes after the way that was tried, ahead of any other.
+            tried, *others = remedy.finding.fix.partition(" Or ")
             stated = dataclasses.replace(
                 remedy.finding,
-                fix=remedy.finding.fix + _result(trial) * remedy.literal,
+                fix="".join([tried, _result(trial) * remedy.literal, *others]),
                 operators=tuple(names),
             )
             return [stated, *rest]

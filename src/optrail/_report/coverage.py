@@ -96,7 +96,7 @@ class Libraries:
                     f" Or use `--runtime executorch`: its {library} library has one."
                 )
         elif library:
-            kind, fields["library"] = "kernel-elsewhere", library
+            kind, fields["list"] = "kernel-elsewhere", library
             file = kernel_lists.IN_WHEEL[library]
             fields["elsewhere"] = f"the {library} library (`{file}`)"
             if library == "quantized":

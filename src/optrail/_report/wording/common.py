@@ -35,6 +35,7 @@ GENERAL = {
     "layers": "dropout or a norm",
     "lists": "the libraries that the build links",
     "library": "portable",
+    "list": "NAME",
     "kernel": "its out variant",
     "python": "torch.ops.aten.NAME.OVERLOAD",
     "rewrite": "",

@@ -91,7 +91,7 @@ ADVICE = {
         "export",
         _CONSTRAINTS,
         "A dimension is declared dynamic, but the model only works at the example's "
-        "size. {what} fixes it.",
+        "size. {what} holds it to that size.",
         "{loop} Or drop the `Dim`, and pad every input to one size.",
     ),
     "size-condition": Advice(

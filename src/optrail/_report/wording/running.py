@@ -16,7 +16,7 @@ ADVICE = {
         "kernels",
         _MISSING,
         "{operators} has no kernel in {lists}, but {elsewhere} has one.",
-        "Link that library into your build, and add `--kernels {library}` here.{also}",
+        "Link that library into your build, and add `--kernels {list}` here.{also}",
     ),
     "python-only-kernel": Advice(
         "kernels",
