@@ -1,6 +1,7 @@
 """What the verdict counts, and that its advice works when it is followed."""
 
 import json
+import random
 import re
 
 import pytest
@@ -21,6 +22,12 @@ RAM = ("planned", "method_allocator", "temp", "registry", "static", "stack")
 def step():
     module = optrail.as_step(nn.LSTM(1, 3))
     return lower(module, torch.zeros(1, 1), *module.initial_state())
+
+
+@pytest.fixture(scope="module")
+def loop():
+    config = ExecutorchBackendConfig(memory_planning_pass=optrail.ScanPlanningPass())
+    return lower(optrail.as_scan(nn.GRU(2, 3)), torch.ones(4, 1, 2), config=config)
 
 
 def words(text):
@@ -119,10 +126,20 @@ def test_unplanned_state_counts():
     assert optrail.budget(pte).unplanned_bytes == 200_000
 
 
-def test_a_loops_weights_are_not_unplanned_ram():
-    config = ExecutorchBackendConfig(memory_planning_pass=optrail.ScanPlanningPass())
-    pte = lower(optrail.as_scan(nn.GRU(2, 3)), torch.ones(4, 1, 2), config=config)
-    assert optrail.budget(pte).unplanned_bytes == 0
+def test_a_loops_weights_are_not_unplanned_ram(loop):
+    assert optrail.budget(loop).unplanned_bytes == 0
+
+
+def test_a_damaged_file_gives_a_budget_or_a_message(loop):
+    chance, refused = random.Random(0), 0
+    for _ in range(200):
+        data = bytearray(loop)
+        data[chance.randrange(0, len(data), 4)] = chance.randrange(60)
+        try:
+            assert "RAM" in str(optrail.budget(data, ram=1, flash=1, mhz=1, deadline=1))
+        except optrail.InputError:
+            refused += 1
+    assert 0 < refused < 200
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,16 @@ from typing import Any, cast
 from optrail._base import opnames
 from optrail._pte.records import Instruction, Method, Value
 
+#: What reading a call raises when its arguments are not those of its operator.
+MISMATCHES = (
+    AttributeError,
+    IndexError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    ZeroDivisionError,
+)
+
 
 @dataclass(frozen=True)
 class KernelCall:

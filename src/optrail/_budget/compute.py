@@ -6,6 +6,7 @@ from dataclasses import replace
 from optrail._base import opnames
 from optrail._base.errors import InputError
 from optrail._budget import advice, caveats, code, instructions, memory
+from optrail._budget.calls import MISMATCHES
 from optrail._budget.measured import LEVELS
 from optrail._budget.memory import CORTEX_M4
 from optrail._budget.records import Budget, MethodBudget
@@ -31,6 +32,22 @@ def budget_of(
     if not methods:
         names = ", ".join(m.name for m in pte.methods)
         raise InputError(f"the .pte has no method {method!r}; it has {names}")
+    try:
+        return _budget(pte, methods, ram, flash, clock, unbounded)
+    except MISMATCHES as error:
+        raise InputError(
+            "the .pte is damaged: an instruction's arguments do not suit its operator"
+        ) from error
+
+
+def _budget(
+    pte: Pte,
+    methods: list[Method],
+    ram: int | None,
+    flash: int | None,
+    clock: Clock | None,
+    unbounded: Sequence[str],
+) -> Budget:
     timed = next((m for m in methods if m.name == "forward"), methods[0])
     needs = needs_of(pte.operators)
     selected = len(pte.operators) + len(opnames.PRIMITIVES)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from optrail._base import opnames
 from optrail._budget import code, control, work
-from optrail._budget.calls import KernelCall
+from optrail._budget.calls import MISMATCHES, KernelCall
 from optrail._budget.measured import LEVELS, table
 from optrail._pte.records import Instruction, Method
 
@@ -78,7 +78,7 @@ def price(method: Method, instruction: Instruction) -> Price:
     if kernel in work.FAMILY and code.is_measured(instruction.target):
         try:
             loops = work.FAMILY[kernel](call)
-        except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError):
+        except MISMATCHES:
             pass  # An overload, or a damaged call, with other arguments.
         else:
             native = all(tensor.dtype in _NATIVE_TYPES for tensor in call.tensors)

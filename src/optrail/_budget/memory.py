@@ -139,7 +139,9 @@ def _lookup_bytes(method: Method, layout: Layout) -> int:
 def unplanned_bytes(method: Method) -> int:
     """The inputs, outputs and state that have no place in an arena or in flash."""
     values = method._values
-    used, borrowing, written = {*method._inputs, *method._outputs}, set(), set()
+    used = {*method._inputs, *method._outputs}
+    borrowing: set[int] = set()
+    written: set[int] = set()
     for instruction in method._instructions:
         arguments = instruction.arguments
         if instruction.kind == "move" or "::et_view" in instruction.target:
