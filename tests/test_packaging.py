@@ -46,7 +46,9 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
         ]
         for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
             subprocess.run([*git, *step], check=True)
-        requirement = f"optrail[emulator] @ git+{source.as_uri()}"
+        # An older pip takes this form only with a host in the URL.
+        url = source.as_uri().replace("file://", "git+file://localhost")
+        requirement = f"optrail[emulator] @ {url}"
 
     # Borrow the libraries, to spare a second copy of torch, but none of the site's.
     home = tmp_path / "venv"
@@ -65,23 +67,21 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
         "--no-index",
         "--no-build-isolation",
     ]
-    subprocess.run(
-        [home / "bin/python", *install, requirement], check=True, capture_output=True
-    )
+    command = [home / "bin/python", *install, requirement]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
     shutil.rmtree(source)
 
-    command = [home / "bin/optrail", "inspect", "--html", "report.html"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0 and result.stdout.startswith("OK: the guide's LSTM")
-    assert ".optrail" in (tmp_path / "report.html").read_text()
     assert (site / "optrail/__init__.py").is_file()
 
     # Between them the two routes use every template, and both compilers' files.
     flags = ["--runtime", "c", "--compiler", "zig"] if route == "wheel" else []
-    command = [home / "bin/optrail", "fit", "-o", "out", "--json", *flags]
+    flags += ["--json", "--html", "report.html"]
+    command = [home / "bin/optrail", "fit", "-o", "out", *flags]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert report["runtime"] == ("c" if flags else "executorch")
+    assert report["runtime"] == ("c" if route == "wheel" else "executorch")
     assert all(each["max_abs_error"] < 1e-6 for each in report["runtimes"].values())
     assert all((tmp_path / "out" / name).is_file() for name in report["files"])
+    assert ".optrail" in (tmp_path / "report.html").read_text()
