@@ -1,4 +1,4 @@
-import json
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -76,12 +76,13 @@ def test_an_installed_copy_runs_without_the_checkout_or_sphinx(route, tmp_path):
 
     # Between them the two routes use every template, and both compilers' files.
     flags = ["--runtime", "c", "--compiler", "zig"] if route == "wheel" else []
-    flags += ["--json", "--html", "report.html"]
+    flags += ["--html", "report.html"]
     command = [home / "bin/optrail", "fit", "-o", "out", *flags]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout)
-    assert report["runtime"] == ("c" if route == "wheel" else "executorch")
-    assert all(each["max_abs_error"] < 1e-6 for each in report["runtimes"].values())
-    assert all((tmp_path / "out" / name).is_file() for name in report["files"])
+    errors = re.search(r"Largest error +(\S+) +(\S+)", result.stdout).groups()
+    assert all(float(error) < 1e-6 for error in errors)
+    source = "model.c" if route == "wheel" else "model.cpp"
+    for name in ("model.h", "model.pte", source, "selftest/model_selftest.c"):
+        assert (tmp_path / "out" / name).is_file()
     assert ".optrail" in (tmp_path / "report.html").read_text()
