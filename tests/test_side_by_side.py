@@ -267,7 +267,7 @@ def test_a_loop_and_a_branch_own_only_what_steers_them(control):
         ("softmax", "softmax", 1),
         ("move", "cond", 0),
     ]
-    assert paths[-1] == ("copy", "add", 0), "the state is stored for `add_`"
+    assert paths.count(("copy", "add", 0)) == 1, "the state is stored for `add_`"
 
 
 def test_lines_lead_back_to_the_python_that_made_them(control):
