@@ -177,7 +177,18 @@ def state_in_a_buffer():
     return of(forward, rnn=gru(), h=torch.randn(1, 1, N))
 
 
+def written_for_an_old_pytorch():
+    def forward(s, x):
+        like = next(s.parameters()).data
+        first = torch.autograd.Variable(like.new(1, 2, N).zero_())
+        y = s.rnn(x.permute(1, 0, 2), first)[0].transpose(0, 1)
+        return torch.matmul(y, s.readout)
+
+    return of(forward, window(2), rnn=nn.GRU(N, N), readout=torch.randn(N, N))
+
+
 STREAMABLE = [
+    written_for_an_old_pytorch,
     time_last_with_norms,
     reshapes_and_two_heads,
     several_layers_and_branches,

@@ -22,6 +22,7 @@ from optrail._fit.model.prepare import prepare
 from optrail._fit.model.prepared import Refused
 from optrail._fit.model.rolling import roll
 from optrail._fit.model.running import evaluate
+from optrail._fit.model.schedule import copied
 from optrail._fit.model.streaming import stream, would_stream
 from optrail._fit.model.tidying import tidy
 from optrail._fit.model.tracing import trace
@@ -125,12 +126,12 @@ def test_what_cannot_stream_is_named_and_still_right_as_a_window(name):
     model, args = build()
     graph, window = rolled(model, args), list(unseen(args))
     assert not would_stream(graph, window)
+    with pytest.raises(Refused, match=reason):
+        stream(copied(graph), window)
     fuse(graph)
     fold(graph)
     values = evaluate(graph, window, {})
     close([values[y] for y in graph.output_node().args[0]], model(*window))
-    with pytest.raises(Refused, match=reason):
-        stream(rolled(*build()), window)
 
 
 def test_a_cell_that_keeps_its_state_streams_as_it_is():

@@ -58,7 +58,8 @@ class State(NamedTuple):
 def _slots(model: nn.Module) -> Iterator[Slot]:
     paths = {id(module): path for path, module in model.named_modules()}
     for thing in reachable(model):
-        if not (isinstance(thing, nn.Module) or is_users_object(thing)):
+        is_holder = isinstance(thing, nn.Module) or is_users_object(thing)
+        if not is_holder or isinstance(thing, torch.jit.ScriptModule):
             continue
         path = paths.get(id(thing), type(thing).__name__)
         for holder in (vars(thing), getattr(thing, "_buffers", {})):

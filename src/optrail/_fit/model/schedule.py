@@ -43,6 +43,14 @@ def nodes_in_order(nodes: Iterable[Node]) -> list[Node]:
     return in_order(list(nodes), lambda node: node.all_input_nodes)
 
 
+def copied(graph: Graph) -> Graph:
+    twin = Graph()
+    made: dict[Node, Node] = {}
+    for node in nodes_in_order(graph.nodes):
+        made[node] = twin.node_copy(node, made.__getitem__)
+    return twin
+
+
 def members(graph: Graph) -> dict[Node, flow.Loop]:
     """The loop of each node that is in one, or that leaves one."""
     found = {node: node.args[1] for node in flow.marked(graph, *flow.EXITS)}

@@ -16,7 +16,7 @@ from .original import Window
 from .prepared import Refused
 from .refusing import blame, first_mixer, refuse, refuse_without_loop
 from .running import evaluate, kept_state
-from .schedule import members, nodes_in_order
+from .schedule import copied, members
 from .tidying import tidy
 
 
@@ -199,16 +199,7 @@ def stream(graph: Graph, window: Window) -> Stream | None:
 
 
 def would_stream(graph: Graph, window: Window) -> bool:
-    trial = Graph()
-    trial.output(trial.graph_copy(_sorted(graph), {}))
     try:
-        return stream(trial, window) is not None
+        return stream(copied(graph), window) is not None
     except Refused:
         return False
-
-
-def _sorted(graph: Graph) -> Graph:
-    for node in nodes_in_order(graph.nodes):
-        if node.op != "output":
-            graph.output_node().prepend(node)
-    return graph
