@@ -24,11 +24,11 @@ CALLS = {
     "batch_norm": (True, nn.BatchNorm2d(4).eval(), image),
     "reshape": (True, Function(lambda x: x.reshape(4, 2)), x),
     "dropout": (True, nn.Dropout().eval(), x),
-    "relu_": (True, nn.ReLU(inplace=True), x),
+    "relu_": (True, Function(lambda x: x.relu_()), x),
     "lstm_cell": (True, nn.LSTMCell(4, 3).eval(), x),
     "argsort": (False, Function(torch.argsort), x),
     "max_pool3d": (False, nn.MaxPool3d(2), image[None]),
-    "embedding_bag": (False, nn.EmbeddingBag(5, 3), torch.tensor([[1, 2]])),
+    "embedding_bag": (False, nn.EmbeddingBag(5, 3), *torch.tensor([[1, 2], [0, 1]])),
     "torch.rand": (False, Function(lambda: torch.rand(2, 4))),
     "aten::unfold": (False, Function(lambda x: x.unfold(1, 2, 1)), x),
 }

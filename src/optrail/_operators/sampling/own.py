@@ -72,7 +72,7 @@ def _layers() -> Iterator[Sample]:
     yield _layer("Conv2d", [image], 4, 2, 3, padding="same")
     yield _layer("LayerNorm", [x], 4)
     yield _layer("Embedding", [tokens], 5, 3)
-    yield _layer("EmbeddingBag", [tokens], 5, 3)
+    yield _layer("EmbeddingBag", [tokens[0], torch.tensor([0, 2])], 5, 3)
     yield _layer("AdaptiveAvgPool2d", [image], 1)
     yield _layer("Flatten", [image])
     yield _layer("Unflatten", [x], 1, (2, 2))
