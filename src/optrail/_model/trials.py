@@ -57,7 +57,8 @@ class Trials:
             # One change can cure several errors.
             remaining = {_key(f) for f in trial.errors}
             cured = [f for f in outcome.errors if _key(f) not in remaining]
-            names = dict.fromkeys(name for f in (fault, *cured) for name in f.operators)
+            covered = [remedy.finding, *(f for f in cured if f != fault)]
+            names = dict.fromkeys(name for f in covered for name in f.operators)
             # The mark goes after the way that was tried, ahead of any other.
             tried, *others = remedy.finding.fix.partition(" Or ")
             stated = dataclasses.replace(
