@@ -250,3 +250,10 @@ def test_the_next_failure_is_named_with_the_first():
     config = initialised(report.findings[1].fix)
     assert isinstance(config, exir.ExecutorchBackendConfig)
     assert passes(frozen, X, backend_config=config)
+
+
+@pytest.mark.slow
+def test_a_stock_layer_that_writes_to_its_input():
+    report = inspect(nn.ReLU(inplace=True), X - 1)
+    assert problems(report) == ["written-input"]
+    assert "inplace=False" in report.findings[0].fix and passes(nn.ReLU(), X - 1)

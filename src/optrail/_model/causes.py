@@ -59,7 +59,10 @@ def _located(
             error.kind in _UNEXPLAINED and base.state.growing
         ):
             return _in_place_of(error, python_state.explain(entry, base.state))
-        unplaced = error.kind in _UNEXPLAINED and not error.origins and blocked
+        suspect = error.kind == "written-input" or (
+            blocked and error.kind in _UNEXPLAINED
+        )
+        unplaced = suspect and not error.origins
         if unplaced and (written := python_state.written_input(entry)):
             return _in_place_of(error, written)
     return error

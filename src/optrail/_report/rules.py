@@ -120,6 +120,7 @@ RULES = (
     Rule("no-out-variant", _NO_OUT),
     Rule("state-requires-grad", _GRAD, "RuntimeError"),
     Rule("written-input", _GRAD, guess=True),
+    Rule("written-input", r"does not point to a user input that exists"),
     Rule("while-loop", r"Unsupported control flow operator: while_loop"),
     Rule("frozen-length", r"\bshape_dynamism\b"),
 
