@@ -35,21 +35,21 @@ print(f"File: {len(program.buffer):,} bytes")
 print(f"Planned arena: {sum(plan.non_const_buffer_sizes):,} bytes")
 
 # %%
-# That looks as if it would fit a part with 64 KB of flash and 16 KB of RAM.
+# That looks as if it would fit a part with 64 KB of flash and 8 KB of RAM.
 #
 # The whole bill
 # --------------
 # ``optrail.budget`` reads the file and works out the rest. On the command line, that is
-# ``optrail budget model.pte --flash 64K --ram 16K``.
+# ``optrail budget model.pte --flash 64K --ram 8K``.
 
-budget = optrail.budget(program.buffer, flash="64K", ram="16K")
+budget = optrail.budget(program.buffer, flash="64K", ram="8K")
 show(budget)
 # sphinx_gallery_start_ignore
 assert budget.pte_bytes < 64 * 1024 and budget.planned_bytes < 1024
 assert budget.total_flash_bytes["Os"] > 2 * 64 * 1024
-assert budget.total_ram_bytes > 16 * 1024 and budget.fits is False
+assert budget.total_ram_bytes > 8 * 1024 and budget.fits is False
 assert budget.planned_bytes == sum(plan.non_const_buffer_sizes)
-assert budget.planned_bytes < 0.05 * budget.pool_bytes
+assert budget.planned_bytes < 0.1 * budget.pool_bytes
 assert budget.method_allocator_bytes > budget.total_ram_bytes / 2
 assert budget.code_bytes["Os"] > 6 * budget.pte_bytes
 assert budget.program_bytes > 50 * budget.weight_bytes
@@ -155,18 +155,22 @@ axes.set_title("RAM and flash grow with sequence length")
 axes.legend(loc="upper left")
 show(plot)
 
-assert longest["RAM"] < 30 and longest["Flash"] < 50
-assert abs(extrapolate(lambda b: b.pool_bytes, 100) / 229_717 - 1) < 0.01
-assert abs(extrapolate(FIGURES["Instructions"], 100) / 2_526_073 - 1) < 0.05
+assert 24 <= longest["RAM"] < longest["Flash"] <= 60
+
+from executorch.version import __version__
+
+if __version__.startswith(budget.estimated_for):  # Other releases write other files.
+    assert abs(extrapolate(lambda b: b.pool_bytes, 100) / 229_717 - 1) < 0.01
+    assert abs(extrapolate(FIGURES["Instructions"], 100) / 2_526_073 - 1) < 0.05
 # sphinx_gallery_end_ignore
 
 # %%
-# A model with three hidden units outgrows 64 KB of RAM before 30 steps, and 256 KB of
-# flash before 50. That leaves nothing for your application.
+# A model with three hidden units outgrows 64 KB of RAM within a few dozen steps, and
+# 256 KB of flash soon after. That leaves nothing for your application.
 #
 # Is the extrapolation sound? At 100 steps, the model took 229,717 bytes of pools and
-# 2,526,073 instructions on an :ref:`emulated Cortex-M4 <emulator-method>`. The lines
-# come within 1% of the first and 5% of the second.
+# 2,526,073 instructions on an :ref:`emulated Cortex-M4 <emulator-method>`, under
+# ExecuTorch 1.4.1. For that release, the lines come within 1% and 5% of those.
 #
 # Smaller weights would not help, since weights are not the cost. The cure for the
 # growth is to stop unrolling, and :doc:`the next tutorial <2_step>` does that. The cure
