@@ -58,8 +58,8 @@
 
   function ranked(query) {
     if (!query) return { exact: [], all: entries };
-    const unknown = (entry) => entry.verdict === "not known";
-    const exact = exactMatches(query).sort((a, b) => unknown(a) - unknown(b));
+    const rank = ({ row, verdict }) => (verdict === "not known") - ("lead" in row.dataset);
+    const exact = exactMatches(query).sort((a, b) => rank(a) - rank(b));
     const part = (readings(query)[0] ?? query.replace(/^.*aten(::|\.)/i, "")).toLowerCase();
     const place = (entry) => entry.name.toLowerCase().indexOf(part);
     const others = entries.filter((entry) => place(entry) >= 0 && !exact.includes(entry));

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from optrail._display import html
 from optrail._display.blocks import Block, Paragraph, Table
 from optrail._kernels import kernel_lists
 from optrail._operators import spellings, store, trials
+from optrail._operators.verdicts import Verdicts
 
 DIRECTIVE = "operator-catalogue"
 _CSV = "operators.csv"
@@ -131,8 +132,18 @@ def _becomes(row: dict[str, str]) -> str:
     return " ".join(filter(None, parts))
 
 
-def _row(row: dict[str, str], facts: list[str]) -> str:
+def _leads(rows: _Rows) -> set[str | None]:
+    """The overload whose verdict `why` gives for each name that has several."""
+    families, verdicts = defaultdict(list), Verdicts(store.swept())
+    for row in rows:
+        families[opnames.base(row["operator"])].append(row["operator"])
+    found = (verdicts.of(*names) for names in families.values() if len(names) > 1)
+    return {verdict.trial.subject for verdict in found if verdict.trial}
+
+
+def _row(row: dict[str, str], facts: list[str], leads: set[str | None]) -> str:
     name, marks = _name(row), " data-gap" * _is_gap(row)
+    marks += " data-lead" * (row["operator"] in leads)
     verdict = "" if row["runs"] == "not known" else f" class={row['runs']}"
     # Closing tags are optional in a table, and there are thousands of rows.
     return (
@@ -160,7 +171,8 @@ def _table(rows: _Rows) -> str:
     head = "".join(f"<th><span>{title}</span></th>" for title in titles)
     # On a phone, the stylesheet writes each title in the cell.
     labels = ";".join(f"--title-{n}:'{title}'" for n, title in enumerate(titles, 1))
-    body = "".join(_row(row, facts) for row in rows)
+    leads = _leads(rows)
+    body = "".join(_row(row, facts, leads) for row in rows)
     return (
         f'{_provenance(rows)}<div class="optrail" id="catalogue">{_FILTER}'
         '<div class="optrail-scroll" tabindex="0">'

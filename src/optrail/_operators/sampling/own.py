@@ -1,5 +1,6 @@
 """Samples for what PyTorch's databases lack, or show only as training uses it."""
 
+import itertools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -116,6 +117,12 @@ def _methods() -> Iterator[Sample]:
         yield _call(f"Tensor.{name}", x > 0, y > 0)
     for name in ("add", "sub", "mul", "div"):
         yield _call(f"aten.{name}.Scalar", x, 2.0)
+    yield _call("aten.div.Scalar_mode", x, 2.0, rounding_mode="floor")
+    yield _call("aten._to_copy.default", x, dtype=torch.int32)
+    yield _call("aten.alias.default", x)
+    for kind, rank in itertools.product(("reflection", "replication"), (1, 2, 3)):
+        padded = torch.randn(1, 2, *[4] * rank)
+        yield _call(f"aten.{kind}_pad{rank}d.default", padded, [1] * 2 * rank)
     # Any element of these would be arbitrary, and so could not be compared.
     yield _call("torch.empty", (0, 4))
     yield _call("torch.empty_like", x[:0])
