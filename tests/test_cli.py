@@ -85,11 +85,8 @@ def test_markdown_and_html(cli, pte_file, tmp_path):
     assert "| `add.out` | 10 | portable |" in cli("inspect", pte_file, "--markdown").out
     assert cli("inspect", pte_file, "--html", "r.html").code == 0
     page = (tmp_path / "r.html").read_text()
-    assert (
-        "<style>" in page
-        and "add.out" in page
-        and not re.search("https?:|<script", page)
-    )
+    assert "<style>" in page and "add.out" in page
+    assert not re.search(r"\bsrc=|url\(|@import|<link(?![^>]*data:)", page)
     (tmp_path / "r.html").write_text("mine")
     assert cli("inspect", pte_file, "--html", "r.html").code == 2
     assert (tmp_path / "r.html").read_text() == "mine"

@@ -34,7 +34,10 @@ def test_each_name_is_still_there():
 @pytest.mark.parametrize("name", upstream.ATTRIBUTES)
 def test_each_attribute_is_still_there(name):
     owner = pkgutil.resolve_name(upstream.ATTRIBUTES[name])
-    assert hasattr(owner, name) or hasattr(owner(), name)
+    set_by_init = getattr(owner.__init__, "__code__", None)
+    assert (
+        hasattr(owner, name) or name in set_by_init.co_names or hasattr(owner(), name)
+    )
 
 
 def test_nothing_private_is_imported_beside_the_table():

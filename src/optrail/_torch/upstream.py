@@ -26,9 +26,12 @@ NAMES = {
     "_threadpool_get_thread_count",
 }
 
-#: Private attributes, and a public class whose instances have them.
+#: Private attributes, and the public object or class that has each.
 ATTRIBUTES = {
     "_schema": "torch.ops:aten.add.Tensor",
+    "_to_copy": "torch.ops:aten",
+    "_version": "torch:Tensor",
+    "_expr": "torch.fx.experimental.sym_node:SymNode",
     "_buffers": "torch.nn:Module",
     "_forward_hooks": "torch.nn:Module",
     "_forward_pre_hooks": "torch.nn:Module",
