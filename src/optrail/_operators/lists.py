@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from optrail._kernels import kernel_lists
 from optrail._kernels.kernel_lists import KernelList, KernelSource
@@ -28,5 +29,5 @@ def _parsed(own: tuple[KernelSource, ...], stamps: object) -> tuple[KernelList, 
 
 def searched(own: KernelSource | Iterable[KernelSource] = ()) -> tuple[KernelList, ...]:
     """Every named list on this machine, and the caller's own."""
-    sources = (own,) if isinstance(own, str | os.PathLike) else tuple(own)
+    sources: Any = (own,) if isinstance(own, str | os.PathLike) else tuple(own)
     return _parsed(sources, tuple(map(_stamp, (*_NAMED, *sources))))
