@@ -4,12 +4,16 @@ from types import SimpleNamespace
 
 import platformdirs
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from optrail._base.known_noise import filter_known_warnings
 from optrail._kernels import kernel_lists
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Explaining a failure runs a test hundreds of times more, under a tracer.
+_PHASES = set(Phase) - {Phase.explain}
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, phases=_PHASES
+)
 settings.load_profile("seeded")
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -114,7 +114,10 @@ def test_damage_is_refused_or_read_but_never_crashes(files, name, data):
         pte = optrail.read_pte(damaged)
     except InputError as error:
         assert str(error).startswith("the .pte ")
-    else:
-        assert pte.size == len(damaged)
-        assert "\x1b" not in str(pte) + str(optrail.budget(bytes(damaged)))
-        assert optrail.inspect(bytes(damaged)).operators == pte.operators
+        return
+    assert pte.size == len(damaged) and "\x1b" not in str(pte)
+    assert optrail.inspect(bytes(damaged)).operators == pte.operators
+    try:
+        assert "\x1b" not in str(optrail.budget(bytes(damaged)))
+    except InputError as error:
+        assert "damaged" in str(error)  # It reads more of the file, so finds more.
