@@ -1,5 +1,6 @@
 import io
 import os
+import sys
 from types import SimpleNamespace
 
 import platformdirs
@@ -40,6 +41,14 @@ def _a_cache_of_its_own(tmp_path_factory):
     # zig keeps the user's, where its support library is already built.
     os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _gradients_on():
+    """A lowering that fails can leave them off, and so change a later test."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_grad_enabled(True)
 
 
 @pytest.fixture(scope="session")

@@ -91,3 +91,22 @@ def test_a_closed_output_changes_no_exit_code(pte_file, ram, code):
         shell = ["sh", "-c", f'"$@" {closing}', "sh", *command]
         closed = subprocess.run(shell, capture_output=True)
         assert (closed.returncode, closed.stderr) == (code, b"")
+
+
+@pytest.mark.slow
+def test_an_export_that_fails_without_gradients_leaves_them_on():
+    def branch(x):
+        with torch.no_grad():
+            return x + 1 if x.sum() > 0 else x
+
+    assert optrail.inspect(Function(branch), (torch.ones(2),)).blocked_at == "export"
+    assert torch.is_grad_enabled()
+
+
+def test_a_model_that_turns_gradients_off_does_so_only_for_the_call():
+    def careless(x):
+        torch.set_grad_enabled(False)
+        return x + 1
+
+    optrail.inspect(Function(careless), (torch.ones(2),))
+    assert torch.is_grad_enabled()

@@ -63,24 +63,27 @@ def resolved(
         known = kernel_lists.available()
         with _importing_torch(verbose):
             from optrail._model import loading
+            from optrail._torch import modes
         source = (
             loading.script(path, function or "build")
             if kind == "py"
             else contextlib.nullcontext(loading.archive(path, verbose))
         )
-        with noise.TURN, source as job, noise.silenced(verbose):
+        with noise.TURN, source as job, modes.restored(), noise.silenced(verbose):
             yield Target(os.fspath(target), job=job, known_lists=known)
     else:
         known = kernel_lists.available()
         with _importing_torch(verbose):
             from optrail import example
             from optrail._model.job import make_job
+            from optrail._torch import modes
 
             label = type(target).__name__
             if target is None:
                 (target, args), label = example.build(), "the guide's LSTM"
             job = make_job(target, args, kwargs, settings)
-            yield Target(label, job=job, known_lists=known)
+            with modes.restored():
+                yield Target(label, job=job, known_lists=known)
 
 
 def _importing_torch(verbose: bool) -> contextlib.AbstractContextManager[None]:

@@ -15,6 +15,7 @@ from optrail._graph.records import Origin
 from optrail._model import eager
 from optrail._model.job import Entry, flatten
 from optrail._model.python_state import origin_at
+from optrail._torch import modes
 from optrail._torch.provenance import is_users
 
 
@@ -79,7 +80,8 @@ class _RecordGuards(TorchFunctionMode):
 def _attempt(entry: Entry, mode: Any, in_eval_mode: bool = False) -> Any:
     shapes = entry.plain_shapes
     args, kwargs = eager.copied((entry.args, entry.kwargs))
-    with eager.borrowed(entry, in_eval_mode=in_eval_mode) as model, mode:
+    borrowed = eager.borrowed(entry, in_eval_mode=in_eval_mode)
+    with modes.restored(), borrowed as model, mode:
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
 
 

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import torch
+from optrail._torch import modes
 
 _SPARE_NAME = "optrail_model"
 
@@ -64,16 +64,11 @@ def _roots_named_in(
 @contextlib.contextmanager
 def _process_restored() -> Iterator[None]:
     folder, search, argv = os.getcwd(), sys.path[:], sys.argv
-    dtype = torch.get_default_dtype()
     try:
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.set_grad_enabled(torch.is_grad_enabled()),
-        ):
+        with modes.restored():
             yield
     finally:
         sys.path[:], sys.argv = search, argv
-        torch.set_default_dtype(dtype)
         os.chdir(folder)
 
 

@@ -45,14 +45,13 @@ def _by_sample(inputs: Window, outputs: Window, stream: Stream) -> Trial:
 def trials(original: Original, stream: Stream | None, keeps_state: bool) -> list[Trial]:
     """Sequences of calls, each from the initial state. The first is the firmware's."""
     example, probe = original.example, original.probe
+    # A board's self-test replays the first calls, and learns little from a flat input.
+    if (stream or keeps_state) and example and example[0].unique().numel() == 1:
+        example, probe = probe, example
     if keeps_state:
         runs = [[example, probe, example]]
-    elif stream is None:
-        runs = [[example, probe]]
     else:
-        first = example[0].flatten()
-        is_flat = bool((first == first[0]).all())
-        runs = [[probe], [example]] if is_flat else [[example], [probe]]
+        runs = [[example], [probe]] if stream else [[example, probe]]
     found = []
     for windows in runs:
         calls = list(zip(windows, original.outputs(windows), strict=True))
