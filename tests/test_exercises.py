@@ -76,8 +76,7 @@ def test_a_reset_method_that_cannot_share_its_buffer():
     config = initialised("`InitializedMutableBufferPass(['total'])`")
     methods = {"reset": (Function(clear, owner=model), (X,))}
     report = inspect(model, X, methods=methods, backend_config=config)
-    # The host may put both copies at one address, and then it is only a warning.
-    found = only(report, "unshared-state", report.blocked_at)
+    found = only(report, "unshared-state", "compare")
     assert "self.owner.total.zero_()" in lines(found)
     # The two methods name the buffer differently, so they cannot share it.
     assert "share_mutable" not in found.fix and "`self.total * keep`" in found.fix
@@ -98,7 +97,8 @@ def test_methods_that_can_share_and_methods_that_need_not():
         inspect(model, X, **settings(model.total)), "unshared-state", "compare"
     ).fix
     config.memory_planning_pass = run(fix, "memory_planning")["memory_planning_pass"]
-    assert passes(model, X, **settings(model.total))
+    for _ in range(2):  # The first call must not use up the planner.
+        assert passes(model, X, **settings(model.total))
 
 
 def with_attribute(forward, **attributes):

@@ -101,8 +101,7 @@ def _with_the_file(
         )
         findings += checks.findings(baselines)
         error = max(checks.errors, default=None)
-    planning = getattr(outcome.job.backend_config, "memory_planning_pass", None)
-    if not getattr(planning, "share_mutable_buffers", False):
+    if not outcome.job.shares_buffers:
         findings += running.shared_state(outcome.job, lowered).values()
     return dataclasses.replace(
         outcome,

@@ -1,7 +1,8 @@
 """A model with its example inputs and lowering settings, checked for shape."""
 
+import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -57,6 +58,19 @@ class Job:
     edge_config: Any = None
     partitioner: Any = None
     backend_config: Any = None
+
+    @property
+    def shares_buffers(self) -> bool:
+        planning = getattr(self.backend_config, "memory_planning_pass", None)
+        return bool(getattr(planning, "share_mutable_buffers", False))
+
+    def unused_backend_config(self) -> Any:
+        """A planner that shares buffers remembers its graphs, so it serves once."""
+        if not self.shares_buffers:
+            return self.backend_config
+        planning = copy.copy(self.backend_config.memory_planning_pass)
+        planning.state = type(planning.state)()
+        return replace(self.backend_config, memory_planning_pass=planning)
 
 
 def flatten(tree: Any) -> list[Any]:

@@ -179,7 +179,7 @@ class _Lowering:
             buffers[name] = hazards.written_buffers(method)
             self.findings += hazards.written_inputs(method, self.exported[name])
         try:
-            program = edge.to_executorch(self.job.backend_config)
+            program = edge.to_executorch(self.job.unused_backend_config())
         except Exception as error:
             traceback.print_exc()
             suspects = list(self.findings)

@@ -83,7 +83,8 @@ class Checks:
         calls = [
             (name, eager.copied(leaves)) for name, leaves in calls[: len(expected)]
         ]
-        run = runtime.run_in_turn(self.lowered.program.buffer, calls)
+        pte, shared = self.lowered.program.buffer, self.job.shares_buffers
+        run = runtime.run_in_turn(pte, calls, shared=shared)
         print(run.log, end="", file=sys.stderr)
         if run.failure:
             return _Result(

@@ -36,12 +36,17 @@ def python_runtime() -> Any:
 
 
 def run(pte: bytes, method: str, calls: list[list[Any]]) -> Run:
-    return _run((pte, [method], [(method, inputs) for inputs in calls]))
+    return _run((pte, [[method]], [(method, inputs) for inputs in calls]))
 
 
-def run_in_turn(pte: bytes, calls: list[tuple[str, list[Any]]]) -> Run:
-    """Calls of several methods of one loaded program, each a name and its inputs."""
-    return _run((pte, list(dict(calls)), calls))
+def run_in_turn(pte: bytes, calls: list[tuple[str, list[Any]]], *, shared: bool) -> Run:
+    """Calls of several methods, each a name and its inputs.
+
+    The methods of one loaded program use the same arenas. Unless they were planned as
+    ``shared``, their state would then overlap by chance, so each gets its own.
+    """
+    names = list(dict(calls))
+    return _run((pte, [names] if shared else [[name] for name in names], calls))
 
 
 def _run(request: Any) -> Run:
@@ -79,13 +84,20 @@ def _run_forked(folder: Path, request: Any) -> int:
 
 
 def _serve(
-    folder: Path, pte: bytes, names: list[str], calls: list[tuple[str, list[Any]]]
+    folder: Path,
+    pte: bytes,
+    groups: list[list[str]],
+    calls: list[tuple[str, list[Any]]],
 ) -> None:
     outputs, failure = [], ""
     with (folder / "log").open("w") as log, descriptors.redirected(log):
         try:
-            program = python_runtime().load_program(pte)
-            methods = {name: program.load_method(name) for name in names}
+            programs = [python_runtime().load_program(pte) for _ in groups]
+            methods = {
+                name: program.load_method(name)
+                for program, names in zip(programs, groups, strict=True)
+                for name in names
+            }
             for name, inputs in calls:
                 outputs.append(list(methods[name].execute(inputs)))
         except Exception as error:
