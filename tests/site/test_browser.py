@@ -114,7 +114,8 @@ def test_a_copy_button_shows_on_focus_and_copies_the_code(visit, base):
         button = block.locator("button.copybtn")
         expect(button).to_have_css("opacity", "0")
         block.locator("pre").focus()
-        page.keyboard.press("Tab")
+        for _ in range(block.locator("pre a").count() + 1):  # Past the links in it.
+            page.keyboard.press("Tab")
         expect(button).to_be_focused()
         assert_plain_to_see(button)
         page.keyboard.press("Enter")
