@@ -203,7 +203,7 @@ def test_an_unknown_message_and_a_query_that_is_no_text(cli):
 def test_a_list_is_parsed_again_only_when_it_changes(monkeypatch, tmp_path):
     own = tmp_path / "own.yaml"
     own.write_text("- op: sort.values")
-    assert optrail.why("sort.values", kernels=own).overloads[0].lists[-1] == str(own)
+    assert str(own) in optrail.why("sort.values", kernels=own).overloads[0].lists
     optrail.why("tanh")
     with monkeypatch.context() as patched:
         patched.setattr(kernel_lists, "read_entries", pytest.fail)

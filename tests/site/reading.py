@@ -5,6 +5,8 @@ from axe_playwright_python.sync_playwright import Axe
 SMALLEST_DIAGRAM_TEXT = """Math.min(99,
     ...[...document.querySelectorAll(".optrail svg text")]
         .map(text => text.getAttribute("font-size") * text.getScreenCTM().a))"""
+TALLEST_PANE = """Math.max(0,
+    ...[...document.querySelectorAll(".optrail-pane pre")].map(p => p.clientHeight))"""
 CUT_OFF = """[...document.querySelectorAll(".table-wrapper, .command-help")]
     .filter(box => box.scrollWidth > box.clientWidth + 1)
     .map(box => box.innerText.slice(0, 80))"""
@@ -33,6 +35,7 @@ def assert_fits(page):
     width = page.viewport_size["width"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(SMALLEST_DIAGRAM_TEXT) >= 11
+    assert page.evaluate(TALLEST_PANE) < page.viewport_size["height"]
     assert page.evaluate(CUT_OFF) == []
 
 

@@ -55,7 +55,11 @@ def test_no_paths_noise_or_walls(name):
         assert not re.search(
             r"Warning|cpuinfo|Traceback|^[WE]\d{4} ", output.text, re.M
         )
-        assert output.find_parent("details") or len(output.text.splitlines()) <= 40
+        # A pane scrolls; the browser's tests hold its height.
+        boxed = output.find_parent("details") or output.find_parent(
+            class_="optrail-pane"
+        )
+        assert boxed or len(output.text.splitlines()) <= 40
     foot = page.select_one(".library-versions").text
     assert all(f"{name} {versions.installed(name)}" in foot for name in versions.TRIED)
 
