@@ -104,7 +104,8 @@ def other_sizes(entry: Entry, exported: Any) -> Iterator[tuple[str, list[Any]]]:
     for at, (shape, leaf) in enumerate(zip(shapes, entry.leaves, strict=False)):
         for axis, size in enumerate(shape):
             # A derived size, such as 2*n, gives its symbol's value by solving for it.
-            if len(symbols := getattr(size, "free_symbols", set())) == 1:
+            symbols: set[Any] = getattr(size, "free_symbols", set())
+            if len(symbols) == 1:
                 (symbol,) = symbols
                 offset, slope = size.subs(symbol, 0), size.diff(symbol)
                 if slope.is_Integer:
