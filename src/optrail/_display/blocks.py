@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from optrail._display import html, markdown, text
+from optrail._display import text
 from optrail._display.panes import Chooser, Pane, plain
 from optrail._display.values import Tag
 
@@ -22,14 +22,21 @@ class View:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
+        # Late, because pygments is slow to import and a terminal needs none of it.
+        from optrail._display import html
+
         return html.fragment(self._blocks())
 
     def to_markdown(self) -> str:
         """As Markdown, for pasting into an issue."""
+        from optrail._display import markdown
+
         return markdown.render(self._blocks())
 
     def to_html(self) -> str:
         """As one HTML page that loads nothing else."""
+        from optrail._display import html
+
         return html.page(self._blocks())
 
 

@@ -30,14 +30,16 @@ class Kernel:
     _signatures: tuple[Signature, ...] = field(default=(), repr=False)
 
 
-def read_entries(path: Path) -> list[Kernel]:
+def read_entries(path: Path, *, trusted: bool = False) -> list[Kernel]:
+    """A ``trusted`` list is spared the second parse that guards against expansion."""
     if files.require_file(path) > MAX_BYTES:
         raise InputError(
             f"{path} is over the {MAX_BYTES >> 20} MB limit for kernel lists"
         )
     data = path.read_bytes()
     try:
-        _check_expansion(data, path)
+        if not trusted:
+            _check_expansion(data, path)
         documents = list(yaml.compose_all(data, Loader=_LOADER))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

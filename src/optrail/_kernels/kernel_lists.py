@@ -111,8 +111,9 @@ def kernel_list(source: KernelSource) -> KernelList:
 
 
 def _load(name: str, path: Path, url: str) -> KernelList:
+    in_wheel = name in IN_WHEEL and path == locate(name)
     entries: dict[str, Kernel] = {}
-    for entry in read_entries(path):
+    for entry in read_entries(path, trusted=in_wheel):
         key = opnames.key(entry.operator)
         if key in entries and entry._signatures:
             # A second entry adds calls, unless the first already takes all.

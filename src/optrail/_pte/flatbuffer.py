@@ -12,6 +12,7 @@ _U32 = struct.Struct("<I").unpack_from
 _I32 = struct.Struct("<i").unpack_from
 _SCALARS = {code: struct.Struct("<" + code) for code in "?bBiIqQd"}
 _U16_PAIR = struct.Struct("<HH").unpack_from
+_OUTSIDE = "an offset points outside the file"
 
 
 class Damaged(Exception):
@@ -32,7 +33,7 @@ class FlatBuffer:
 
     def _check(self, start: int, length: int) -> None:
         if start < 0 or start + length > self._size:
-            raise Damaged("an offset points outside the file")
+            raise Damaged(_OUTSIDE)
 
     def _spend(self, work: int) -> None:
         self._allowance -= work
@@ -71,15 +72,19 @@ class FlatBuffer:
         if not position:
             return 0
         scalar = _SCALARS[code]
-        self._check(position, scalar.size)
+        if position + scalar.size > self._size:  # In line: this is the hot path.
+            raise Damaged(_OUTSIDE)
         return scalar.unpack_from(self._data, position)[0]
 
     def table(self, table: int, slot: int) -> int:
         """The position of a nested table, or 0."""
         position = self._field(table, slot)
-        if position:
-            position = self.follow(position)
-            self._check(position, 4)
+        if not position:
+            return 0
+        if position + 4 <= self._size:
+            position += _U32(self._data, position)[0]
+        if position + 4 > self._size:
+            raise Damaged(_OUTSIDE)
         return position
 
     def extent(self, table: int, slot: int, item_size: int) -> tuple[int, int]:
@@ -99,7 +104,8 @@ class FlatBuffer:
     def tables(self, table: int, slot: int) -> list[int]:
         start, count = self.extent(table, slot, 4)
         self._spend(count)
-        return [self.follow(start + 4 * index) for index in range(count)]
+        offsets = struct.unpack_from(f"<{count}I", self._data, start)
+        return [start + 4 * index + offset for index, offset in enumerate(offsets)]
 
     def text(self, table: int, slot: int) -> str:
         start, count = self.extent(table, slot, 1)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from optrail._base import files, opnames
 from optrail._base.errors import InputError
-from optrail._pte import wrapped
 from optrail._pte.details import Details
 from optrail._pte.flatbuffer import Damaged, FlatBuffer
 from optrail._pte.records import Instruction, Method, Pte, Value
@@ -27,6 +26,7 @@ _VALUE_KINDS = dict(
         start=1,
     )
 )
+_PLAIN = {kind: Value(kind) for kind in _VALUE_KINDS.values()}
 _ITEM_SIZES = {"String": 1, "IntList": 8, "DoubleList": 8, "BoolList": 1}
 _SCALARS = {"Int": "q", "Bool": "b", "Double": "q"}
 
@@ -56,6 +56,8 @@ def _open(source: PteSource, whole: bool) -> Pte:
     if kind != "pte":
         raise InputError(f"{path} is a .{kind} file, not a .pte")
     if path.suffix.lower() in files.C_SUFFIXES:
+        from optrail._pte import wrapped
+
         return _read(wrapped.from_c_array(path), f"the array in {path}", whole)
     if whole:
         return _read(path.read_bytes(), str(path), whole)
@@ -70,6 +72,8 @@ def _read(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
     if len(data) < 8:
         raise InputError(f"{label} is truncated: it has only {len(data)} bytes")
     if data[4:6] == b"BP" and data[6:8].isdigit():
+        from optrail._pte import wrapped
+
         data = wrapped.from_bundle(data, label)
     if data[4:8] != _IDENTIFIER:
         found = data[4:8]
@@ -158,7 +162,8 @@ def _method(buffer: FlatBuffer, plan: int, details: Details | None) -> Method:
         raise Damaged("an arena has a negative size")
     used = [index for chain in chains for call in chain for index in call.arguments]
     used += [index for value in values for index in value.members]
-    used += [i for v in values if v.kind == "IntList" for i in v.content or ()]
+    if details:
+        used += [i for v in values if v.kind == "IntList" for i in v.content]
     _require_indices((*inputs, *outputs, *used), len(values), "value")
     name = buffer.text(plan, 0)
     return Method(name, operators, arenas, delegates, values, inputs, outputs, chains)
@@ -177,7 +182,7 @@ def _value(buffer: FlatBuffer, entry: int) -> Value:
     if kind in _SCALARS:
         buffer.number(value, 0, _SCALARS[kind])  # Only to check it.
     if kind != "Tensor":
-        return Value(kind)
+        return _PLAIN[kind]
     shape = buffer.numbers(value, 2, "i")
     if len(shape) != buffer.extent(value, 3, 1)[1] or any(size < 0 for size in shape):
         raise Damaged("a tensor has an impossible shape")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from optrail._base.errors import InputError
-from optrail._display import html
 from optrail._display.blocks import Block, View
 from optrail._graph.records import Origin, Stage
 from optrail._report.layout import report_blocks, report_json
@@ -92,6 +91,8 @@ class Report(View):
     def to_html(self) -> str:
         """As one HTML page that loads nothing else, with the stages side by side."""
         view = self._side_by_side() if self._side_by_side else ()
+        from optrail._display import html
+
         return html.page(report_blocks(self, view))
 
     def to_json(self) -> str:
