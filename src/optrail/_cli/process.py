@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import gc
 import os
 import sys
 import warnings
@@ -43,8 +42,6 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    # A command builds large graphs that live to its end; sweeping them often is waste.
-    gc.set_threshold(50_000)
     _stand_in_for_closed_streams()
     noise.native_silencer.set(lambda: descriptors.redirected(_nowhere()))
     # Keep the real stdout for results. Whatever else writes there, from native code or

@@ -1,18 +1,22 @@
 """The blocks that every result is laid out in, whatever it is then rendered to."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from optrail._display import text
-from optrail._display.panes import Chooser, Pane, plain
 from optrail._display.values import Tag
+
+if TYPE_CHECKING:
+    from optrail._display.panes import Chooser, Pane
 
 
 class View:
     """Something that prints as text and displays as HTML in a notebook."""
 
-    def _blocks(self) -> "Sequence[Block]":
+    def _blocks(self) -> Sequence[Block]:
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -44,7 +48,7 @@ class Block(View):
     #: Each renderer has a function of this name.
     _kind: ClassVar[str]
 
-    def _blocks(self) -> "Sequence[Block]":
+    def _blocks(self) -> Sequence[Block]:
         return [self]
 
 
@@ -123,6 +127,8 @@ class Panes(Block):
     @property
     def dumps(self) -> list[Dump]:
         """The same without links, for where nothing can be chosen."""
+        from optrail._display.panes import plain
+
         return [
             Dump("\n".join(map(plain, pane.lines)) or pane.note, pane.title)
             for pane in self.panes

@@ -49,11 +49,15 @@ class FlatBuffer:
         # A table's fields are read one after another, so keep its layout at hand.
         if table != self._table:
             self._layout, self._table = self._layout_of(table), table
-        layout = self._layout
-        return table + layout[slot] if slot < len(layout) and layout[slot] else 0
+        try:
+            offset = self._layout[slot]
+        except IndexError:
+            return 0
+        return offset and table + offset
 
     def _layout_of(self, table: int) -> tuple[int, ...]:
-        self._check(table, 4)
+        if not 0 <= table <= self._size - 4:
+            raise Damaged(_OUTSIDE)
         start = table - _I32(self._data, table)[0]
         layout = self._layouts.get(start)
         if layout is None:
@@ -93,7 +97,8 @@ class FlatBuffer:
         if not start:
             return 0, 0
         count = _U32(self._data, start)[0]
-        self._check(start + 4, count * item_size)
+        if start + 4 + count * item_size > self._size:
+            raise Damaged(_OUTSIDE)
         return start + 4, count
 
     def numbers(self, table: int, slot: int, code: str) -> tuple[Any, ...]:

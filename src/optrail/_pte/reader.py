@@ -4,17 +4,22 @@ Slot numbers follow ExecuTorch's program.fbs, which only ever gains fields while
 identifier is ET12. tests/test_pte.py holds them against the installed schema.
 """
 
+from __future__ import annotations
+
 import mmap
 import os
 import struct
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from optrail._base import files, opnames
 from optrail._base.errors import InputError
-from optrail._pte.details import Details
 from optrail._pte.flatbuffer import Damaged, FlatBuffer
 from optrail._pte.records import Instruction, Method, Pte, Value
+
+if TYPE_CHECKING:
+    from optrail._pte.details import Details
 
 PteSource = bytes | bytearray | str | os.PathLike[str]
 
@@ -117,7 +122,11 @@ def _program(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
     in_segment = buffer.extent(constants, 1, 8)[1] if constants else 0
     constant_count = max(len(inline_constants), in_segment)
 
-    details = Details(buffer, root, data, segment_base) if whole else None
+    details = None
+    if whole:
+        from optrail._pte.details import Details
+
+        details = Details(buffer, root, data, segment_base)
     methods = tuple(_method(buffer, plan, details) for plan in buffer.tables(root, 1))
     if not methods:
         raise Damaged("it has no method")
@@ -130,7 +139,7 @@ def _program(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
 
 
 def _require_indices(indices: Iterable[int], count: int, what: str) -> None:
-    for index in indices:
+    for index in set(indices):
         if not 0 <= index < count:
             raise Damaged(f"it refers to {what} {index} of {count}")
 
@@ -184,7 +193,7 @@ def _value(buffer: FlatBuffer, entry: int) -> Value:
     if kind != "Tensor":
         return _PLAIN[kind]
     shape = buffer.numbers(value, 2, "i")
-    if len(shape) != buffer.extent(value, 3, 1)[1] or any(size < 0 for size in shape):
+    if len(shape) != buffer.extent(value, 3, 1)[1] or min(shape, default=0) < 0:
         raise Damaged("a tensor has an impossible shape")
     allocation, extra = buffer.table(value, 6), buffer.table(value, 9)
     return Value(
