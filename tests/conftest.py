@@ -7,7 +7,7 @@ import platformdirs
 import pytest
 from hypothesis import Phase, settings
 
-from optrail._base.known_noise import filter_known_warnings
+from optrail._base.noise import filter_known_warnings
 from optrail._kernels import kernel_lists
 
 # Explaining a failure runs a test hundreds of times more, under a tracer.

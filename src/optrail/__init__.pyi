@@ -1,10 +1,6 @@
 from . import example as example
 from . import guide as guide
 from ._api.budgeting import budget as budget
-from ._api.explaining import Explanation as Explanation
-from ._api.explaining import OperatorFacts as OperatorFacts
-from ._api.explaining import operator_facts as operator_facts
-from ._api.explaining import why as why
 from ._api.fitting import fit as fit
 from ._api.headers import build_flags as build_flags
 from ._api.headers import write_header as write_header
@@ -22,7 +18,7 @@ from ._fit.result import Share as Share
 from ._graph.stages import Call as Call
 from ._graph.stages import Origin as Origin
 from ._graph.stages import Stage as Stage
-from ._inspect.findings.report import Finding as Finding
+from ._inspect.findings.finding import Finding as Finding
 from ._inspect.findings.report import Report as Report
 from ._kernels.entries import Kernel as Kernel
 from ._kernels.kernel_lists import KernelList as KernelList
@@ -36,3 +32,7 @@ from ._recurrent import as_step as as_step
 from ._target.emulator import Emulator as Emulator
 from ._target.timing import Timing as Timing
 from ._torch.capture import stage as stage
+from ._why.explanation import Explanation as Explanation
+from ._why.facts import OperatorFacts as OperatorFacts
+from ._why.facts import operator_facts as operator_facts
+from ._why.lookup import why as why

@@ -43,8 +43,11 @@ def test_each_output_has_its_own_scale_over_all_the_calls():
     actual = [[7.0, 1000.01], [4e-6, 1000.0], [1e-6, 1000.0]]
     result = compare(actual, expected, names=["small", "large"])
     assert (result.call, result.difference) == (2, "small differs by up to 1e-06")
-    small, large = result.outputs
-    assert (small.relative_error, large.call) == (pytest.approx(0.25), None)
+    small, large = (
+        compare([[call[n]] for call in actual], [[call[n]] for call in expected])
+        for n in (0, 1)
+    )
+    assert (small.max_abs_error, large.difference) == (pytest.approx(1e-6), "")
     assert result.max_abs_error == large.max_abs_error == pytest.approx(0.01)
     assert bounds([[np.arange(3)]]) == [Bound(0, 0)]
     assert compare([[1.0]], [[1.0, 2.0]]).difference == "it has 1 outputs, not 2"

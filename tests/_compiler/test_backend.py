@@ -85,7 +85,7 @@ def test_a_bug_in_an_operator_is_not_blamed_on_the_file(layer, monkeypatch):
     ],
 )
 def test_arrays_are_named_after_layers(layer, label, name):
-    layers = {0: "head (Linear)"}, {1: label}
+    layers = Layers({0: "head (Linear)"}, {1: label})
     text = translate(load_pte(layer[0]), layers=layers).files["model.c"]
     assert re.search(rf"/\* Layer: head \(Linear\) \*/\n.*\b{name}\b", text)
 
@@ -93,7 +93,7 @@ def test_arrays_are_named_after_layers(layer, label, name):
 @pytest.mark.slow
 def test_any_names_give_c_that_runs(layer, tmp_path):
     pte, x, y = layer
-    layers = {0: "*/ #error\n", 2: "??/"}, dict.fromkeys(range(20), "weight")
+    layers = Layers({0: "*/ #error\n", 2: "??/"}, dict.fromkeys(range(20), "weight"))
     assert_same(*run_c(tmp_path, pte, [[x]], layers=layers), [y])
 
 

@@ -14,7 +14,6 @@ from torch import nn
 import optrail
 from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
-from optrail._kernels import kernel_lists
 from optrail._pte.reader import read_pte
 from optrail._torch import runtime
 
@@ -42,9 +41,7 @@ def test_files_that_do_not_load_by_themselves(walk):
     only(optrail.inspect(apart), "needs-ptd", None)
     assert runtime.run(apart, "forward", [[X]]).failure and passes(model, X)
     old = dataclasses.replace(read_pte(walk.pte), _inline_constants=True)
-    report = pte_report.report_on(
-        old, "old", Libraries(kernel_lists.chosen("portable"), ())
-    )
+    report = pte_report.report_on(old, "old", Libraries.only("portable"))
     assert "0x23" in only(report, "old-file", None).cause
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optrail import InputError
-from optrail._base.sizes import parse_size
+from optrail._base.quantities import parse_size
 from optrail._target.timing import Cost, duration, parse_clock
 
 SIZES = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from sphinx.application import Sphinx
 
-from optrail._base.known_noise import filter_known_warnings
+from optrail._base.noise import filter_known_warnings
 
 _MODULES = (
     "archives",

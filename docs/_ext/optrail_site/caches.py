@@ -68,8 +68,8 @@ def _renew(folder: Path, key: str) -> bool:
 
 def _prepare(app: Sphinx, config: Config) -> None:
     try:
-        if kernel_lists.checkout():
-            kernel_lists.chosen(kernel_lists.IN_CHECKOUT)
+        for name in kernel_lists.IN_CHECKOUT if kernel_lists.checkout() else ():
+            kernel_lists.kernel_list(name)
     except InputError as error:
         raise ExtensionError(str(error)) from None
     if mismatch := kernel_lists.version_mismatch():

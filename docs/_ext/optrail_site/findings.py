@@ -7,7 +7,7 @@ from sphinx.util.docutils import SphinxDirective
 from optrail._base.compare import TOLERANCES
 from optrail._display import html
 from optrail._display.blocks import Block, Table
-from optrail._inspect.findings.advice import finding
+from optrail._inspect.findings.finding import finding
 from optrail._inspect.findings.report_blocks import finding_blocks
 
 

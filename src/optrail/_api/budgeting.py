@@ -5,8 +5,7 @@ from typing import Any
 
 from optrail._api import targets
 from optrail._api.targets import MAX_STEPS
-from optrail._base.sizes import parse_size
-from optrail._executorch.bounds import is_unbounded
+from optrail._base.quantities import parse_size
 from optrail._executorch.budget import Budget
 from optrail._executorch.estimating import budget_of
 from optrail._pte.reader import load_pte
@@ -40,10 +39,5 @@ def budget(
     limits = parse_size(ram), parse_size(flash)
     clock = parse_clock(mhz, deadline, wait_states)
     with targets.resolved(target, args, kwargs, settings, verbose) as found:
-        source = targets.as_exported(found, max_steps)
-        unbounded = [
-            name
-            for name, entry in (found.job.entries.items() if found.job else ())
-            if is_unbounded(entry.model, entry.plain_shapes)
-        ]
+        source, unbounded = targets.as_exported(found, max_steps)
     return budget_of(load_pte(source), *limits, method, clock, unbounded)

@@ -1,15 +1,6 @@
-"""`optrail why` and the facts behind it, as functions."""
+"""`optrail why` as functions, for several queries at once."""
 
-from optrail._why.explanation import Explanation, why_blocks, why_json
-from optrail._why.facts import OperatorFacts, operator_facts
-from optrail._why.lookup import explain, why
+from optrail._why.explanation import why_blocks, why_json
+from optrail._why.lookup import explain
 
-__all__ = [
-    "Explanation",
-    "OperatorFacts",
-    "explain",
-    "operator_facts",
-    "why",
-    "why_blocks",
-    "why_json",
-]
+__all__ = ["explain", "why_blocks", "why_json"]

@@ -9,12 +9,12 @@ from optrail._api import targets
 from optrail._api.targets import MAX_STEPS
 from optrail._base import files, noise, progress
 from optrail._base.errors import InputError
-from optrail._base.sizes import parse_size
+from optrail._base.quantities import parse_size
+from optrail._compiler.errors import Refused as Refused
 from optrail._fit import folder
 from optrail._fit.fit_report import nothing_written_json as nothing_written_json
 from optrail._fit.options import Limits, Options
 from optrail._fit.result import Fit
-from optrail._fit.result import Refusal as Refusal
 from optrail._pte.reader import load_pte
 from optrail._target.timing import parse_clock
 

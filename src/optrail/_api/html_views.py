@@ -35,7 +35,7 @@ def _file_blocks(
 
     # Only the C needs the file again, and by now it may have changed or gone.
     with contextlib.suppress(InputError):
-        if not pte._data and read_pte(source) == pte:
+        if read_pte(source) == pte:
             pte = load_pte(source)
     earlier = (
         "A `.pte` does not hold the stages before it. Inspect the model for those."
@@ -58,7 +58,6 @@ class OfModel:
 
         named = {stage.name: stage for stage in self.lowered.stages}
         core, program = None, self.lowered.program
-        errors = [found for found in self.report.findings if found.severity == "error"]
         with noise.silenced():
             # `to_edge` does not hand out its Core ATen graph. If making that again
             # fails, so did `to_edge`, and the report says why.
@@ -71,7 +70,7 @@ class OfModel:
                 named.get("Edge"),
                 (capture.stage(program), program.buffer) if program else None,
                 view.Kernels(self.lists, self.report.missing),
-                [origin for found in errors for origin in found.origins],
+                [origin for found in self.report._errors for origin in found.origins],
                 f"Not reached: the model is blocked at {self.report.blocked_at}.",
             )
         return [_HEADING, panes]

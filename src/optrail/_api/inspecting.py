@@ -12,6 +12,7 @@ from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.report import Report
 from optrail._kernels import kernel_lists
+from optrail._pte.reader import read_pte
 
 
 def inspect(
@@ -41,18 +42,15 @@ def inspect(
         if found.job is not None:
             from optrail._inspect.model.model_report import report_on
 
-            libraries = Libraries(chosen, found.known_lists)
-            report, lowered = report_on(
-                found.job, found.label, libraries, max_steps, atol
-            )
+            lists = Libraries(chosen, found.known_lists)
+            report, lowered = report_on(found.job, found.label, lists, max_steps, atol)
             view = html_views.OfModel(lowered, report, chosen)
             return replace(report, _side_by_side=view)
-        source = targets.as_exported(found, max_steps)
-    pte = pte_report.read(source, chosen)
+        source, _ = targets.as_exported(found, max_steps)
+    pte = read_pte(source)
     # The other lists only explain a missing kernel, and are slow to read.
     covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
     libraries = Libraries(chosen, () if covered else kernel_lists.available())
     report = pte_report.report_on(pte, found.label, libraries)
-    return replace(
-        report, _side_by_side=html_views.of_file(source, pte, report, chosen)
-    )
+    blocks = html_views.of_file(source, pte, report, chosen)
+    return replace(report, _side_by_side=blocks)

@@ -76,12 +76,10 @@ def resolved(
         stack.enter_context(noise.silenced(verbose))
         if target is None:
             (target, args), label = example.build(), "the guide's LSTM"
-        if kind != "py":
-            job = (
-                loading.archive(path)
-                if kind
-                else make_job(target, args, kwargs, settings)
-            )
+        if kind == "pt2":
+            job = loading.archive(path)
+        elif not kind:
+            job = make_job(target, args, kwargs, settings)
         with modes.restored():
             yield Target(label, job=job, known_lists=known)
 
@@ -95,18 +93,20 @@ def path_of(target: str | os.PathLike[str]) -> tuple[Path, str]:
     return Path(text), ""
 
 
-def as_exported(target: Target, max_steps: int) -> PteSource:
-    """The given ``.pte``, or that of the given model just as it is."""
+def as_exported(target: Target, max_steps: int) -> tuple[PteSource, list[str]]:
+    """The given ``.pte``, or that of the given model just as it is.
+
+    Also the methods with a size that has no bound, which only a model can tell.
+    """
     if target.job is None:
         assert target.pte is not None
-        return target.pte
+        return target.pte, []
+    from optrail._inspect.model.dimensions import unbounded
     from optrail._inspect.model.model_report import report_on
 
-    portable = kernel_lists.chosen("portable")
-    libraries = Libraries(portable, portable)
-    report, lowered = report_on(
-        target.job, target.label, libraries, max_steps, run=False
-    )
+    lists = Libraries.only("portable")
+    report, lowered = report_on(target.job, target.label, lists, max_steps, run=False)
     if lowered.program is None:
         raise Blocked(report)
-    return bytes(lowered.program.buffer)
+    open_ended = [name for name, it in lowered.exported.items() if unbounded(it)]
+    return bytes(lowered.program.buffer), open_ended

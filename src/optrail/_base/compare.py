@@ -28,7 +28,8 @@ TOLERANCES = {
     "float64": Tolerance(1e-6, 1e-7),
 }
 FLOAT32 = TOLERANCES["float32"]
-EXACT = Tolerance(0, 0)
+#: Two builds of rounded weights may round an activation to different integers.
+BETWEEN_BUILDS = Tolerance(1e-3, 1e-3)
 #: Another order of summing rounds several times as much as one jittered input does.
 _ROUNDINGS = 8
 
@@ -40,23 +41,11 @@ class Bound(NamedTuple):
     absolute: float
 
 
-class OutputError(NamedTuple):
-    name: str
-    max_abs_error: float
-    #: ``max_abs_error`` over the largest size that the reference gives.
-    relative_error: float
-    #: The first call, from 0, that is out of bounds, and how; else None and empty.
-    call: int | None = None
-    difference: str = ""
-
-
 class Comparison(NamedTuple):
-    outputs: tuple[OutputError, ...]
     max_abs_error: float
-    relative_error: float
     #: The first call, from 0, with an output out of bounds, and how; else 0 and empty.
-    call: int
-    difference: str
+    call: int = 0
+    difference: str = ""
 
 
 def tolerance_for(dtypes: Iterable[object], atol: float | None = None) -> Tolerance:
@@ -79,26 +68,16 @@ def compare(
     ``jittered`` is what the reference gives for inputs that were moved by their last
     bit. It shows how far the model itself magnifies rounding, as by cancellation.
     """
+    limits, largest, first = bounds(expected, tolerance, jittered), 0.0, (0, "")
     for call, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
         if len(got) != len(wanted):
             count = f"it has {len(got)} outputs, not {len(wanted)}"
-            return Comparison((), math.inf, math.inf, call, count)
-    outputs = tuple(
-        _output_error(
-            names[index] if names else f"output {index}",
-            _column(actual, index),
-            _column(expected, index),
-            bound,
-        )
-        for index, bound in enumerate(bounds(expected, tolerance, jittered))
-    )
-    wrong = [(o.call, o.difference) for o in outputs if o.call is not None]
-    return Comparison(
-        outputs,
-        max((o.max_abs_error for o in outputs), default=0.0),
-        max((o.relative_error for o in outputs), default=0.0),
-        *min(wrong, key=lambda pair: pair[0], default=(0, "")),
-    )
+            return Comparison(math.inf, call, count)
+        for index, (error, wrong) in enumerate(map(_difference, got, wanted, limits)):
+            largest = max(largest, error)
+            if wrong and not first[1]:
+                first = call, f"{names[index] if names else f'output {index}'} {wrong}"
+    return Comparison(largest, *first)
 
 
 def bounds(
@@ -130,27 +109,18 @@ def _bound(expected: list[Any], jittered: list[Any], tolerance: Tolerance) -> Bo
     return Bound(tolerance.relative, typical + max(floor, noise))
 
 
-def _output_error(
-    name: str, actual: list[Any], expected: list[Any], bound: Bound
-) -> OutputError:
-    largest, first, difference = 0.0, None, ""
-    for call, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        if got is None or wanted is None:
-            continue
-        if wrong := _mismatch(got, wanted):
-            largest = math.inf
-        elif _is_array(wanted):
-            errors = _errors(got, wanted)
-            error = float(errors.max(initial=0))
-            largest = max(largest, error)
-            sizes = np.nan_to_num(np.abs(_wide(wanted)), posinf=0)
-            if (errors > bound.absolute + bound.relative * sizes).any():
-                wrong = f"differs by up to {error:.2g}"
-        if wrong and first is None:
-            first, difference = call, f"{name} {wrong}"
-    peak = float(_sizes([a for a in expected if _is_array(a)]).max(initial=0))
-    relative = largest / peak if peak else math.inf if largest else 0.0
-    return OutputError(name, largest, relative, first, difference)
+def _difference(actual: Any, expected: Any, bound: Bound) -> tuple[float, str]:
+    """The largest error of one output in one call, and words if it is out of bounds."""
+    if actual is None or expected is None:
+        return 0.0, ""
+    actual, expected = _comparable(actual), _comparable(expected)
+    if (wrong := _mismatch(actual, expected)) or not _is_array(expected):
+        return math.inf if wrong else 0.0, wrong
+    errors = _errors(actual, expected)
+    error = float(errors.max(initial=0))
+    sizes = np.nan_to_num(np.abs(_wide(expected)), posinf=0)
+    is_wrong = (errors > bound.absolute + bound.relative * sizes).any()
+    return error, f"differs by up to {error:.2g}" if is_wrong else ""
 
 
 def _mismatch(actual: Any, expected: Any) -> str:
@@ -188,11 +158,17 @@ def _is_array(value: Any) -> bool:
 
 
 def _column(results: Results, index: int) -> list[Any]:
-    return [_as_array(call[index]) if index < len(call) else None for call in results]
+    return [_comparable(call[index]) if index < len(call) else None for call in results]
 
 
-def _as_array(value: Any) -> Any:
-    if hasattr(value, "is_floating_point"):  # A tensor; numpy has no bfloat16.
-        narrow = value.is_floating_point() and value.element_size() < 4
-        return (value.float() if narrow else value).numpy(force=True)
-    return np.asarray(value) if isinstance(value, int | float | np.generic) else value
+def _comparable(value: Any) -> Any:
+    is_numeric = isinstance(value, int | float | np.generic) or hasattr(value, "detach")
+    return as_array(value) if is_numeric else value
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A tensor of a float type that NumPy lacks, such as bfloat16, gives float32."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    is_foreign = str(value.dtype).startswith(("torch.bfloat", "torch.float8"))
+    return (value.float() if is_foreign else value).numpy(force=True)

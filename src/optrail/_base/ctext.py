@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
+from string import Template
 
 from optrail._base.errors import InputError
 
@@ -40,6 +42,12 @@ def require_header_name(name: str) -> None:
 def comment(text: str) -> str:
     """Text from a file, made harmless inside a C comment."""
     return "/* " + re.sub(r"[^\w .,:;()'\[\]=-]", "_", text, flags=re.ASCII) + " */"
+
+
+def filled(template: Path, name: str, **fields: object) -> str:
+    """A template's text, with the model's name for ``$name`` and ``$NAME``."""
+    text = template.read_text(encoding="utf-8")
+    return Template(text).substitute(name=name, NAME=name.upper(), **fields)
 
 
 def byte_rows(data: bytes) -> Iterator[str]:

@@ -14,8 +14,20 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from optrail._base.known_noise import filter_known_warnings
-
+# What torch and executorch are known to say. Each is harmless here, and most carry a
+# path of the machine.
+_WARNINGS = (
+    r"The tensor attributes? .*_flat_weights",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    r".*This API is experimental",
+)
+_LOGS = {
+    "torchao": ("Failed to load", "Skipping import of cpp extensions"),
+    "torchao.kernel.intmm": ("Detected no triton",),
+    "executorch.exir.pass_manager": ("PassManager is deprecated",),
+    "torch.utils._pytree": ("is an Enum subclass",),
+    "torch.onnx._internal.exporter._registration": ("torchvision is not installed",),
+}
 #: Export keeps its state in globals, so threads take turns at it.
 TURN = threading.RLock()
 #: Silences native code too. Only the command line, which owns its process, sets it.
@@ -24,6 +36,17 @@ native_silencer: ContextVar[Callable[[], contextlib.AbstractContextManager[Any]]
 )
 #: Where this thread's output goes: "" for its usual place, "stderr" or "nowhere".
 _route: ContextVar[str] = ContextVar("route", default="")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not any(text in record.getMessage() for text in _LOGS[record.name])
+
+
+def filter_known_warnings() -> None:
+    for pattern in _WARNINGS:
+        warnings.filterwarnings("ignore", pattern)
+    for name in _LOGS:
+        logging.getLogger(name).addFilter(_is_news)
 
 
 def _audible(_: object = None) -> bool:

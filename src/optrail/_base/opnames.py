@@ -79,9 +79,7 @@ def copying(name: str) -> str:
 
 def python(name: str) -> str:
     """The expression that gives this overload in Python."""
-    return "torch.ops." + (name if "." in name else f"{name}.default").replace(
-        "::", "."
-    )
+    return f"torch.ops.{name.replace('::', '.')}" + ".default" * ("." not in name)
 
 
 def is_operator(name: str) -> bool:

@@ -63,7 +63,7 @@ def header(options: Namespace, out: TextIO) -> int:
 
 
 def fit(options: Namespace, out: TextIO) -> int:
-    from optrail._api.fitting import Refusal, fit, nothing_written_json
+    from optrail._api.fitting import Refused, fit, nothing_written_json
 
     try:
         with Progress():
@@ -73,7 +73,7 @@ def fit(options: Namespace, out: TextIO) -> int:
         as_json = nothing_written_json(str(error), error.report)
         emit(error.report, lambda: as_json, options, out)
         return BLOCKED
-    except Refusal as error:
+    except Refused as error:
         say_error(error)
         if options.json:
             result(nothing_written_json(str(error), error.report), out)

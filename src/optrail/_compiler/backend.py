@@ -1,25 +1,26 @@
 """The back end: a .pte to the IR, through the passes, to C that needs no runtime."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from optrail._base.errors import InputError
 from optrail._compiler import passes
 from optrail._compiler.codegen import library
 from optrail._compiler.codegen.files import SUFFIXES, files
-from optrail._compiler.codegen.names import Names
+from optrail._compiler.codegen.names import Layers, Names
 from optrail._compiler.codegen.statements import statements
 from optrail._compiler.damage import blame
 from optrail._compiler.errors import Unsupported
 from optrail._compiler.importer import Importer
-from optrail._compiler.ir.nodes import Program
+from optrail._compiler.ir.nodes import Node, Program
 from optrail._compiler.ir.tensors import Buffer
 from optrail._compiler.ir.verifier import verify
 from optrail._pte.program import ITEM_SIZES, Pte
 from optrail._target.interface import interface_of
 
 __all__ = ["SUFFIXES", "Translation", "Unsupported", "refusals", "translate"]
+_UNNAMED = Layers()
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,10 @@ def translate(
     weights: str = "float32",
     only: Collection[int] | None = None,
     *,
-    layers: tuple[Mapping[int, str], Mapping[int, str]] = ({}, {}),
+    layers: Layers = _UNNAMED,
     explain: bool = False,
 ) -> Translation:
-    """``pte`` comes from `load_pte`. ``only`` limits ``weights`` to some values.
-
-    ``layers`` has the user's names for the instructions, and for the values.
-    """
+    """``pte`` comes from `load_pte`. ``only`` limits ``weights`` to some values."""
     if weights not in ("float32", "int16", "int8"):
         raise InputError(f"weights must be float32, int16 or int8, not {weights!r}")
     interface, program, explanation = interface_of(pte, name), Program(), {}
@@ -89,13 +87,8 @@ def translate(
     chosen = range(method.value_count) if only is None else only
     formats = dict.fromkeys(chosen if weights != "float32" else (), weights)
 
-    def printed() -> tuple[Names, list[tuple[int, str]], list[tuple[int, str]]]:
-        names = Names(program, interface, layers[1], kernels)
-        run, reset = (
-            list(statements(block, names, method._instructions, layers[0]))
-            for block in (program.run, program.reset)
-        )
-        return names, run, reset
+    def printed(block: list[Node], names: Names) -> list[tuple[int, str]]:
+        return [*statements(block, names, method._instructions, layers.instructions)]
 
     steps = {"import": lambda program: Importer(interface, program).run()}
     for stage, step in (steps | passes.pipeline(formats)).items():
@@ -107,19 +100,16 @@ def translate(
         except Exception as error:
             raise blame(method, f"its pass {stage}", error) from error
         if explain:
-            explanation[stage] = "\n".join(line[4:] for _, line in printed()[1])
-    names, run, reset = printed()
+            run = printed(program.run, Names(program, interface, layers, kernels))
+            explanation[stage] = "\n".join(line[4:] for _, line in run)
+    names = Names(program, interface, layers, kernels)
+    run, reset = printed(program.run, names), printed(program.reset, names)
     lines = defaultdict(list)
     for instruction, line in run:
         lines[instruction].append(line.strip())
-    return Translation(
-        files(
-            interface, program, names, *([line for _, line in b] for b in (run, reset))
-        ),
-        {index: "\n".join(lines[index]) for index in range(method.instruction_count)},
-        explanation,
-        program,
-    )
+    code = {n: "\n".join(lines[n]) for n in range(method.instruction_count)}
+    written = files(interface, program, names, run, reset)
+    return Translation(written, code, explanation, program)
 
 
 def refusals(pte: Pte) -> tuple[str, ...]:

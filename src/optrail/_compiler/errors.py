@@ -1,8 +1,18 @@
-"""What plain C refuses."""
+"""What the compiler refuses."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from optrail._base.errors import InputError
+
+
+class Refused(InputError):
+    """Firmware would not compute what the model does. The message says why."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        #: What `inspect` says of the program, if it lacks kernels.
+        self.report = report
 
 
 class Unsupported(InputError):

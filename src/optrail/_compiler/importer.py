@@ -153,9 +153,8 @@ class Importer:
         if len(p.block) == before and not self._refused:
             results = [self._get(each) for each in uses.writes]
             views = tuple(each for each in results if isinstance(each, Tensor))
-            p.block.append(
-                Note(p.instruction, "" if views else f"always {results[0]}", views)
-            )
+            text = "" if views else f"always {results[0]}"
+            p.block.append(Note(p.instruction, text, views))
 
     def _apply(self, call: Instruction, uses: Access) -> None:
         given, reads, written, in_place = uses
@@ -172,9 +171,8 @@ class Importer:
         if in_place:
             self._own(written[0])
         arguments = [self._get(each) for each in given]
-        if call.target not in _TAKE_A_COUNTER and any(
-            isinstance(argument, Counter) for argument in arguments
-        ):
+        has_counter = any(isinstance(argument, Counter) for argument in arguments)
+        if has_counter and call.target not in _TAKE_A_COUNTER:
             raise Refusal("on a loop's counter")
         if "as_strided" in call.target and _is_reordered(self._values[given[0]]):
             raise Refusal("on a channels-last tensor")
@@ -214,9 +212,9 @@ def _ruled_out(interface: Interface) -> Iterator[str]:
     for port in interface.inputs:
         if port.dynamic:
             yield f"the dynamic input {port.position} (up to {list(port.shape)})"
-    yield from (
-        f"the dtype {p.dtype}" for p in interface.outputs if p.dtype not in TYPES
-    )
+    for port in interface.outputs:
+        if port.dtype not in TYPES:
+            yield f"the dtype {port.dtype}"
     for value in (_as_floats(each) for each in method._values if each.kind == "Tensor"):
         # Export makes a float64 constant of a Python number, and then casts it.
         is_number = value.dtype == "float64" and value.data_index and not value.arena

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optrail._base.quantities import ceiling
+
 #: The float kernels, by how many outputs they sum at a time.
 FLOAT_BLOCKS = (16, 12, 8, 4, 2, 1)
 #: The integer kernels sum four outputs, and take this many inputs in a step.
@@ -34,11 +36,11 @@ class Section(NamedTuple):
 
     def steps(self, weights: str) -> range:
         size = STEP_INPUTS[weights]
-        return range(self.inputs.start // size, -(-self.inputs.stop // size))
+        return range(self.inputs.start // size, ceiling(self.inputs.stop, size))
 
     def words(self, weights: str) -> int:
         """A block has four words for each step, four scales and four biases."""
-        blocks = -(-len(self.outputs) // INTEGER_BLOCK)
+        blocks = ceiling(len(self.outputs), INTEGER_BLOCK)
         return blocks * INTEGER_BLOCK * (len(self.steps(weights)) + 2)
 
 

@@ -13,9 +13,9 @@ TYPES = {
     for dtype in (FLOAT, "int64", "int32", "int16", "int8", "uint8", "bool")
 }
 _SPECIAL = {
-    "inff": "INFINITE",
-    "-inff": "-INFINITE",
-    "nanf": "NOT_A_NUMBER",
+    "inf": "INFINITE",
+    "-inf": "-INFINITE",
+    "nan": "NOT_A_NUMBER",
     "True": "true",
     "False": "false",
     str(-(2**63)): "INT64_MIN",
@@ -34,9 +34,15 @@ def converted(numbers: Any, dtype: str) -> np.ndarray:
 
 def literals(array: np.ndarray) -> list[str]:
     """The shortest text that reads back as each element."""
-    suffix = "f" if array.dtype == FLOAT else ""
-    texts = (text + suffix for text in array.ravel().astype(str).tolist())
-    return [_SPECIAL.get(text, text) for text in texts]
+    suffix = {FLOAT: "f", "uint64": "u"}.get(str(array.dtype), "")
+    return [_SPECIAL.get(t, t + suffix) for t in array.ravel().astype(str).tolist()]
+
+
+def initializer(array: np.ndarray, width: int) -> str:
+    """Between braces, with ``width`` elements to a line. C has no empty array."""
+    items = literals(array) or ["0"]
+    rows = (", ".join(items[i : i + width]) for i in range(0, len(items), width))
+    return "{\n" + "".join(f"    {row},\n" for row in rows) + "}"
 
 
 def literal(number: Any, dtype: str = FLOAT) -> str:

@@ -11,6 +11,7 @@ from optrail._executorch import instructions, measured
 from optrail._executorch.budget import Budget
 from optrail._executorch.budget_report import flash_parts, ram_parts
 from optrail._kernels.libraries import needs_of
+from optrail._pte.dataflow import unrolled_steps
 from optrail._pte.program import Method, Pte
 
 _PLAIN_C = "`optrail fit --runtime c` writes the file as plain C"
@@ -47,14 +48,7 @@ def _for_unrolling(pte: Pte) -> str:
 
 
 def _repeats_a_step(pte: Pte) -> bool:
-    """An unrolled layer has a matrix product for each step, all of one shape."""
-    products = Counter(
-        tuple(method._values[index].shape for index in instruction.arguments)
-        for method in pte.methods
-        for instruction in method._instructions
-        if instruction.target in ("aten::addmm.out", "aten::mm.out")
-    )
-    return max(products.values(), default=0) > 3
+    return max(map(unrolled_steps, pte.methods)) > 3
 
 
 def _for_ram(part: str, pte: Pte, as_c: bool) -> str:

@@ -46,17 +46,13 @@ def _sizes(pte: Pte, budget: Budget, prefix: str) -> list[str]:
         define("PLANNED_BYTES", budget.planned_bytes),
         define("METHOD_ALLOCATOR_BYTES", budget.method_allocator_bytes),
         define("TEMP_BYTES", budget.temp_bytes),
-        *(
-            comment(f"{c.figure.upper()}, {c.status}: {c.reason}")
-            for c in caveats(budget)
-        ),
     ]
+    for it in caveats(budget):
+        lines.append(comment(f"{it.figure.upper()}, {it.status}: {it.reason}"))
     if len(pte.methods) > 1 or len(pte.methods[0].arenas) > 1:
         for index, method in enumerate(pte.methods):
-            lines += [
-                "",
-                comment(f"The planned arenas of method {index}, {method.name}"),
-            ]
+            title = f"The planned arenas of method {index}, {method.name}"
+            lines += "", comment(title)
             for arena, size in enumerate(method.arenas):
                 lines.append(define(f"METHOD_{index}_ARENA_{arena}_BYTES", size))
     return lines

@@ -116,9 +116,7 @@ def _is_in_doubt(budget: Budget) -> bool:
         doubted.discard("instructions")
     least = budget.pte_bytes + budget.code_bytes["Os"] * (1 + CODE_MARGIN)
     is_close = budget.flash is not None and least > budget.flash
-    return (
-        bool(doubted) or is_close or bool(timed and timed._is_close(INSTRUCTION_MARGIN))
-    )
+    return bool(doubted or is_close or (timed and timed._is_close(INSTRUCTION_MARGIN)))
 
 
 def budget_json(budget: Budget) -> str:

@@ -26,9 +26,8 @@ def caveats(
 ) -> Iterator[Caveat]:
     if backends := _listed(name for m in methods for name in m.delegates):
         reason = f"a delegate ({backends}) takes what the file does not record"
-        yield from _each(
-            "method_allocator temp code instructions", "lower bound", reason
-        )
+        figures = "method_allocator temp code instructions"
+        yield from _each(figures, "lower bound", reason)
     yield from _of_kernels(pte, methods, timed)
     values = [value for method in methods for value in method._values]
     if any(v.unbounded for v in values) or any(m.name in unbounded for m in methods):
@@ -55,11 +54,7 @@ def caveats(
 
 def _of_kernels(pte: Pte, methods: list[Method], timed: Method) -> Iterator[Caveat]:
     portable = needs_of(pte.operators).portable
-    others = {
-        name
-        for name in pte.operators
-        if name not in portable and not opnames.is_primitive(name)
-    }
+    others = {n for n in pte.operators if not opnames.is_primitive(n)} - set(portable)
     if called := _listed(n for m in methods for n in m.operators if n in others):
         reason = f"kernels outside the portable library may allocate: {called}"
         yield from _each("temp", "unverified", reason)

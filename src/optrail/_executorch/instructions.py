@@ -81,10 +81,8 @@ def price(method: Method, instruction: Instruction) -> Price:
             pass  # An overload, or a damaged call, with other arguments.
         else:
             native = all(tensor.dtype in _NATIVE_TYPES for tensor in call.tensors)
-            rank = max(tensor.length for tensor in call.tensors)
-            return Price(
-                kernel, {"calls": 1, "rank": rank, **loops}, native and kernel == name
-            )
+            loops = {"calls": 1, "rank": max(t.length for t in call.tensors), **loops}
+            return Price(kernel, loops, native and kernel == name)
     if measured.is_measured(instruction.target):
         largest = max((tensor.numel for tensor in call.tensors), default=0)
         return Price("exp", {"calls": 1, "elements": largest}, False)
@@ -110,14 +108,8 @@ def cost(method: Method, level: str) -> Cost:
 def _one_run(method: Method, instruction: Instruction, level: str) -> list[float]:
     kernel, loops, _ = price(method, instruction)
     known, first = table("instruction_costs")[kernel], 3 * LEVELS.index(level)
-    figures = [
-        sum(
-            count * known[loop][column]
-            for loop, count in loops.items()
-            if loop in known
-        )
-        for column in range(first, first + 3)
-    ]
+    priced = [(n, known[loop][first:]) for loop, n in loops.items() if loop in known]
+    figures = [sum(n * each[column] for n, each in priced) for column in range(3)]
     figures[2] += _weight_lines(KernelCall(method, instruction), kernel, loops)
     return figures
 

@@ -119,9 +119,8 @@ def index(call: KernelCall) -> Work:
 
 def index_put(call: KernelCall) -> Work:
     written = call[2].numel
-    return {"bytes": call.out.nbytes, "elements": written} | {
-        "axes": written * call.out.length
-    }
+    axes = written * call.out.length
+    return {"bytes": call.out.nbytes, "elements": written, "axes": axes}
 
 
 def embedding(call: KernelCall) -> Work:
@@ -133,10 +132,8 @@ def repeat(call: KernelCall) -> Work:
     row = max(_size(source, -1), 1)
     # Further leading axes are copied whole, which costs next to nothing.
     rows = prod(out.shape[-max(source.length, 1) :]) // row
-    return _blocks(rows, out) | {
-        "axes": rows * source.length,
-        "rows": source.numel // row,
-    }
+    work = {"axes": rows * source.length, "rows": source.numel // row}
+    return _blocks(rows, out) | work
 
 
 def pad(call: KernelCall) -> Work:
@@ -175,10 +172,8 @@ def reduction(call: KernelCall) -> Work:
 def along_axis(call: KernelCall) -> Work:
     source = call[0]
     axis = call[2] if call.name == "topk.values" else call[1]
-    return {
-        "elements": source.numel,
-        "rows": source.numel // (_size(source, axis) or 1),
-    }
+    rows = source.numel // (_size(source, axis) or 1)
+    return {"elements": source.numel, "rows": rows}
 
 
 def cumsum(call: KernelCall) -> Work:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from optrail._base import progress
-from optrail._base.compare import Bound, Comparison, Results, Tolerance, bounds, compare
+from optrail._base.compare import BETWEEN_BUILDS, Comparison, Results, bounds, compare
 from optrail._base.errors import InputError
 from optrail._fit import decisions
 from optrail._fit.options import DEFAULT_TOLERANCE
@@ -21,8 +23,6 @@ Outcomes = list[tuple[Trial, Results]]
 
 #: With a decision for each sample, even ties may change no more than this share.
 _MOST_CHANGED = 0.01
-#: Two builds of rounded weights may round an activation to different integers.
-BETWEEN_BUILDS = Tolerance(1e-3, 1e-3)
 
 
 class Wrong(InputError):
@@ -42,17 +42,16 @@ def verified(subject: Subject, found: Outcomes) -> tuple[Outcomes, tuple[str, ..
     options, kept, warnings = subject.options, [], []
     allowed = options.tolerance if options.weights == "float32" else None
     for trial, outputs in found:
-        comparison = _compared(subject, trial, outputs)
-        if comparison.difference and allowed is not None:
+        _, sample, difference = _compared(subject, trial, outputs)
+        if difference and allowed is not None:
             errors = _errors(subject, *_columns([(trial, outputs)]))
-            if not _past(errors, allowed):
-                comparison = comparison._replace(difference="")
-        if comparison.difference:
+            difference = _past(errors, allowed) and difference
+        if difference:
             is_made_up = trial is not subject.trials[0] and trial is not subject.data
             if is_made_up and not is_telling(trial, subject.tolerance):
                 continue
-            place = f" in sample {comparison.call + 1}" * (len(trial.windows) > 1)
-            wrong = f"on {trial.name}, {comparison.difference}{place}"
+            place = f" in sample {sample + 1}" * (len(trial.windows) > 1)
+            wrong = f"on {trial.name}, {difference}{place}"
             if not (caveat := trial.caveat or subject.doubt):
                 raise Wrong(f"it does not compute what the model does: {wrong}")
             warnings.append(caveat.format(wrong=wrong))
@@ -74,7 +73,7 @@ def _compared(subject: Subject, trial: Trial, outputs: Results) -> Comparison:
 
 def for_the_self_test(
     subject: Subject, found: Outcomes, rounded: bool
-) -> tuple[Results, list[Bound]] | None:
+) -> tuple[Results, list[Any]] | None:
     """The reference's outputs; or the firmware's own, where it is allowed to differ."""
     first = subject.trials[0]
     count = len(first.runs[0])
@@ -126,9 +125,7 @@ def _columns(found: Outcomes) -> tuple[list[np.ndarray], list[np.ndarray]]:
 
     def flat(trials: Iterable[Results]) -> list[np.ndarray]:
         return [
-            np.concatenate(
-                [y.reshape(len(y) * y.shape[1], 1, *y.shape[2:]) for y in ys]
-            )
+            np.concatenate([y.reshape(prod(y.shape[:2]), 1, *y.shape[2:]) for y in ys])
             for ys in zip(*map(joined, trials), strict=True)
         ]
 
@@ -139,16 +136,12 @@ def _columns(found: Outcomes) -> tuple[list[np.ndarray], list[np.ndarray]]:
 def _errors(
     subject: Subject, actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]
 ) -> tuple[OutputError, ...]:
-    largest = compare([actual], [expected]).outputs
-    rows = zip(subject.interface.outputs, largest, actual, expected, strict=True)
-    return tuple(
-        OutputError(
-            port.label or port.name, error.max_abs_error, _relative(got, wanted)
-        )
-        if np.isfinite(error.max_abs_error)
-        else OutputError(port.label or port.name, np.inf, np.inf)
-        for port, error, got, wanted in rows
-    )
+    errors, ports = [], subject.interface.outputs
+    for port, got, wanted in zip(ports, actual, expected, strict=True):
+        largest = compare([[got]], [[wanted]]).max_abs_error
+        relative = _relative(got, wanted) if largest < np.inf else largest
+        errors.append(OutputError(port.label or port.name, largest, relative))
+    return tuple(errors)
 
 
 def _relative(actual: np.ndarray, expected: np.ndarray) -> float:

@@ -112,12 +112,9 @@ def _last_resort(chosen: Figures, limits: Limits, largest: tuple[Share, ...]) ->
     timing = chosen.timing
     if "time" in chosen.exceeds and timing and timing.deadline_seconds:
         # A faster clock needs more wait states, unless the user has fixed them.
-        mhz = ceil(timing.mhz)
-        while (
-            mhz < 5000
-            and (seconds := _seconds_at(mhz, chosen, limits)) > timing.deadline_seconds
-        ):
-            mhz = ceil(mhz * seconds / timing.deadline_seconds)
+        mhz, deadline = ceil(timing.mhz), timing.deadline_seconds
+        while mhz < 5000 and (seconds := _seconds_at(mhz, chosen, limits)) > deadline:
+            mhz = ceil(mhz * seconds / deadline)
         parts.append(f"`--mhz {mhz}`")
     text = "Otherwise, make the model smaller"
     shares = (s for s in largest if s.resource in chosen.exceeds and s.name != "code")

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optrail._base import files
+from optrail._base.compare import as_array
 from optrail._base.errors import InputError, summary
-from optrail._target.arrays import as_array
+from optrail._target.arrays import long_axes
 
 LABELS = "labels"
 #: The inputs of one call of the original model.
@@ -125,8 +126,7 @@ def _columns(
 
 
 def _column(name: str, array: np.ndarray, like: np.ndarray) -> np.ndarray:
-    # Axes of length 1 may come and go, but a transposed array must not pass.
-    if not array.ndim or _long_axes(array.shape[1:]) != _long_axes(like.shape):
+    if not array.ndim or long_axes(array.shape[1:]) != long_axes(like.shape):
         raise InputError(f"{name!r} has shape {list(array.shape)}")
     # Raw counts are seldom what a model of floats was trained on, so none are cast.
     if array.dtype.kind not in ("f" if like.dtype.kind == "f" else "biu"):
@@ -139,10 +139,6 @@ def _column(name: str, array: np.ndarray, like: np.ndarray) -> np.ndarray:
     if lost.any():
         raise InputError(f"{name!r} holds {array[lost][0]}, which {like.dtype} cannot")
     return cast.reshape(len(array), *like.shape)
-
-
-def _long_axes(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _shape_wanted(like: np.ndarray) -> str:

@@ -82,9 +82,8 @@ def _verdict(fit: Fit) -> Paragraph:
             about = "about " * fit.estimated
             text += f" {memory}: {about}{needed:,} bytes of {limit:,} ({spare})."
     if fit._excess:
-        blame = "".join(
-            f", most of all by `{name}`" for name in [*fit.weight_errors][:1]
-        )
+        worst = next(iter(fit.weight_errors), "")
+        blame = worst and f", most of all by `{worst}`"
         text += f" Against the original, {fit._excess}{blame}."
     if fit.exceeds == ("tolerance",):
         return Paragraph(text, "Not accurate enough.", "error")
@@ -165,15 +164,11 @@ def fit_json(fit: Fit) -> str:
     return document(
         _figures_json(fit)
         | pick(fit, "target reference hop delay changes warnings advice passes")
-        | {
-            "compile": compile_line(fit),
-            "ram": fit._limits.ram,
-            "flash": fit._limits.flash,
-            "runtimes": {k: _figures_json(f) for k, f in fit.runtimes.items()},
-            "largest": list(map(asdict, fit.largest)),
-            "weight_errors": {k: _finite(e) for k, e in fit.weight_errors.items()},
-            "files": sorted([*fit.files, f"{fit._interface.name}.pte"]),
-        }
+        | {"compile": compile_line(fit), **pick(fit._limits, "ram flash")}
+        | {"runtimes": {k: _figures_json(f) for k, f in fit.runtimes.items()}}
+        | {"largest": list(map(asdict, fit.largest))}
+        | {"weight_errors": {k: _finite(e) for k, e in fit.weight_errors.items()}}
+        | {"files": sorted([*fit.files, f"{fit._interface.name}.pte"])}
     )
 
 
@@ -185,27 +180,17 @@ def nothing_written_json(refusal: str, report: Report | None) -> str:
 
 
 def _figures_json(figures: Figures) -> dict[str, Any]:
-    errors = [
-        {
-            "name": error.name,
-            "max_abs_error": _finite(error.max_abs_error),
-            "relative_error": _finite(error.relative_error),
-        }
-        for error in figures.errors
-    ]
-    data = figures.data and {
-        k: v for k, v in asdict(figures.data).items() if v is not None
-    }
+    errors = [{k: _finite(v) for k, v in asdict(e).items()} for e in figures.errors]
+    scores = asdict(figures.data) if figures.data else {}
     return (
-        pick(
-            figures,
-            f"{_FIXED_KEYS} stack_bytes exceeds estimated build refusal profile",
-        )
+        pick(figures, f"{_FIXED_KEYS} stack_bytes exceeds estimated build")
+        | pick(figures, "refusal profile")
         | {"max_abs_error": _finite(figures.max_abs_error), "errors": errors}
-        | {"timing": timing_json(figures.timing), "data": data}
+        | {"timing": timing_json(figures.timing)}
+        | {"data": {k: v for k, v in scores.items() if v is not None} or None}
     )
 
 
-def _finite(error: float | None) -> float | None:
+def _finite(value: Any) -> Any:
     """JSON has no infinity."""
-    return None if error is None else min(error, 1e308)
+    return min(value, 1e308) if isinstance(value, float) else value

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from optrail._base import opnames
-from optrail._compiler.frontend.prepared import Layers
+from optrail._compiler.codegen.names import Layers
 from optrail._fit.result import Share
 from optrail._pte import control
 from optrail._pte.calls import KernelCall
@@ -23,10 +23,8 @@ Sizes = Mapping[Any, int]
 def largest_parts(
     interface: Interface, layers: Layers, flash: Sizes, ram: Sizes
 ) -> tuple[Share, ...]:
-    method, parts = (
-        interface.method,
-        {r: Counter[str]() for r in ("flash", "ram", "time")},
-    )
+    method = interface.method
+    parts = {resource: Counter[str]() for resource in ("flash", "ram", "time")}
     # More are named than are shown, since several may have one name.
     for key, size in Counter(flash).most_common(4 * _SHOWN):
         parts["flash"][_value_name(interface, layers, key)] += size

@@ -1,12 +1,12 @@
 """From the user's model to a program, and to trials with the model's own results."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ import torch
 from executorch.exir import EdgeCompileConfig
 
 from optrail._base import opnames, progress
+from optrail._base.compare import as_array
 from optrail._base.errors import InputError, summary
 from optrail._compiler import kernel_list
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.original import Original, output_names, tensors_in
+from optrail._compiler.frontend.original import Original, output_names
 from optrail._compiler.frontend.passes.streaming import Stream
 from optrail._compiler.frontend.pipeline import PASSES, Lowered, lower
-from optrail._compiler.frontend.prepared import Refused
 from optrail._compiler.frontend.tracing import trace
 from optrail._display.values import counted
 from optrail._fit import trials
@@ -28,18 +29,16 @@ from optrail._fit.blockers import for_fit, located
 from optrail._fit.data import Window, samples_of
 from optrail._fit.fit_report import NAMES
 from optrail._fit.options import Options
-from optrail._fit.result import Refusal
 from optrail._fit.subject import Subject, long_run
 from optrail._fit.trials import Call, Trial
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.report import Blocked, Report
 from optrail._inspect.model.model_report import report_on
 from optrail._recurrent.intercept import LayersAsLoops
-from optrail._target.arrays import as_array
-from optrail._target.interface import Interface, interface_of
+from optrail._target.interface import Interface, Port, interface_of
 from optrail._torch import eager
 from optrail._torch.capture import operator_name
-from optrail._torch.job import Entry, Job
+from optrail._torch.job import Entry, Job, tensors_in
 
 #: Eager PyTorch takes about a second for this many steps of a Python loop.
 _LONG_PYTHON_STEPS = 5000
@@ -49,10 +48,7 @@ _LONG_PYTHON_STEPS = 5000
 def lent(job: Job) -> Iterator[None]:
     """Copies run, but they may share a global layer, which `borrowed` restores."""
     with torch.random.fork_rng(devices=[]), eager.borrowed(job.entries["forward"]):
-        try:
-            yield
-        except Refused as refused:
-            raise Refusal(str(refused)) from None
+        yield
 
 
 class Model:
@@ -65,32 +61,28 @@ class Model:
         progress.step("running in eager PyTorch")
         self._original = original = Original(entry, max_steps)
         self._example = list(map(as_array, original.example))
-        self._samples = None
+        self._samples, names = None, original.input_names
         if options.data is not None:
-            self._samples = samples_of(
-                options.data, original.input_names, self._example
-            )
+            self._samples = samples_of(options.data, names, self._example)
 
     def subject(self, stream: bool) -> Subject:
-        """Raises ``Blocked`` or ``Refusal`` rather than return another function."""
+        """Raises ``Blocked`` or ``Refused`` rather than return another function."""
         original, name = self._original, self._options.name
         passes: list[tuple[str, str]] = []
         try:
             explain = passes if self._options.explain else None
             lowered = lower(self._job, original, stream=stream, explain=explain)
         except Refused as refused:
-            refusal = Refusal(str(refused))
             for title, text in passes:  # The graph shows what the message speaks of.
-                refusal.add_note(f"\nAfter front end: {title}\n{text}")
-            raise refusal from None
+                refused.add_note(f"\nAfter front end: {title}\n{text}")
+            raise
         except InputError:
             raise
         except Exception as error:
             traceback.print_exc()
             self._diagnose()
-            raise Refusal(
-                f"{self._label} gives no firmware: {summary(error)}"
-            ) from error
+            cause = summary(error)
+            raise Refused(f"{self._label} gives no firmware: {cause}") from error
 
         def program(built: Any) -> dict[str, Any]:
             labels = original.input_names, output_names(original.result)
@@ -117,28 +109,27 @@ class Model:
     def _streamed(self, interface: Interface, lowered: Lowered) -> Interface:
         """With what the header must say of a stream."""
         if not (stream := lowered.stream):
-            return dataclasses.replace(interface, hop=1, delay=0)
-        notes = {}
-        for port, axis in zip(interface.inputs, stream.input_axes, strict=True):
-            notes[port] = "Read whole in every call."
-            if axis is not None:
-                notes[port] = (
-                    f"The next {counted(stream.hop, 'sample')}; time is axis {axis}."
-                )
-            elif port.label in stream.starters:
-                notes[port] = (
-                    "The first state: read only in the first call after a reset."
-                )
+            return replace(interface, hop=1, delay=0)
+
+        def given(port: Port, axis: int | None) -> Port:
+            note = f"The next {counted(stream.hop, 'sample')}; time is axis {axis}."
+            if axis is None and port.label in stream.starters:
+                note = "The first state: read only in the first call after a reset."
+            elif axis is None:
+                note = "Read whole in every call."
+            return replace(port, note=note)
+
+        def result(port: Port, whole: torch.Tensor) -> Port:
+            note = "The result for all the samples since the last reset."
+            if port.shape != whole.shape:
+                note = "The next part of the output sequence."
+            return replace(port, note=note)
+
         wholes = tensors_in(self._original.result)
-        for port, whole in zip(interface.outputs, wholes, strict=True):
-            notes[port] = "The next part of the output sequence."
-            if port.shape == whole.shape:
-                notes[port] = "The result for all the samples since the last reset."
-        noted = [dataclasses.replace(port, note=note) for port, note in notes.items()]
-        return dataclasses.replace(
+        return replace(
             interface,
-            inputs=tuple(noted[: len(interface.inputs)]),
-            outputs=tuple(noted[len(interface.inputs) :]),
+            inputs=tuple(map(given, interface.inputs, stream.input_axes)),
+            outputs=tuple(map(result, interface.outputs, wholes)),
             hop=stream.hop,
             delay=stream.delay,
             window=None if lowered.keeps_state else stream.length,
@@ -184,11 +175,9 @@ class Model:
             pairs = zip(window, original.example, strict=True)
             inputs = [torch.tensor(x, dtype=like.dtype) for x, like in pairs]
             result = original.run(model, inputs, f"on sample {number}")
-            outputs = [y.clone() for y in tensors_in(result)]
+            ys = [y.clone() for y in tensors_in(result)]
             try:
-                calls += (
-                    stream.calls(inputs, outputs) if stream else [(inputs, outputs)]
-                )
+                calls += stream.calls(inputs, ys) if stream else [(inputs, ys)]
             except (RuntimeError, IndexError):
                 raise InputError(
                     "the model's outputs do not follow its input"
@@ -201,20 +190,15 @@ class Model:
     def _diagnose(self) -> None:
         """Raise what `inspect` finds, but with loops, so that nothing is unrolled."""
         progress.step("finding out why it does not lower")
-        is_c = self._options.runtimes == ("c",)
-        kernels, original = (
-            kernel_list.chosen("c" if is_c else "portable"),
-            self._original,
-        )
+        libraries, original = Libraries.only(self._options.kernels), self._original
         model, (args, kwargs) = original.copy(), original.arguments
         # As `fit` lowers it: an operator needs a kernel, and need not be Core ATen.
         config = self._job.edge_config or EdgeCompileConfig()
-        config = dataclasses.replace(config, _check_ir_validity=False)
+        config = replace(config, _check_ir_validity=False)
         with LayersAsLoops():
             if original.is_exported:
                 model = torch.export.export(model, args, kwargs)
             plain = Job({"forward": Entry(model, args, kwargs)}, config)
-            libraries = Libraries(kernels, kernels)
             report, _ = report_on(plain, self._label, libraries, max_steps=sys.maxsize)
         report = for_fit(report)
         if report.blocked_at in ("edge", "executorch", "kernels"):
@@ -239,7 +223,7 @@ class Model:
             if name in culprits or ("aten::" in name and name not in known)
         ]
         if lacking:
-            raise Refusal(
+            raise Refused(
                 f"no firmware for {self._label}. Not with {NAMES[runtime]}: it has no "
                 f"kernel for {located('; '.join(lacking), lines)}.",
                 report,

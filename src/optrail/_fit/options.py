@@ -55,13 +55,9 @@ class Options:
             raise InputError(
                 f"--weights {self.weights} is for plain C; leave out --runtime"
             )
-        tolerance = self.tolerance
-        if tolerance is not None and not (
-            isinstance(tolerance, Real) and tolerance >= 0
-        ):
-            raise InputError(
-                f"the tolerance is a share such as 0.05, not {tolerance!r}"
-            )
+        share = self.tolerance
+        if share is not None and not (isinstance(share, Real) and share >= 0):
+            raise InputError(f"the tolerance is a share such as 0.05, not {share!r}")
 
     def require_room_for(self, float_bytes: int) -> None:
         """Writing and compiling weights takes time in proportion to them."""
@@ -74,6 +70,11 @@ class Options:
                 f"the weights would take {stored:,} bytes, and the limit is {most:,}; "
                 f"{smaller}give a --flash that holds them"
             )
+
+    @property
+    def kernels(self) -> str:
+        """The list by which a model that gives no firmware is diagnosed."""
+        return "c" if self.runtimes == ("c",) else "portable"
 
     @property
     def runtimes(self) -> tuple[str, ...]:

@@ -8,7 +8,8 @@ from typing import NoReturn
 
 from optrail._base import progress
 from optrail._base.errors import InputError
-from optrail._compiler import backend, kernel_list
+from optrail._compiler import backend
+from optrail._compiler.errors import Refused
 from optrail._display.blocks import Table
 from optrail._executorch.glue import flags, sources
 from optrail._fit.accuracy import for_the_self_test
@@ -20,7 +21,7 @@ from optrail._fit.largest import largest_parts
 from optrail._fit.options import Options
 from optrail._fit.plain_c import errors_by_layer, plain_c
 from optrail._fit.project_files import possible_files, project_files
-from optrail._fit.result import Figures, Fit, Refusal
+from optrail._fit.result import Figures, Fit
 from optrail._fit.selftest import selftest_path, selftest_text
 from optrail._fit.subject import Subject
 from optrail._fit.with_executorch import executorch_candidate
@@ -35,7 +36,7 @@ def fitted(
 ) -> Fit:
     """``subject_for`` prepares the model, streamed or not."""
     subject_for, name = functools.cache(subject_for), options.name
-    subject = subject_for(options.stream)
+    subject, weights = subject_for(options.stream), options.weights
     plain = plain_c(subject)
     wanted = options.runtime == "executorch" or bool(plain.figures.refusal)
     both = {"executorch": executorch_candidate(subject.portable, wanted), "c": plain}
@@ -53,10 +54,7 @@ def fitted(
             if runtime == "executorch":
                 found = executorch_candidate(changed.portable, wanted=True)
             else:
-                is_same = (other.stream, other.weights) == (
-                    options.stream,
-                    options.weights,
-                )
+                is_same = other.stream == options.stream and other.weights == weights
                 found = plain if is_same else plain_c(changed)
             if not found.figures.refusal:
                 return found.figures
@@ -73,7 +71,7 @@ def fitted(
         files[selftest_path(name)] = selftest_text(built.interface, calls, *expected)
     largest = largest_parts(built.interface, built.layers, chosen.flash, chosen.ram)
     back_end = plain.translation.explanation if plain.translation else {}
-    suffixes = (*sources.SUFFIXES, *backend.SUFFIXES)
+    own = (name + suffix for suffix in (*sources.SUFFIXES, *backend.SUFFIXES))
     return Fit(
         **{each.name: getattr(figures, each.name) for each in fields(figures)},
         target=subject.label,
@@ -82,9 +80,7 @@ def fitted(
         hop=subject.interface.hop,
         delay=subject.interface.delay,
         changes=(*subject.changes, *_about_rounding(subject, plain)),
-        warnings=tuple(
-            dict.fromkeys(chosen.warnings + plain.warnings + subject.warnings)
-        ),
+        warnings=(*dict.fromkeys(chosen.warnings + plain.warnings + subject.warnings),),
         largest=largest,
         advice=advice_on(subject, figures, largest, trial) if figures.exceeds else (),
         weight_errors=errors_by_layer(subject, plain),
@@ -95,11 +91,7 @@ def fitted(
         _limits=options.limits,
         _interface=subject.interface,
         _image=plain.image,
-        _possible_files=(
-            *(name + each for each in suffixes),
-            selftest_path(name),
-            *possible_files(name),
-        ),
+        _possible_files=(*own, selftest_path(name), *possible_files(name)),
         _source=source,
     )
 
@@ -119,10 +111,9 @@ def _refuse(subject: Subject, both: dict[str, Candidate]) -> NoReturn:
         )
     report = None
     if any("aten::" in name for name in others) and not able:
-        kernels = kernel_list.chosen("c" if options.runtimes == ("c",) else "portable")
-        lists = Libraries(kernels, kernels)
+        lists = Libraries.only(options.kernels)
         report = for_fit(pte_report.report_on(subject.pte, subject.label, lists))
-    raise Refusal(f"no firmware for {subject.label}. {' '.join(reasons)}", report)
+    raise Refused(f"no firmware for {subject.label}. {' '.join(reasons)}", report)
 
 
 def _about_rounding(subject: Subject, plain: Candidate) -> Iterator[str]:

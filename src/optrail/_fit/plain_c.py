@@ -8,16 +8,9 @@ from itertools import islice
 import numpy as np
 
 from optrail._base import progress
-from optrail._base.compare import Results, compare
+from optrail._base.compare import BETWEEN_BUILDS, Results, compare
 from optrail._compiler.backend import Translation, Unsupported, translate
-from optrail._fit.accuracy import (
-    BETWEEN_BUILDS,
-    Runner,
-    Wrong,
-    outcomes,
-    scored,
-    verified,
-)
+from optrail._fit.accuracy import Runner, Wrong, outcomes, scored, verified
 from optrail._fit.blockers import located
 from optrail._fit.candidate import Candidate, judged
 from optrail._fit.data import Window
@@ -98,13 +91,11 @@ def _measured(subject: Subject, candidate: Candidate) -> Candidate:
         )
 
     progress.step(f"compiling with {compiler.label}")
-    image = build(_sources(interface, c), options.name, compiler)
+    image = build(sources := _sources(interface, c), options.name, compiler)
     progress.step("running on the emulated Cortex-M4")
     calls = subject.trials[0].runs[0]
     run = measure(image, interface, calls)
-    run = with_costliest_arms(
-        run, _sources(interface, c), interface, compiler, calls[0]
-    )
+    run = with_costliest_arms(run, sources, interface, compiler, calls[0])
     emulated: dict[int, Results] = {0: run.outputs}
     if data := subject.data:
         wanted = _HELD_SAMPLES * len(data.calls) // len(data.windows)

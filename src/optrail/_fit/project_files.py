@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from string import Template
-from typing import TypeVar
+from typing import Any
 
+from optrail._base.ctext import filled
 from optrail._display.values import code_list
 from optrail._target.chip import CORTEX_M4
 from optrail._target.interface import Interface
 
-_Contents = TypeVar("_Contents")
+_TEMPLATES = Path(__file__).with_name("project")
 _ON_A_PC = """
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_LIST_DIR AND PROJECT_NAME STREQUAL "{name}"
    AND NOT CMAKE_CROSSCOMPILING)
@@ -43,25 +43,20 @@ def project_files(
         )
         readme = f"Your project must also build ExecuTorch: see `{name}_build.md`."
     main = _main(interface)
-    prototypes = (
-        interface.init_prototype,
-        interface.run_prototype,
-        interface.reset_prototype,
-    )
     return {
         example: main,
-        "CMakeLists.txt": _filled(
-            "CMakeLists.txt",
+        "CMakeLists.txt": filled(
+            _TEMPLATES / "CMakeLists.txt",
             name,
             language="CXX" if libraries else "C",
             sources="".join(f'\n  "${{CMAKE_CURRENT_LIST_DIR}}/{s}"' for s in sources),
             level=level,
             closing=cmake,
         ),
-        "README.md": _filled(
-            "README.md",
+        "README.md": filled(
+            _TEMPLATES / "README.md",
             name,
-            prototypes="\n".join(f"{prototype};" for prototype in prototypes),
+            prototypes="\n".join(f"{it};" for it in interface.prototypes.values()),
             example=example,
             main=main.partition("\n")[2].replace('"../', '"', 1),
             sources=code_list(sources),
@@ -77,11 +72,8 @@ def possible_files(name: str) -> tuple[str, ...]:
 
 
 def beside_others(
-    folder: Path,
-    name: str,
-    contents: Mapping[str, _Contents],
-    is_own: Callable[[Path], bool | None],
-) -> dict[str, _Contents]:
+    folder: Path, name: str, contents: Mapping[str, bytes], is_own: Callable[..., Any]
+) -> dict[str, bytes]:
     """The user's or another model's README and CMake file stay: ours are renamed."""
     taken = {
         first: second
@@ -103,8 +95,8 @@ def _main(interface: Interface) -> str:
     ports = (*interface.inputs, *interface.outputs)
     sizes = (interface.macro(port, "size") if port.numel else 1 for port in ports)
     delay, is_late = f"{interface.name.upper()}_DELAY", bool(interface.delay)
-    return _filled(
-        "main.c",
+    return filled(
+        _TEMPLATES / "main.c",
         interface.name,
         buffers="\n".join(
             f"static {port.c_type} {port.name}[{size}];"
@@ -117,8 +109,3 @@ def _main(interface: Interface) -> str:
         outputs=", ".join(port.name for port in interface.outputs) or "nothing",
         arguments=", ".join(port.name for port in ports),
     )
-
-
-def _filled(template: str, name: str, **fields: str) -> str:
-    text = (Path(__file__).with_name("project") / template).read_text(encoding="utf-8")
-    return Template(text).substitute(name=name, NAME=name.upper(), **fields)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from optrail._base.compare import Results
+from optrail._base.compare import Results, as_array
 from optrail._base.errors import InputError
 from optrail._fit.data import Window
 from optrail._fit.trials import Runs
@@ -49,7 +49,7 @@ def _tensor(array: np.ndarray, port: Port) -> torch.Tensor:
 
 def _array(result: Any, port: Port) -> np.ndarray:
     """A dynamic output may be short of its bound; the glue pads it with zeros."""
-    array = arrays.as_array(result).astype(arrays.numpy_type(port))
+    array = as_array(result).astype(arrays.numpy_type(port))
     if array.size < port.numel:
         array = np.pad(array.ravel(), (0, port.numel - array.size))
     return array.reshape(port.shape)

@@ -10,20 +10,10 @@ from optrail._display.blocks import Block, Table, View
 from optrail._fit import folder
 from optrail._fit.fit_report import fit_blocks, fit_json
 from optrail._fit.options import Limits
-from optrail._inspect.findings.report import Report
 from optrail._target.emulator import Emulator
 from optrail._target.image import Image
 from optrail._target.interface import Interface
 from optrail._target.timing import Cost, Timing
-
-
-class Refusal(InputError):
-    """No firmware was written, since it could not compute what the model does."""
-
-    def __init__(self, message: str, report: Report | None = None) -> None:
-        super().__init__(message)
-        #: What `inspect` says of the program, if it lacks kernels.
-        self.report = report
 
 
 @dataclass(frozen=True)

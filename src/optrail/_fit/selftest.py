@@ -4,11 +4,12 @@ import textwrap
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from string import Template
 
 import numpy as np
 
 from optrail._base.compare import Bound, Results
+from optrail._base.ctext import filled
+from optrail._compiler.literals import literal, literals
 from optrail._target import arrays
 from optrail._target.interface import Interface, Port
 
@@ -61,14 +62,12 @@ def selftest_text(
         rows = list(takewhile(lambda row: row is not None, known[first:]))
         if rows and port.numel:
             vectors.append(_table(f"expected_{port.name}", port, rows))
-            checks += _check(
-                port, range(first, first + len(rows)), count, bounds[number]
-            )
+            due = range(first, first + len(rows))
+            checks += _check(port, due, count, bounds[number])
     body = "\n".join(" " * 8 + line for line in checks)
-    template = Path(__file__).with_name("selftest.c").read_text(encoding="utf-8")
-    return Template(template).substitute(
-        name=interface.name,
-        NAME=interface.name.upper(),
+    return filled(
+        Path(__file__).with_name("selftest.c"),
+        interface.name,
         calls=count,
         vectors="\n".join(vectors),
         helpers=_IS_CLOSE * ("is_close(" in body) + _WIDENED * ("widened(" in body),
@@ -96,7 +95,7 @@ def _check(port: Port, calls: range, count: int, bound: Bound) -> list[str]:
         bits = 5 if port.dtype == "float16" else 8
         actual, wanted = (f"widened({value}, {bits})" for value in (actual, wanted))
     if "float" in port.dtype:
-        allowed = ", ".join(_literal(part, "float32") for part in bound)
+        allowed = ", ".join(literal(part) for part in bound)
         wrong = f"!is_close((float){actual}, (float){wanted}, {allowed})"
     when = f"call >= {calls.start} && " * (calls.start > 0)
     when += f"call < {calls.stop} && " * (calls.stop < count)
@@ -111,19 +110,7 @@ def _table(name: str, port: Port, rows: Sequence[np.ndarray | None]) -> str:
     stored = np.uint16 if port.dtype in ("float16", "bfloat16") else port.dtype
     lines = [f"static const {port.c_type} {name}[{len(rows)}][{port.numel or 1}] = {{"]
     for row in rows:
-        items = np.frombuffer(arrays.packed(row, port), stored).tolist() or [0]
-        text = "{" + ", ".join(_literal(item, port.dtype) for item in items) + "},"
-        wrapped = textwrap.wrap(text, 84, break_on_hyphens=False)
+        items = literals(np.frombuffer(arrays.packed(row, port), stored)) or ["0"]
+        wrapped = textwrap.wrap(f"{{{', '.join(items)}}},", 84, break_on_hyphens=False)
         lines += [f"    {line}" for line in wrapped]
     return "\n".join([*lines, "};"])
-
-
-def _literal(item: float, dtype: str) -> str:
-    if not isinstance(item, float):
-        special = {-(2**63): "INT64_MIN"}
-        return special.get(int(item), f"{int(item)}{'u' * (item >= 2**63)}")
-    if np.isnan(item):
-        return "NOT_A_NUMBER"
-    if np.isinf(item):
-        return "INFINITE" if item > 0 else "-INFINITE"
-    return f"{np.float32(item)!s}f" if dtype == "float32" else repr(item)

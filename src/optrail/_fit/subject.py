@@ -9,7 +9,7 @@ import numpy as np
 from optrail._base import progress
 from optrail._base.compare import Tolerance, tolerance_for
 from optrail._base.errors import InputError
-from optrail._compiler.frontend.prepared import Layers
+from optrail._compiler.codegen.names import Layers
 from optrail._display.values import code_list
 from optrail._fit import decisions, trials
 from optrail._fit.data import Samples, Window, samples_of
@@ -45,7 +45,7 @@ class Subject:
     warnings: tuple[str, ...] = ()
     #: What to say of a difference, if the reference may itself be wrong.
     doubt: str = ""
-    layers: Layers = Layers({}, {})
+    layers: Layers = Layers()
     changes: tuple[str, ...] = ()
     can_stream: bool = False
     #: The front end's graph after each pass, if that was asked for.

@@ -1,6 +1,7 @@
 """The firmware that runs on ExecuTorch: its glue, and an estimate of what it takes."""
 
 from dataclasses import replace
+from functools import partial
 
 from optrail._base.errors import InputError
 from optrail._executorch.budget import Budget
@@ -59,15 +60,11 @@ def _checked(subject: Subject) -> tuple[Outcomes, tuple[str, ...]]:
     if missing := [name for name in needs.others if name.startswith("aten::")]:
         raise InputError(f"it has no portable kernel for {', '.join(missing)}")
     # Kernels and delegates that this machine lacks may still exist on a board.
-    if not subject.reference and (
-        interface.method.delegates or not needs.portable_only
-    ):
+    is_portable = needs.portable_only and not interface.method.delegates
+    if not (subject.reference or is_portable):
         return [], ()
-    found = outcomes(
-        subject.trials,
-        lambda runs, _: run_pte(subject.pte, interface, runs),
-        "ExecuTorch",
-    )
+    run = partial(run_pte, subject.pte, interface)
+    found = outcomes(subject.trials, lambda runs, _: run(runs), "ExecuTorch")
     return verified(subject, found)
 
 
@@ -76,9 +73,8 @@ def _warnings(subject: Subject, budget: Budget) -> list[str]:
     notes += [f"{caveat.status}: {caveat.reason}" for caveat in budget.caveats]
     if any(port.dynamic for port in subject.interface.inputs):
         notes.append("a dynamic input is always given at its largest shape")
-    if budget.optimization == "Os" and budget.fits:
+    if (level := budget.optimization) == "Os" and budget.fits:
         notes.append("only a build at -Os fits the flash, and it is slower than -O2")
-    level = budget.optimization
     spare = (budget.flash or 0) - budget.total_flash_bytes[level]
     if budget.fits and 0 <= spare < budget.code_bytes[level] / 10:
         notes.append(

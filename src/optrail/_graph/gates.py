@@ -65,13 +65,8 @@ class _Graph:
         if sorted(chunks) != ["0", "1", "2", "3"]:
             raise LookupError("not a four-way split")
         parts = {"sum": (*self.feeders(split), split)}
-        for index, (gate, activation) in enumerate(
-            zip(GATES, _ACTIVATIONS, strict=True)
-        ):
-            parts[gate] = (
-                chunks[str(index)],
-                self.user(activation, chunks[str(index)]),
-            )
+        for index, gate, activation in zip("0123", GATES, _ACTIVATIONS, strict=True):
+            parts[gate] = chunks[index], self.user(activation, chunks[index])
         i, f, g, o = (parts[gate][-1] for gate in GATES)
         kept, added = self.user("mul", f), self.user("mul", i, g)
         c = self.user("add", kept, added)
@@ -119,9 +114,7 @@ def steps_among(calls: Sequence[Call]) -> list[TimeStep]:
         except LookupError:
             continue
         kept, _, c = parts["new c"]
-        before = next(
-            (by_cell_state[n] for n in kept.inputs if n in by_cell_state), None
-        )
+        before = next(filter(None, map(by_cell_state.get, kept.inputs)), None)
         chain, time = (before.chain, before.time + 1) if before else (chains, 0)
         chains += before is None
         by_cell_state[c.name] = TimeStep(chain, time, parts)

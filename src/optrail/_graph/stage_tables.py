@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from optrail._base import opnames
 from optrail._display.blocks import Dump, Table
-from optrail._display.values import counted
+from optrail._display.values import code_list, counted
 
 if TYPE_CHECKING:
     from optrail._graph.stages import Call, Stage
@@ -66,9 +66,5 @@ def operator_table(stage: Stage) -> Table:
 
 
 def origin_names(calls: list[Call]) -> str:
-    names = {
-        call.origin.operator
-        for call in calls
-        if opnames.is_operator(call.origin.operator)
-    }
-    return ", ".join(f"`{opnames.short(name)}`" for name in sorted(names))
+    names = filter(opnames.is_operator, {call.origin.operator for call in calls})
+    return code_list(map(opnames.short, sorted(names)))

@@ -67,6 +67,10 @@ class Delegate:
     #: The calls inside it, or None where the file does not tell.
     calls: tuple[Call, ...] | None = None
 
+    @property
+    def operators(self) -> list[str] | None:
+        return None if self.calls is None else Stage("", self.calls).operators
+
 
 @dataclass(frozen=True)
 class Stage(View):

@@ -1,10 +1,9 @@
 """Kernel lists from the wheel, from an ExecuTorch checkout or from a path."""
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from optrail._base import opnames, versions
@@ -109,7 +108,7 @@ def _load(name: str, path: Path, url: str) -> KernelList:
             # A second entry adds calls, unless the first already takes all.
             first = entries[key]._signatures
             both = first and first + entry._signatures
-            entry = dataclasses.replace(entry, _signatures=both)
+            entry = replace(entry, _signatures=both)
         entries[key] = entry
     return KernelList(name, entries, url)
 
@@ -131,12 +130,6 @@ def version_mismatch() -> str:
         f"the ExecuTorch checkout is version {version}, but the installed wheel is "
         f"{wheel}; their kernel lists may differ"
     )
-
-
-def chosen(sources: KernelSource | Iterable[KernelSource]) -> list[KernelList]:
-    if isinstance(sources, str | os.PathLike):
-        sources = [sources]
-    return [kernel_list(source) for source in dict.fromkeys(sources)]
 
 
 def available() -> list[KernelList]:

@@ -40,7 +40,7 @@ class Branch(NamedTuple):
 
 
 def regions(method: Method) -> dict[int, Loop | Branch]:
-    """By first instruction. ``method`` comes from `load_pte`."""
+    """By first instruction."""
     found = (
         (_branch if jump.destination > index else _loop)(method, index)
         for index, jump in enumerate(method._instructions)
@@ -61,10 +61,9 @@ def _loop(method: Method, jump: int) -> Loop | None:
             and (values[counter].content, values[one].content) == (0, 1)
         ):
             for setup in reversed(range(start)):
-                if calls[setup].target == SIZE and calls[setup].arguments[2:] == (
-                    count,
-                ):
-                    window, axis, _ = (values[i] for i in calls[setup].arguments)
+                _, target, arguments, _ = calls[setup]
+                if target == SIZE and arguments[2:] == (count,):
+                    window, axis, _ = (values[i] for i in arguments)
                     if axis.content in range(window.length):
                         trips = window.shape[axis.content]
                         return Loop(setup, start, jump - 2, counter, trips)

@@ -1,5 +1,6 @@
 """What each instruction reads and writes, and the state that follows from that."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from optrail._pte.program import Instruction, Method
 
 COPY, COPY_INDEX = "aten::copy_", "executorch_prim::et_copy_index.tensor"
 VIEW = "executorch_prim::et_view.default"
+_READ_MATRICES = {"aten::addmm", "aten::mm", "aten::permute_copy", "aten::linear"}
 
 
 class Access(NamedTuple):
@@ -31,7 +33,7 @@ class State:
     arena: int
     offset: int
     #: Its first value, or None if the file stores none: then it starts as zeros.
-    initial: bytes | None
+    initial: memoryview | None
 
 
 def access(call: Instruction, method: Method) -> Access:
@@ -76,9 +78,17 @@ def state_of(method: Method) -> tuple[State, ...]:
             if place not in written and (call.kind != "delegate" or place in copied_to):
                 found.setdefault(place, index)
         written.update(places(writes))
-    return tuple(
-        State(
-            i, *place, None if values[i].content is None else bytes(values[i].content)
-        )
-        for place, i in sorted(found.items())
+    return tuple(State(i, *at, values[i].content) for at, i in sorted(found.items()))
+
+
+def unrolled_steps(method: Method) -> int:
+    """A file has no layers, but every unrolled step reads the same weight matrix."""
+    values = method._values
+    reads = Counter(
+        (call.target, values[index].data_index)
+        for call in method._instructions
+        if call.target.partition(".")[0] in _READ_MATRICES
+        for index in set(call.arguments)
+        if values[index].length == 2 and values[index].data_index
     )
+    return max(reads.values(), default=0)

@@ -28,14 +28,15 @@ def operator_tables(pte: Pte) -> list[Block]:
     return blocks
 
 
+def instruction_text(instruction: Instruction) -> str:
+    kind, target, arguments, destination = instruction
+    text = f"{opnames.short(target) or kind}({', '.join(f'%{i}' for i in arguments)})"
+    return f"{text} to {destination} if false" if kind == "jump" else text
+
+
 def instruction_dump(method: Method, first: int | None = None) -> Dump:
     """A method's instructions, or the ``first`` few. ``%7`` is value number 7."""
-
-    def line(index: int, instruction: Instruction) -> str:
-        name = opnames.short(instruction.target) or instruction.kind
-        return f"{index:3}  {name}({', '.join(f'%{i}' for i in instruction.arguments)})"
-
-    lines = [line(*pair) for pair in enumerate(method._instructions[:first])]
-    return Dump(
-        "\n".join(lines), f"{len(lines)} of {method.instruction_count} instructions"
-    )
+    texts = map(instruction_text, method._instructions[:first])
+    lines = [f"{index:3}  {text}" for index, text in enumerate(texts)]
+    title = f"{len(lines)} of {method.instruction_count} instructions"
+    return Dump("\n".join(lines), title)

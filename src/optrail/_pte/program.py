@@ -49,7 +49,6 @@ class Value(NamedTuple):
     external: bool = False
     #: The values that a list of tensors refers to.
     members: tuple[int, ...] = ()
-    # Only `load_pte` fills in the rest, since listing operators needs none of it.
     #: A tensor's element type, by its name in torch.
     dtype: str = ""
     #: Where a planned tensor starts in its arena.
@@ -57,7 +56,7 @@ class Value(NamedTuple):
     dim_order: tuple[int, ...] = ()
     #: A dynamic tensor that was given no upper bound.
     unbounded: bool = False
-    #: A scalar's value, a list's items, or a tensor's bytes if the file has them.
+    #: A scalar's value, a list's items, or (from `load_pte`) a tensor's bytes.
     #: An ``IntList`` or a list of tensors holds value indices, with -1 for None.
     content: Any = None
 

@@ -4,36 +4,27 @@ Slot numbers follow ExecuTorch's program.fbs, which only ever gains fields while
 identifier is ET12. tests/_pte/test_pte.py holds them against the installed schema.
 """
 
-from __future__ import annotations
-
 import mmap
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from optrail._base import file_kinds, opnames
 from optrail._base.errors import InputError
 from optrail._pte.flatbuffer import Damaged, FlatBuffer
-from optrail._pte.program import Instruction, Method, Pte, Value
-
-if TYPE_CHECKING:
-    from optrail._pte.details import Details
+from optrail._pte.program import DTYPES, Instruction, Method, Pte, Value
 
 PteSource = bytes | bytearray | str | os.PathLike[str]
 
 _IDENTIFIER = b"ET12"
-_VALUE_KINDS = dict(
-    enumerate(
-        ("Null", "Int", "Bool", "Double", "Tensor", "String")
-        + ("IntList", "DoubleList", "BoolList", "TensorList", "OptionalTensorList"),
-        start=1,
-    )
-)
-_PLAIN = {kind: Value(kind) for kind in _VALUE_KINDS.values()}
-_ITEM_SIZES = {"String": 1, "IntList": 8, "DoubleList": 8, "BoolList": 1}
-_SCALARS = {"Int": "q", "Bool": "b", "Double": "q"}
+_SCALARS = {"Int": ("q", int), "Bool": ("?", bool), "Double": ("d", float)}
+_LISTS = {"IntList": "q", "DoubleList": "d", "BoolList": "?"}
+_TENSOR_LISTS = ("TensorList", "OptionalTensorList")
+#: By their number in the schema, which counts from 1.
+_VALUE_KINDS = ("Null", *_SCALARS, "Tensor", "String", *_LISTS, *_TENSOR_LISTS)
+#: Given a value and its table in the file, the value with its weights.
+_Loader = Callable[[Value, int], Value]
 
 
 def read_pte(source: PteSource) -> Pte:
@@ -45,7 +36,7 @@ def read_pte(source: PteSource) -> Pte:
 
 
 def load_pte(source: PteSource) -> Pte:
-    """As `read_pte`, with the file's bytes and every detail of its values."""
+    """As `read_pte`, with the file's bytes and each tensor's part of them."""
     return _open(source, whole=True)
 
 
@@ -122,12 +113,8 @@ def _program(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
     in_segment = buffer.extent(constants, 1, 8)[1] if constants else 0
     constant_count = max(len(inline_constants), in_segment)
 
-    details = None
-    if whole:
-        from optrail._pte.details import Details
-
-        details = Details(buffer, root, data, segment_base)
-    methods = tuple(_method(buffer, plan, details) for plan in buffer.tables(root, 1))
+    load = _loader(buffer, root, memoryview(data), segment_base) if whole else None
+    methods = tuple(_method(buffer, plan, load) for plan in buffer.tables(root, 1))
     if not methods:
         raise Damaged("it has no method")
     for method in methods:
@@ -138,19 +125,46 @@ def _program(data: bytes | mmap.mmap, label: str, whole: bool) -> Pte:
     return Pte(len(data), weight_bytes, methods, inline, bytes(data) if whole else b"")
 
 
+def _loader(buffer: FlatBuffer, root: int, data: memoryview, base: int) -> _Loader:
+    segments = [base + buffer.number(each, 0, "Q") for each in buffer.tables(root, 4)]
+
+    def starts_in(table: int) -> list[int]:
+        """Where in the file each tensor of one segment starts."""
+        offsets = buffer.numbers(table, 1, "Q") if table else ()
+        if len(offsets) < 2:  # The first entry is reserved.
+            return []
+        index = buffer.number(table, 0, "I")
+        _require_indices([index], len(segments), "segment")
+        return [segments[index] + offset for offset in offsets]
+
+    inline = [buffer.extent(blob, 0, 1)[0] for blob in buffer.tables(root, 2)]
+    constants = starts_in(buffer.table(root, 5)) or inline
+    initial = dict(enumerate(map(starts_in, buffer.tables(root, 6))))
+
+    def load(value: Value, table: int) -> Value:
+        starts = constants
+        if value.arena:  # State, whose first value is copied into the arena.
+            extra = buffer.table(table, 9)
+            starts = initial.get(buffer.number(extra, 0, "Q") if extra else 0, [])
+        _require_indices([value.data_index], len(starts), "weight")
+        content = data[starts[value.data_index] :][: value.nbytes]
+        if len(content) < value.nbytes:
+            raise Damaged("a weight ends outside the file")
+        return value._replace(content=content)
+
+    return load
+
+
 def _require_indices(indices: Iterable[int], count: int, what: str) -> None:
     for index in set(indices):
         if not 0 <= index < count:
             raise Damaged(f"it refers to {what} {index} of {count}")
 
 
-def _method(buffer: FlatBuffer, plan: int, details: Details | None) -> Method:
+def _method(buffer: FlatBuffer, plan: int, load: _Loader | None) -> Method:
     if signature := buffer.table(plan, 1):
         buffer.text(signature, 0), buffer.text(signature, 1)  # Only to check them.
-    entries = buffer.tables(plan, 2)
-    values = tuple(_value(buffer, entry) for entry in entries)
-    if details:
-        values = tuple(map(details.added_to, values, entries))
+    values = tuple(_value(buffer, entry, load) for entry in buffer.tables(plan, 2))
     operators = tuple(
         opnames.join(buffer.text(operator, 0), buffer.text(operator, 1))
         for operator in buffer.tables(plan, 6)
@@ -171,39 +185,52 @@ def _method(buffer: FlatBuffer, plan: int, details: Details | None) -> Method:
         raise Damaged("an arena has a negative size")
     used = [index for chain in chains for call in chain for index in call.arguments]
     used += [index for value in values for index in value.members]
-    if details:
-        used += [i for v in values if v.kind == "IntList" for i in v.content]
+    used += [i for v in values if v.kind == "IntList" for i in v.content]
     _require_indices((*inputs, *outputs, *used), len(values), "value")
     name = buffer.text(plan, 0)
     return Method(name, operators, arenas, delegates, values, inputs, outputs, chains)
 
 
-def _value(buffer: FlatBuffer, entry: int) -> Value:
-    kind = _VALUE_KINDS.get(buffer.number(entry, 0, "B"))
-    value = buffer.table(entry, 1)
-    if kind is None or not (value or kind == "Null"):
+def _value(buffer: FlatBuffer, entry: int, load: _Loader | None) -> Value:
+    code, table = buffer.number(entry, 0, "B"), buffer.table(entry, 1)
+    if not 1 <= code <= len(_VALUE_KINDS) or not (table or code == 1):
         raise Damaged("a value has no known type")
-    if kind in _ITEM_SIZES:
-        return Value(kind, buffer.extent(value, 0, _ITEM_SIZES[kind])[1])
-    if kind.endswith("TensorList"):
-        members = buffer.numbers(value, 0, "i")
-        return Value(kind, len(members), members=tuple(m for m in members if m != -1))
+    kind = _VALUE_KINDS[code - 1]
+    if kind == "Tensor":
+        value = _tensor(buffer, table)
+        is_stored = value.data_index and not value.external
+        return load(value, table) if load and is_stored else value
     if kind in _SCALARS:
-        buffer.number(value, 0, _SCALARS[kind])  # Only to check it.
-    if kind != "Tensor":
-        return _PLAIN[kind]
-    shape = buffer.numbers(value, 2, "i")
-    if len(shape) != buffer.extent(value, 3, 1)[1] or min(shape, default=0) < 0:
+        stored_as, convert = _SCALARS[kind]
+        return Value(kind, content=convert(buffer.number(table, 0, stored_as)))
+    if kind == "Null":
+        return Value(kind)
+    if kind == "String":
+        return Value(kind, content=buffer.text(table, 0))
+    items = buffer.numbers(table, 0, _LISTS.get(kind, "i"))
+    members = tuple(i for i in items if i != -1) if kind in _TENSOR_LISTS else ()
+    return Value(kind, len(items), members=members, content=items)
+
+
+def _tensor(buffer: FlatBuffer, table: int) -> Value:
+    shape, dim_order = buffer.numbers(table, 2, "i"), buffer.numbers(table, 3, "B")
+    if len(shape) != len(dim_order) or min(shape, default=0) < 0:
         raise Damaged("a tensor has an impossible shape")
-    allocation, extra = buffer.table(value, 6), buffer.table(value, 9)
+    code, dynamism = buffer.number(table, 0, "b"), buffer.number(table, 8, "b")
+    place, extra = buffer.table(table, 6), buffer.table(table, 9)
+    arena, low, high = (buffer.number(place, n, "I") if place else 0 for n in range(3))
     return Value(
-        kind,
+        "Tensor",
         len(shape),
         shape,
-        dynamic=buffer.number(value, 8, "b") != 0,
-        data_index=buffer.number(value, 5, "I"),
-        arena=buffer.number(allocation, 0, "I") if allocation else 0,
+        dynamic=dynamism != 0,
+        data_index=buffer.number(table, 5, "I"),
+        arena=arena,
         external=bool(extra) and buffer.number(extra, 2, "b") == 1,
+        dtype=DTYPES[code][0] if code in DTYPES else f"type {code}",
+        offset=high << 32 | low,
+        dim_order=dim_order,
+        unbounded=dynamism == 2,
     )
 
 

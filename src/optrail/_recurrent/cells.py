@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from optrail._torch.job import plain_copy
+
 State = tuple[Tensor, ...]
 Weights = Mapping[str, Tensor]
 
@@ -107,8 +109,7 @@ class Cell(nn.Module):
         weights = lay_out(mode, stock)
         self.names = tuple(weights)
         for name, weight in weights.items():
-            own = weight.detach().clone(memory_format=torch.contiguous_format)
-            self.register_parameter(name, nn.Parameter(own, requires_grad=False))
+            setattr(self, name, nn.Parameter(plain_copy(weight), requires_grad=False))
 
     def weights(self) -> Weights:
         """Return the tensors by the names that the equations use."""

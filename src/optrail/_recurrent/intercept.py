@@ -42,14 +42,8 @@ def _layer(
         lay_out(mode, dict(zip(names, params[at : at + each], strict=False)))
         for at in range(0, len(params), each)
     ]
-    ys, last = run_sequence(
-        mode,
-        cells,
-        input,
-        (hx,) if isinstance(hx, Tensor) else hx,
-        bidirectional=bidirectional,
-        batch_first=batch_first,
-    )
+    state = (hx,) if isinstance(hx, Tensor) else hx
+    ys, last = run_sequence(mode, cells, input, state, bidirectional, batch_first)
     return (ys, *last)
 
 

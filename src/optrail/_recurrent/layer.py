@@ -58,9 +58,7 @@ def check_layer(rnn: object, name: str = "The layer") -> None:
     dtype = next(rnn.parameters()).dtype
     if not dtype.is_floating_point:
         raise TypeError(f"{name} has {dtype} weights; only real floats convert.")
-    if isinstance(rnn, nn.RNNBase) and (
-        rnn.training and rnn.dropout and rnn.num_layers > 1
-    ):
+    if rnn.training and getattr(rnn, "dropout", 0) and rnn.num_layers > 1:
         warnings.warn(
             f"{name} is in training mode with dropout={rnn.dropout}. The converted "
             "form has no dropout, so it matches the original only after eval().",
@@ -79,9 +77,8 @@ def check_one_direction(rnn: Layer) -> None:
 
 
 def _hint(thing: object) -> str:
-    if not isinstance(thing, nn.Module):
-        return ""
-    inside = {n: sub for n, sub in thing.named_modules() if isinstance(sub, _STOCK)}
+    parts = thing.named_modules() if isinstance(thing, nn.Module) else ()
+    inside = {name: part for name, part in parts if isinstance(part, _STOCK)}
     if not inside:
         return ""
     if any(getattr(layer, "bidirectional", False) for layer in inside.values()):
@@ -165,11 +162,8 @@ class ConvertedLayer(nn.Module):
             if not isinstance(hx, Tensor):
                 raise TypeError(f"hx must be a tensor, got {type(hx).__name__}.")
             return (hx,)
-        if not (
-            isinstance(hx, (tuple, list))
-            and len(hx) == 2
-            and all(isinstance(part, Tensor) for part in hx)
-        ):
+        is_pair = isinstance(hx, tuple | list) and len(hx) == 2
+        if not (is_pair and all(isinstance(part, Tensor) for part in hx)):
             raise TypeError("An LSTM's hx must be a pair of tensors, (h_0, c_0).")
         return tuple(hx)
 
@@ -178,7 +172,6 @@ class ConvertedLayer(nn.Module):
         parts = self._parts(hx)
         leading = [] if self._from_cell else [len(self.cells)]
         leading += [] if batch is None else [batch]
-        for index, part in enumerate(parts):
-            name = ("h_0", "c_0")[index]
-            self._check_tensor(name, part, (*leading, self._sizes[index]))
+        for name, part, size in zip(("h_0", "c_0"), parts, self._sizes, strict=False):
+            self._check_tensor(name, part, (*leading, size))
         return parts

@@ -35,14 +35,9 @@ class Scan(ConvertedLayer):
                 "The batch size must be static: ExecuTorch resizes a loop's output "
                 "only along time. Leave the batch axis out of dynamic_shapes."
             )
-        ys, last = run_sequence(
-            self.mode,
-            self._weights(),
-            input,
-            None if hx is None else self._checked_parts(hx, sizes.get("batch")),
-            bidirectional=self.bidirectional,
-            batch_first=self.batch_first,
-        )
+        state = None if hx is None else self._checked_parts(hx, sizes.get("batch"))
+        layout = self.bidirectional, self.batch_first
+        ys, last = run_sequence(self.mode, self._weights(), input, state, *layout)
         return ys, last if self.mode == "LSTM" else last[0]
 
 

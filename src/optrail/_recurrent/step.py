@@ -5,6 +5,8 @@ import itertools
 import torch
 from torch import Tensor
 
+from optrail._torch.job import plain_copy
+
 from .cells import State, advance
 from .layer import ConvertedLayer, Hidden, Layer, check_layer, check_one_direction
 from .sequence import unstack, zero_state
@@ -24,10 +26,7 @@ class Step(ConvertedLayer):
         h = self._parts(hx)[0]
         batched = h.dim() > (1 if self._from_cell else 2)
         parts = self._checked_parts(hx, h.shape[-2] if batched else None)
-        state = unstack([part[None] if self._from_cell else part for part in parts])
-        return tuple(
-            part.detach().clone(memory_format=torch.contiguous_format) for part in state
-        )
+        return plain_copy(unstack([p[None] if self._from_cell else p for p in parts]))
 
     def forward(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Return the output for one sample, followed by the next state."""
@@ -40,9 +39,8 @@ class Step(ConvertedLayer):
             )
         for index, part in enumerate(state):
             self._check_tensor(f"state[{index}]", part, (x.shape[0], sizes[index]))
-        if torch.compiler.is_exporting() and any(
-            a is b for a, b in itertools.combinations((x, *state), 2)
-        ):
+        pairs = itertools.combinations((x, *state), 2)
+        if torch.compiler.is_exporting() and any(a is b for a, b in pairs):
             raise ValueError(
                 "One tensor was given for two inputs, so the exported program would "
                 "read only one of them. Export with step.initial_state()."

@@ -1,9 +1,11 @@
 """Arrays to the bytes that a port holds, and back."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from optrail._base.compare import as_array
 from optrail._base.errors import InputError
 from optrail._target.interface import Port
 
@@ -13,13 +15,9 @@ def numpy_type(port: Port) -> np.dtype:
     return np.dtype("float32" if port.dtype == "bfloat16" else port.dtype)
 
 
-def as_array(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):  # A torch tensor.
-        value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":
-            value = value.float()
-        value = value.numpy()
-    return np.asarray(value)
+def long_axes(shape: Sequence[int]) -> list[int]:
+    """Axes of length 1 may come and go, but a transposed array must not pass."""
+    return [size for size in shape if size != 1]
 
 
 def packed(value: Any, port: Port) -> bytes:
@@ -30,8 +28,7 @@ def packed(value: Any, port: Port) -> bytes:
     wanted = numpy_type(port)
     if not np.can_cast(array.dtype, wanted, "same_kind"):
         raise InputError(f"{port.name} takes {port.dtype}, not {array.dtype}")
-    # Axes of length 1 may be left out, but a transposed array must not pass.
-    if [n for n in array.shape if n != 1] != [n for n in port.shape if n != 1]:
+    if long_axes(array.shape) != long_axes(port.shape):
         raise InputError(
             f"{port.name} has shape {list(port.shape)}, not {list(array.shape)}"
         )

@@ -80,13 +80,7 @@ def _gcc(path: str) -> Compiler | None:
     # Debian packs the compiler and its C library separately.
     if not os.path.isabs(ask("-print-file-name=nano.specs")):
         return None
-    command = (
-        path,
-        *CORTEX_M4.flags.split(),
-        "-O2",
-        "--specs=nano.specs",
-        "-nostartfiles",
-    )
+    command = (path, *f"{CORTEX_M4.flags} -O2 --specs=nano.specs -nostartfiles".split())
     return Compiler(f"{_GCC} {ask('-dumpfullversion').strip()} -O2", (command,))
 
 

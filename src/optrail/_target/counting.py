@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optrail._base.quantities import ceiling
 from optrail._target import induction, pricing
 from optrail._target.chip import CORTEX_M4
 from optrail._target.core import Core, Fault
@@ -75,7 +76,7 @@ class _Cache(OrderedDict[int, None]):
 
     def misses(self, start: int, end: int) -> int:
         count, size = 0, CORTEX_M4.flash_line_bytes
-        for line in range(start // size, -(-end // size)):
+        for line in range(start // size, ceiling(end, size)):
             if line in self:
                 self.move_to_end(line)
                 continue
@@ -92,13 +93,10 @@ class CycleCounter:
     def __init__(self, core: Core, exact_events: float) -> None:
         self._core, self._disassembler = core, pricing.Disassembler()
         self._blocks: dict[tuple[int, int], _Block] = {}
-        self._labels = {
-            target
-            for start, size in core.image.functions.values()
-            for target in self._disassembler.branch_targets(
-                core.read(start, size), start
-            )
-        }
+        self._labels = set[int]()
+        for start, size in core.image.functions.values():
+            code = core.read(start, size)
+            self._labels.update(self._disassembler.branch_targets(code, start))
         self.events, self._exact_events = 0, exact_events
 
     def count(self, call: Callable[[], object]) -> tuple[Cost, Counter[str]]:
@@ -226,13 +224,13 @@ class CycleCounter:
         self._core.state = induction.advanced(states, count)
         shares = profiles[-1] - profiles[0]
         for function, share in shares.items():
-            cycles = -(-count * loop.most_cycles * share // shares.total())
+            cycles = ceiling(count * loop.most_cycles * share, shares.total())
             self._profile[function] += cycles
             self._cycles += cycles
         self._instructions += count * loop.most_instructions
         # A line serves several iterations, so here the mean is the true figure.
         misses = self._misses - loop.first.flash_misses
-        self._misses += -(-count * misses // loop.iterations)
+        self._misses += ceiling(count * misses, loop.iterations)
         loop.iterations += count
         self._leaps_in_doubt += 1
         return True

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from optrail._base.errors import InputError
+from optrail._display.values import counted
 from optrail._target import arrays
 from optrail._target.core import BUFFERS, Core, Fault
 from optrail._target.image import Image
@@ -44,7 +45,7 @@ class Emulator:
         ports = self._interface.inputs
         if len(inputs) != len(ports):
             names = ", ".join(f"{port.name} {list(port.shape)}" for port in ports)
-            count = f"{len(ports)} input{'s' * (len(ports) != 1)}"
+            count = counted(len(ports), "input")
             raise InputError(f"the model takes {count} ({names}), not {len(inputs)}")
         contents = list(map(arrays.packed, inputs, ports))
         # NaN, so that an output that is never written cannot pass for a result.

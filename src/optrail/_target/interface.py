@@ -18,7 +18,14 @@ C_TYPES = {
     "bool": "bool",
     **{f"{u}int{n}": f"{u}int{n}_t" for u in ("", "u") for n in (8, 16, 32, 64)},
 }
-_FPU_GUARD = """
+_HEADER = """\
+/* Written by optrail. Tensors are dense, with the last axis fastest. */
+#ifndef OPTRAIL_{NAME}_INTERFACE_H
+#define OPTRAIL_{NAME}_INTERFACE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
 /* On a core that can have an FPU, software floats take 20 to 30 times as long. */
 #if (defined(__ARM_ARCH_7EM__) || defined(__ARM_ARCH_8M_MAIN__) || \\
      defined(__ARM_ARCH_8_1M_MAIN__)) && !defined(__ARM_FP) && \\
@@ -26,7 +33,34 @@ _FPU_GUARD = """
 #error "This build does not use the FPU. On a Cortex-M4, compile with \\
 -mfloat-abi=hard -mfpu=fpv4-sp-d16. If the part has none, define \\
 OPTRAIL_ALLOW_SOFT_FLOAT."
-#endif"""
+#endif
+{stream}{ports}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Call it once, first. 0 is success. */
+{init_prototype};
+
+/* One call of the model. 0 is success. It is not reentrant. */
+/* An output may be given the same buffer as an input. */
+{run_prototype};
+
+/* {reset} */
+{reset_prototype};
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+_STREAM = """
+/* A stream: each call takes HOP samples. Call number DELAY after a */
+/* reset, counted from 0, gives the first output. Ignore earlier ones. */
+#define {NAME}_HOP {hop}
+#define {NAME}_DELAY {delay}
+"""
 _SCALAR_TYPES = {"Int": "int64", "Double": "float64", "Bool": "bool"}
 
 
@@ -80,21 +114,15 @@ class Interface:
     window: int | None = None
 
     @property
-    def init_prototype(self) -> str:
-        return f"int {self.name}_init(void)"
-
-    @property
-    def run_prototype(self) -> str:
+    def prototypes(self) -> dict[str, str]:
+        """By the names that the templates have for them."""
         pointers = [f"const {port.c_type} *{port.name}" for port in self.inputs]
         pointers += [f"{port.c_type} *{port.name}" for port in self.outputs]
         opening = f"int {self.name}_run("
-        if len(line := f"{opening}{', '.join(pointers) or 'void'})") < 88:
-            return line
-        return opening + ",".join(f"\n    {pointer}" for pointer in pointers) + ")"
-
-    @property
-    def reset_prototype(self) -> str:
-        return f"void {self.name}_reset(void)"
+        if len(run := f"{opening}{', '.join(pointers) or 'void'})") >= 88:
+            run = opening + ",".join(f"\n    {pointer}" for pointer in pointers) + ")"
+        init, reset = f"int {self.name}_init(void)", f"void {self.name}_reset(void)"
+        return {"init_prototype": init, "run_prototype": run, "reset_prototype": reset}
 
     def macro(self, port: Port, figure: str) -> str:
         return f"{self.name}_{port.name}_{figure}".upper()
@@ -106,7 +134,7 @@ def interface_of(
     input_labels: Sequence[str] = (),
     output_labels: Sequence[str] = (),
 ) -> Interface:
-    """``pte`` comes from `load_pte`. Labels reach only the header's comments."""
+    """Labels reach only the header's comments."""
     require_name(name)
     method = method_to_run(pte)
     inputs = _ports(method, method._inputs, "x", input_labels)
@@ -150,61 +178,20 @@ def _ports(
 
 def header_text(interface: Interface) -> str:
     """``<name>.h``."""
-    guard = f"OPTRAIL_{interface.name.upper()}_INTERFACE_H"
-    lines = [
-        comment("Written by optrail. Tensors are dense, with the last axis fastest."),
-        f"#ifndef {guard}",
-        f"#define {guard}",
-        "",
-        "#include <stdbool.h>",
-        "#include <stdint.h>",
-        _FPU_GUARD,
-    ]
-    if interface.hop is not None:
-        prefix = interface.name.upper()
-        lines += [
-            "",
-            comment("A stream: each call takes HOP samples. Call number DELAY after a"),
-            comment(
-                "reset, counted from 0, gives the first output. Ignore earlier ones."
-            ),
-            f"#define {prefix}_HOP {interface.hop}",
-            f"#define {prefix}_DELAY {interface.delay}",
-        ]
-    for role, ports in (("Input", interface.inputs), ("Output", interface.outputs)):
-        for port in ports:
-            lines += ["", *_described(interface, port, role)]
+    name, hop = interface.name.upper(), interface.hop
+    stream = _STREAM.format(NAME=name, hop=hop, delay=interface.delay) if hop else ""
+    ports = [_described(interface, port, "Input") for port in interface.inputs]
+    ports += [_described(interface, port, "Output") for port in interface.outputs]
     reset = "Back to the initial state."
     if not interface.state:
         reset = "Does nothing that shows: this model keeps no state between calls."
     elif interface.window:
         reset += f" The original does so every {interface.window} samples."
-    lines += [
-        "",
-        "#ifdef __cplusplus",
-        'extern "C" {',
-        "#endif",
-        "",
-        comment("Call it once, first. 0 is success."),
-        f"{interface.init_prototype};",
-        "",
-        comment("One call of the model. 0 is success. It is not reentrant."),
-        comment("An output may be given the same buffer as an input."),
-        f"{interface.run_prototype};",
-        "",
-        comment(reset),
-        f"{interface.reset_prototype};",
-        "",
-        "#ifdef __cplusplus",
-        "}",
-        "#endif",
-        "",
-        "#endif",
-    ]
-    return "\n".join(lines) + "\n"
+    parts = {"stream": stream, "ports": "".join(ports), "reset": reset}
+    return _HEADER.format(NAME=name, **parts, **interface.prototypes)
 
 
-def _described(interface: Interface, port: Port, role: str) -> list[str]:
+def _described(interface: Interface, port: Port, role: str) -> str:
     text = f"{role} {port.name}" + (f" ({port.label})" if port.label else "")
     text += f": {port.dtype} {list(port.shape)}"
     if port.dynamic:
@@ -218,4 +205,4 @@ def _described(interface: Interface, port: Port, role: str) -> list[str]:
         "bytes": port.nbytes,
     }
     defines = [f"#define {interface.macro(port, k)} {v}" for k, v in figures.items()]
-    return [*map(comment, filter(None, (text, port.note))), *defines]
+    return "\n".join(["", *map(comment, filter(None, (text, port.note))), *defines, ""])

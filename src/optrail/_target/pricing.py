@@ -73,6 +73,5 @@ def _cycles(this: Instruction, before: Instruction) -> int:
         return 0 if before.size == 2 else 1  # It is fetched with a short instruction.
     if name == "vmov" and len(registers) > 2:
         return 2
-    return CORTEX_M4.cycles.get(name, 1) + (
-        waits and before.name in CORTEX_M4.late_results
-    )
+    stalls = waits and before.name in CORTEX_M4.late_results
+    return CORTEX_M4.cycles.get(name, 1) + stalls

@@ -9,6 +9,7 @@ from optrail._base import quantities
 from optrail._base.errors import InputError
 from optrail._display.blocks import Paragraph
 from optrail._display.json import pick
+from optrail._display.values import counted
 from optrail._target.chip import CORTEX_M4
 
 _HERTZ = {"hz": 1, "khz": 10**3, "mhz": 10**6, "ghz": 10**9}
@@ -175,7 +176,7 @@ def duration(seconds: float) -> str:
 
 def timing_paragraph(timing: Timing, build: str = "") -> Paragraph:
     """``build`` follows the words "One call", as in `` at -O2``."""
-    waits = f"{timing.wait_states} flash wait state{'s' * (timing.wait_states != 1)}"
+    waits = counted(timing.wait_states, "flash wait state")
     text = (
         f"One call{build} takes {duration(timing.seconds)} at {timing.mhz:g} MHz: "
         f"{timing.cycles:,} modelled cycles, and {timing.stall_cycles:,} more for "

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from optrail._base.errors import summary
-from optrail._base.known_noise import filter_known_warnings
-from optrail._base.noise import silenced
+from optrail._base.noise import filter_known_warnings, silenced
 from optrail._display.blocks import Dump, View
 
 # The indent sets one error apart from the next.

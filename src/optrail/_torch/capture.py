@@ -44,9 +44,7 @@ def methods_of(program: Any) -> dict[str, Any]:
     if isinstance(program, dict):
         return program
     if hasattr(program, "exported_program"):
-        return {
-            name: program.exported_program(name) for name in sorted(program.methods)
-        }
+        return {m: program.exported_program(m) for m in sorted(program.methods)}
     raise InputError(f"expected an exported program, not a {type(program).__name__}")
 
 

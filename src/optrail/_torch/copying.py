@@ -22,9 +22,8 @@ def copy_of(root: _T, replacements: Mapping[int, Any] | None = None) -> _T:
     memo: dict[int, Any] = {id(NOTHING): NOTHING, **(replacements or {})}
     modules, functions, others = [], [], []
     for thing in reachable(root):
-        if id(thing) in memo or isinstance(
-            thing, torch.fx.GraphModule | torch.jit.ScriptModule
-        ):
+        is_compiled = isinstance(thing, torch.fx.GraphModule | torch.jit.ScriptModule)
+        if id(thing) in memo or is_compiled:
             continue
         if isinstance(thing, nn.Module):
             # Not through __getstate__, in which a recurrent layer changes itself.

@@ -11,7 +11,7 @@ from torch import nn
 from optrail._base.errors import InputError, summary
 from optrail._torch.copying import copy_of, model_parts, shared_by
 from optrail._torch.heap import reachable
-from optrail._torch.job import Entry, flatten, map_tensors
+from optrail._torch.job import Entry, flatten, map_tensors, tensors_in
 from optrail._torch.provenance import origin_of_error
 from optrail._torch.snapshots import undoing
 
@@ -21,8 +21,7 @@ Call = tuple[str, list[Any]]
 
 def copied(tree: Any) -> Any:
     """Copies of the tensors, with their strides and with aliases still aliases."""
-    tensors = (leaf for leaf in flatten(tree) if isinstance(leaf, torch.Tensor))
-    return copy_of(tree, {id(t): copy.deepcopy(t.detach()) for t in tensors})
+    return copy_of(tree, {id(t): copy.deepcopy(t.detach()) for t in tensors_in(tree)})
 
 
 def jittered(tree: Any) -> Any:
@@ -54,9 +53,8 @@ def _borrowed(entries: list[Entry]) -> Iterator[list[nn.Module]]:
     """
     models = [e.model.module() if e.is_exported else e.model for e in entries]
     copies = None if any(entry.is_exported for entry in entries) else _apart(models)
-    undo = undoing(
-        shared_by(copies, models) if copies else reachable(models, through_code=True)
-    )
+    live = shared_by(copies, models) if copies else reachable(models, through_code=True)
+    undo = undoing(live)
     try:
         yield [e.changed(m) for e, m in zip(entries, copies or models, strict=True)]
     finally:

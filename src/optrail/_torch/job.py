@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,6 +32,10 @@ class Entry:
     @property
     def is_exported(self) -> bool:
         return isinstance(self.model, ExportedProgram)
+
+    @property
+    def is_training(self) -> bool:
+        return not self.is_exported and any(m.training for m in self.model.modules())
 
     @property
     def plain_shapes(self) -> Any:
@@ -84,8 +88,24 @@ def flatten(tree: Any) -> list[Any]:
     return list(pytree.tree_leaves(tree))
 
 
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in flatten(tree) if isinstance(leaf, torch.Tensor)]
+
+
 def map_tensors(function: Any, tree: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def with_tensors(tree: Any, tensors: Iterable[torch.Tensor]) -> Any:
+    """``tree``, with these tensors in the places of its own."""
+    rest = iter(tensors)
+    return map_tensors(lambda _: next(rest), tree)
+
+
+def plain_copy(tree: Any) -> Any:
+    """The same values, in contiguous tensors that nothing else holds."""
+    layout = torch.contiguous_format
+    return map_tensors(lambda t: t.detach().clone(memory_format=layout), tree)
 
 
 def make_job(
@@ -127,15 +147,13 @@ def _entry(
         if args is None and kwargs is None:
             args, kwargs = model.example_inputs or (None, {})
     elif not isinstance(model, torch.nn.Module):
-        raise InputError(
-            f"the model is a {type(model).__name__}, not a torch.nn.Module"
-        )
+        kind = type(model).__name__
+        raise InputError(f"the model is a {kind}, not a torch.nn.Module")
     elif args is None and kwargs is None:
         raise InputError("a model needs example inputs, as a tuple such as (x,)")
     if not isinstance(args, tuple | list | None):
-        raise InputError(
-            f"args must be a tuple such as (x,), not a {type(args).__name__}"
-        )
+        kind = type(args).__name__
+        raise InputError(f"args must be a tuple such as (x,), not a {kind}")
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
     if args is None and not kwargs and isinstance(model, ExportedProgram):

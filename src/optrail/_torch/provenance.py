@@ -6,7 +6,7 @@ import os
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -14,6 +14,8 @@ from typing import Any
 from optrail._base import opnames, versions
 from optrail._graph.stages import NodeId, Origin
 
+#: Under this key, a node's annotation holds its origin in an earlier graph.
+ORIGIN = "optrail_origin"
 _NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|^<ipython-input")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
@@ -42,23 +44,24 @@ def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, 
     return "", ""
 
 
-def ancestors_of(node: Any) -> tuple[NodeId, ...]:
+def _sources(node: Any) -> Iterator[Any]:
     """The nodes of earlier graphs that it was traced from, the latest first."""
-    found = []
     sources = node.meta.get("from_node")
     while sources:
-        found.append((sources[0].graph_id, sources[0].name))
+        yield sources[0]
         sources = sources[0].from_node
-    return tuple(found)
+
+
+def ancestors_of(node: Any) -> tuple[NodeId, ...]:
+    return tuple((source.graph_id, source.name) for source in _sources(node))
 
 
 def origin_of(node: Any, operator: str) -> Origin:
-    sources = node.meta.get("from_node")
-    while sources:
-        target = sources[0].target
-        if re.fullmatch(r"\w+\.\w+\.\w+", target):
-            operator = opnames.from_dotted(target)
-        sources = sources[0].from_node
+    if saved := node.meta.get("custom", {}).get(ORIGIN):
+        return Origin(*saved)
+    for source in _sources(node):
+        if re.fullmatch(r"\w+\.\w+\.\w+", source.target):
+            operator = opnames.from_dotted(source.target)
     module = ""
     if modules := node.meta.get("nn_module_stack"):
         path, kind = list(modules.values())[-1]
@@ -79,6 +82,5 @@ def origin_of_error(error: BaseException) -> Origin | None:
 
 def origin_at(frame: FrameType, operator: str = "") -> Origin:
     file, line = frame.f_code.co_filename, frame.f_lineno
-    return Origin(
-        operator, "", *_users_line([(file, line, linecache.getline(file, line))])
-    )
+    code = linecache.getline(file, line)
+    return Origin(operator, "", *_users_line([(file, line, code)]))

@@ -66,9 +66,8 @@ def _run(request: Any) -> Run:
         if status == 0:
             outputs, failure = torch.load(folder / "result", weights_only=False)
         log = folder / "log"
-        return Run(
-            outputs, failure, log.read_text(errors="replace") if log.exists() else ""
-        )
+        log.touch()
+        return Run(outputs, failure, log.read_text(errors="replace"))
 
 
 def _run_forked(folder: Path, request: Any) -> int:
@@ -88,12 +87,8 @@ def _run_forked(folder: Path, request: Any) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _serve(
-    folder: Path,
-    pte: bytes,
-    groups: list[list[str]],
-    runs: list[list[tuple[str, list[Any]]]],
-) -> None:
+def _serve(folder: Path, pte: bytes, groups: list[list[str]], runs: list[Any]) -> None:
+    """Each group of methods has a program of its own. A run is a list of calls."""
     outputs, failure = [], ""
     with (folder / "log").open("w") as log, descriptors.redirected(log):
         try:
@@ -112,6 +107,5 @@ def _serve(
 
 
 if __name__ == "__main__":
-    _serve(
-        Path(sys.argv[1]), *torch.load(Path(sys.argv[1], "request"), weights_only=False)
-    )
+    _folder = Path(sys.argv[1])
+    _serve(_folder, *torch.load(_folder / "request", weights_only=False))

@@ -1,5 +1,6 @@
 """The dispatcher's operators, and how their overloads relate."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -19,16 +20,14 @@ def overload(name: str) -> Any:
     namespace, _, rest = name.partition("::")
     operator, _, which = rest.partition(".")
     try:
-        found = getattr(
-            getattr(getattr(torch.ops, namespace), operator), which or "default"
-        )
+        found = reduce(getattr, (namespace, operator, which or "default"), torch.ops)
     except (AttributeError, RuntimeError):
         return None
     return found if hasattr(found, "_schema") else None
 
 
-def _is_out(argument: Any) -> bool:
-    return bool(argument.is_out)
+def _has_out(operator: Any) -> bool:
+    return any(argument.is_out for argument in operator._schema.arguments)
 
 
 def _signature(operator: Any) -> list[tuple[str, str]]:
@@ -40,7 +39,7 @@ def _signature(operator: Any) -> list[tuple[str, str]]:
     return [
         (argument.name, f"{argument.type}={argument.default_value}")
         for argument in arguments
-        if not _is_out(argument) and argument.name not in skipped
+        if not argument.is_out and argument.name not in skipped
     ]
 
 
@@ -55,13 +54,12 @@ def out_variant(name: str) -> str | None:
     operator = overload(name)
     if operator is None:
         return None
-    if opnames.is_primitive(name) or any(map(_is_out, operator._schema.arguments)):
+    if opnames.is_primitive(name) or _has_out(operator):
         return name
     if operator.is_view:
         return out_variant(opnames.copying(name))
     for sibling, candidate in _siblings(name):
-        has_out = any(map(_is_out, candidate._schema.arguments))
-        if has_out and _signature(candidate) == _signature(operator):
+        if _has_out(candidate) and _signature(candidate) == _signature(operator):
             return sibling
     return None
 

@@ -57,9 +57,7 @@ class Snapshot:
             if first != f"{path}/{index}":
                 return first
             if isinstance(it, _CONTAINERS):
-                return type(it), list(map(repr, it)) if isinstance(it, dict) else len(
-                    it
-                )
+                return type(it), [*map(repr, it)] if isinstance(it, dict) else len(it)
             if isinstance(it, types.FunctionType):
                 return it.__code__
             # An object that cannot be looked into must stay the same one.
@@ -108,10 +106,12 @@ def _content(thing: Any) -> Hashable:
 
 def fingerprint(tensor: Tensor) -> Hashable:
     with contextlib.suppress(RuntimeError, TypeError):  # Sparse, say.
-        return _content(
-            tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy()
-        )
+        return _content(bytes_of(tensor))
     return None
+
+
+def bytes_of(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy()
 
 
 def undoing(things: Iterable[Any]) -> Callable[[], None]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from optrail._base import known_noise
+from optrail._base import noise
 from optrail._kernels import kernel_lists
 from optrail._kernels.kernel_lists import KernelList
 from optrail._torch import schemas
@@ -52,5 +52,5 @@ def write_csv(file: TextIO) -> None:
 
 
 if __name__ == "__main__":
-    known_noise.filter_known_warnings()
+    noise.filter_known_warnings()
     write_csv(sys.stdout)

@@ -78,9 +78,7 @@ def on_demand(sources: Iterable[str]) -> Trials:
     folder, wanted = cache_folder(), list(sources)
     found = _lowered.setdefault(folder, {})
     try:
-        found.update(
-            fetch([source for source in wanted if source not in found], folder)
-        )
+        found.update(fetch([each for each in wanted if each not in found], folder))
     except (workers.WorkerError, OSError) as error:
         warnings.warn(f"sample calls could not be lowered: {error}", stacklevel=2)
     return {source: found[source] for source in wanted if source in found}

@@ -6,12 +6,12 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from optrail._base import opnames, versions
+from optrail._inspect.findings.finding import BLOCKING_STAGES
 
 #: The trials of the versions that the guide pins. `sweep` writes it.
 SHIPPED = Path(__file__).with_name("trials.json")
-RUNS, NOT_RUN = "runs", "not run"
 #: The other outcomes are the stages that `optrail inspect` gives as ``blocked_at``.
-STAGES = ("export", "edge", "executorch", "kernels", "execute", "compare")
+RUNS, NOT_RUN = "runs", "not run"
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ class Trial:
     @staticmethod
     def of_row(row: list[str]) -> "Trial":
         call, overloads, outcome, becomes, culprits = row
-        if outcome not in (RUNS, NOT_RUN, *STAGES) or not isinstance(call, str):
+        if outcome not in (RUNS, NOT_RUN, *BLOCKING_STAGES) or not isinstance(
+            call, str
+        ):
             raise ValueError(f"not a trial: {row!r}")
-        return Trial(
-            call, _names(overloads), outcome, *map(_names, (becomes, culprits))
-        )
+        later = _names(becomes), _names(culprits)
+        return Trial(call, _names(overloads), outcome, *later)
 
 
 def _names(text: str) -> tuple[str, ...]:

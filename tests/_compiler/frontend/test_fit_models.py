@@ -14,13 +14,13 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 import optrail
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.interpreter import evaluate
 from optrail._compiler.frontend.original import output_names
 from optrail._compiler.frontend.passes.folding import fold
 from optrail._compiler.frontend.passes.fusion import fuse
 from optrail._compiler.frontend.passes.streaming import stream, would_stream
-from optrail._compiler.frontend.prepared import Refused
 from optrail._compiler.frontend.schedule import copied
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]

@@ -14,11 +14,11 @@ import torch
 from support import Function
 from torch import nn
 
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.interpreter import evaluate
 from optrail._compiler.frontend.original import Original
 from optrail._compiler.frontend.outside_input import refusing_outside_input
-from optrail._compiler.frontend.prepared import Refused
 from optrail._compiler.frontend.tracing import trace
 from optrail._torch import eager
 from optrail._torch.job import Entry

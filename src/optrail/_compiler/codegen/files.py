@@ -6,7 +6,7 @@ from optrail._compiler.codegen import library
 from optrail._compiler.codegen.names import Names
 from optrail._compiler.ir.nodes import Program
 from optrail._compiler.ir.tensors import Buffer
-from optrail._compiler.literals import TYPES, literals, typed
+from optrail._compiler.literals import TYPES, initializer, typed
 from optrail._target.interface import Interface
 
 #: Each file is the model's name and one of these.
@@ -18,15 +18,15 @@ _CALLS = """\
 #include "{name}_kernels.h"
 #include "{name}_weights.h"
 
-{memory}{interface.reset_prototype} {{
+{memory}{reset_prototype} {{
 {reset}}}
 
-{interface.init_prototype} {{
+{init_prototype} {{
     {name}_reset();
     return 0;
 }}
 
-{interface.run_prototype} {{
+{run_prototype} {{
 {run}    return 0;
 }}
 """
@@ -62,11 +62,11 @@ _WEIGHTS = """\
 
 
 def files(
-    interface: Interface, program: Program, names: Names, *bodies: list[str]
+    interface: Interface, program: Program, names: Names, *bodies: list[tuple[int, str]]
 ) -> dict[str, str]:
     """``bodies`` are the lines of ``run`` and of ``reset``."""
     name, buffers = interface.name, program.buffers
-    run, reset = ("".join(f"{line}\n" for line in body) for body in bodies)
+    run, reset = ("".join(f"{line}\n" for _, line in body) for body in bodies)
     used = {names[buffer] for buffer in buffers}
     ports = (*interface.inputs, *interface.outputs)
     run = "".join(f"    (void){p.name};\n" for p in ports if p.name not in used) + run
@@ -76,7 +76,7 @@ def files(
     kernels = library.needed_by(" ".join([run, reset, *specials]), program.definitions)
     return {
         f"{name}.c": _CALLS.format(
-            name=name, interface=interface, memory=memory, reset=reset, run=run
+            name=name, memory=memory, reset=reset, run=run, **interface.prototypes
         ),
         f"{name}_kernels.h": _KERNELS.format(name=name)
         + "".join(f"\n{kernel}\n" for kernel in kernels),
@@ -104,12 +104,6 @@ def _memory(program: Program, names: Names, buffers: list[Buffer]) -> Iterator[s
 
 def _array(buffer: Buffer, names: Names) -> str:
     assert buffer.data is not None
-    items = literals(buffer.data) or ["0"]
     width = 6 if buffer.dtype == "float32" else 16
-    rows = (", ".join(items[i : i + width]) for i in range(0, len(items), width))
-    head = f"static const {TYPES[buffer.dtype]} {names[buffer]}[{len(items)}]"
-    return (
-        f"\n{head} IN_WEIGHTS = {{\n"
-        + "".join(f"    {row},\n" for row in rows)
-        + "};\n"
-    )
+    head = f"static const {TYPES[buffer.dtype]} {names[buffer]}[{buffer.size or 1}]"
+    return f"\n{head} IN_WEIGHTS = {initializer(buffer.data, width)};\n"

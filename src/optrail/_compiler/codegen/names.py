@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Container, Mapping
+from typing import NamedTuple
 
 from optrail._compiler.ir.nodes import At, Program, walk
 from optrail._compiler.ir.tensors import Buffer
@@ -12,6 +13,13 @@ _LETTERS = {"arena": "t", "weight": "w", "state": "state"}
 _LONGEST = 48
 
 
+class Layers(NamedTuple):
+    """The user's names for the parts of the method, by their index."""
+
+    instructions: Mapping[int, str] = {}
+    values: Mapping[int, str] = {}
+
+
 class Names:
     """``t7``, ``w7`` or ``state7`` holds value 7 of the .pte; ``t7_2`` is a helper."""
 
@@ -19,7 +27,7 @@ class Names:
         self,
         program: Program,
         interface: Interface,
-        labels: Mapping[int, str],
+        layers: Layers,
         kernels: Container[str],
     ) -> None:
         inputs = {port.index: port.name for port in interface.inputs}
@@ -35,7 +43,7 @@ class Names:
             elif place.kind == "output":
                 name = interface.outputs[place.index].name
             else:
-                stem = _stem(buffer, labels.get(buffer.index, ""))
+                stem = _stem(buffer, layers.values.get(buffer.index, ""))
                 stem = name = f"{stem}_scales" if buffer in scales else stem
                 count = 1
                 while name in taken or name in kernels:

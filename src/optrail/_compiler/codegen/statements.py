@@ -31,9 +31,7 @@ def statements(
         if index < 0 or isinstance(node, nodes.Loop):
             yield -1, indent + code
             continue
-        label = (
-            opnames.base(calls[index].target).rpartition("::")[2] or calls[index].kind
-        )
+        label = opnames.base(calls[index].target or calls[index].kind).split("::")[-1]
         remark = f": {_remark(node, names)}" if isinstance(node, nodes.Note) else ""
         line = f"{indent + code:{_COMMENT_COLUMN - 1}} " if code else indent
         yield index, f"{line}/* {index} {label}{remark} */"

@@ -8,13 +8,13 @@ from torch.fx import Graph
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.original import Original
 from optrail._compiler.frontend.passes.streaming import Stream
-from optrail._display.values import code_list
+from optrail._display.values import code_list, counted
 from optrail._torch.job import Job, flatten
 
 
 def of_the_call(job: Job, original: Original) -> Iterator[str]:
     entry = job.entries["forward"]
-    if original.is_training:
+    if entry.is_training:
         yield "The model was in training mode, so a copy in evaluation mode was used."
     fixed = [
         f"{name}={value!r}"
@@ -76,8 +76,7 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
 
 def of_the_memory(folded: int, in_loops: bool) -> Iterator[str]:
     if folded:
-        calls = "call" if folded == 1 else "calls"
-        yield f"Folded {folded:,} {calls} on constants into the weights."
+        yield f"Folded {counted(folded, 'call')} on constants into the weights."
     if in_loops:
         yield (
             "Moved what works sample by sample into the loop, and planned no RAM for "

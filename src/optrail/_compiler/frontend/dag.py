@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, Node, map_arg
 from torch.fx.operator_schemas import normalize_function
 
 from optrail._graph.stages import Origin
@@ -117,6 +116,15 @@ def shape_of(node: Node) -> list[int]:
     return list(getattr(example(node), "shape", ()))
 
 
+def type_of(value: Any) -> Any:
+    return getattr(value, "shape", None), getattr(value, "dtype", None)
+
+
+def operators(names: str) -> list[Any]:
+    """Each with all of its overloads."""
+    return [getattr(aten, name) for name in names.split()]
+
+
 def operator_of(node: Node) -> Any:
     return node.target.operator if isinstance(node.target, Pick) else node.target
 
@@ -141,9 +149,8 @@ def dims_of(node: Node) -> list[int]:
     """The axes of the first argument that the operator works along."""
     given, rank = settings(node), len(shape_of(arguments(node)[0])) or 1
     dims = given.get("dim", given.get("dims", given.get("dimension")))
-    return [
-        d % rank for d in ([dims] if isinstance(dims, int) else dims or range(rank))
-    ]
+    dims = [dims] if isinstance(dims, int) else dims or range(rank)
+    return [dim % rank for dim in dims]
 
 
 def origin(node: Node) -> Origin:
@@ -152,6 +159,10 @@ def origin(node: Node) -> Origin:
 
 def layer_name(where: Origin) -> str:
     return where.module or where.source or "the model"
+
+
+def layer_of(node: Node) -> str:
+    return layer_name(origin(node))
 
 
 def call(target: Any, args: Sequence[Any], kwargs: Any) -> Any:
@@ -172,6 +183,11 @@ def frozen(value: Any) -> Any:
     return repr(value) if isinstance(value, int | float) else value
 
 
+def call_key(node: Node, swap: Callable[[Node], Any] = lambda it: it) -> Any:
+    """Equal for two nodes that make the same call, once their arguments are swapped."""
+    return node.target, frozen(map_arg((node.args, node.kwargs), swap))
+
+
 def computed(node: Node) -> Any:
     """What the call gives on its arguments' examples."""
     return call(node.target, *map_arg((node.args, node.kwargs), example))
@@ -189,10 +205,22 @@ def beside(node: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
         return add(node.graph, origin(node), target, *args, **kwargs)
 
 
-def constant_beside(node: Node, value: Tensor, name: str) -> Node:
-    made = beside(node, constant, value.contiguous())
-    made.meta["name"] = name
-    return made
+def named(node: Node, name: str) -> Node:
+    """Every input, constant and kept state has a name, if only an empty one."""
+    node.meta["name"] = name
+    return node
+
+
+def constant_beside(node: Node, value: Tensor, name: str = "") -> Node:
+    return named(beside(node, constant, value.contiguous()), name)
+
+
+def started(add: Callable[..., Node], name: str) -> Node:
+    """New state, which is false in the first call only."""
+    no, yes = (named(add(constant, torch.tensor(on)), "") for on in (False, True))
+    flag = named(add(carry, no, None), name)
+    add(update, flag, yes)
+    return flag
 
 
 def reshaped_as(node: Node, source: Node) -> Node:

@@ -5,19 +5,19 @@ call whose arguments are chosen by a flag. That is right for any pairing.
 """
 
 import difflib
+import functools
 import operator
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
 
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, example
 from optrail._compiler.frontend.passes.simplification import _RESHAPES
-from optrail._compiler.frontend.prepared import Refused
 from optrail._graph.stages import Origin
 from optrail._torch.capture import node_origin
 from optrail._torch.job import flatten
@@ -67,12 +67,17 @@ class FirstCall:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._choices: dict[tuple[Node, Node], Node] = {}
-        self._started: Node | None = None
+
+    @functools.cached_property
+    def _started(self) -> Node:
+        add = functools.partial(dag.add, self.graph, Origin())
+        return dag.started(add, "whether it has been called")
 
     def between(self, first: Any, later: Any) -> Any:
         """Two nests of nodes as one."""
         firsts, laters = _nodes(first), _nodes(later)
-        if list(map(_type, firsts)) != list(map(_type, laters)):
+        ours, theirs = ([dag.type_of(example(n)) for n in c] for c in (firsts, laters))
+        if ours != theirs:
             raise Refused(
                 "The model's first call returns other shapes than its later calls, but "
                 "the firmware's buffers have fixed sizes. Return the same on each call."
@@ -83,22 +88,10 @@ class FirstCall:
     def _choose(self, first: Node, later: Node) -> Node:
         if first is later or not isinstance(example(later), Tensor):
             return later
-        if self._started is None:
-            no, yes = (
-                self._add(dag.constant, torch.tensor(on)) for on in (False, True)
-            )
-            no.meta["name"] = yes.meta["name"] = ""
-            self._started = self._add(dag.carry, no, None)
-            self._started.meta["name"] = "whether it has been called"
-            self._add(dag.update, self._started, yes)
         if (first, later) not in self._choices:
-            choice = self._add(aten.where.self, self._started, later, first)
-            choice.meta["origin"] = dag.origin(first)
-            self._choices[first, later] = choice
+            call = aten.where.self, self._started, later, first
+            self._choices[first, later] = dag.add(self.graph, dag.origin(first), *call)
         return self._choices[first, later]
-
-    def _add(self, target: Any, *args: Any) -> Node:
-        return dag.add(self.graph, Origin(), target, *args)
 
     def settle(self) -> None:
         """Drop each choice that the state's initial value can make, at no cost."""
@@ -133,8 +126,7 @@ def _fixed_on_the_first_call(graph: Graph) -> set[Node]:
         is_fixed = node in kept or (is_plain and not dag.is_random(node))
         if is_fixed and known.issuperset(node.all_input_nodes):
             known.add(node)
-            arguments = map_arg((node.args, node.kwargs), example)
-            node.meta["val"] = dag.call(node.target, *arguments)
+            node.meta["val"] = dag.computed(node)
     return known
 
 
@@ -149,7 +141,3 @@ def _reshaped(node: Node) -> Node:
 
 def _nodes(tree: Any) -> list[Node]:
     return [leaf for leaf in flatten(tree) if isinstance(leaf, Node)]
-
-
-def _type(node: Node) -> Any:
-    return dag.shape_of(node), getattr(example(node), "dtype", None)

@@ -5,24 +5,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, Node, map_arg
 from torch.fx.traceback import annotate
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, frozen
 from optrail._compiler.frontend.schedule import Body, schedule
+from optrail._graph.stages import Origin
+from optrail._torch.provenance import ORIGIN
 from optrail._torch.upstream import scan_op
 
 Values = dict[Any, Any]
-#: The key under which an exported node's annotation holds its layer.
-LAYER = "optrail_layer"
 _PLAIN_READERS = (aten.cat.default, aten.flip.default, aten.addmm.default)
+
+
+def _in_layer(where: Origin) -> Any:
+    """What is exported meanwhile has the layer's name as its origin's module."""
+    return annotate({ORIGIN: ("", dag.layer_name(where))})
 
 
 def _compute(node: Node, values: Values) -> None:
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-    with annotate({LAYER: dag.layer_name(dag.origin(node))}):
+    with _in_layer(dag.origin(node)):
         if isinstance(node.target, dag.Pick):
             key = node.target.operator, frozen((node.args, node.kwargs))
             if key not in values:
@@ -150,7 +154,7 @@ def evaluate(
     values: Values = {**dict(zip(dag.inputs_of(graph), inputs, strict=True)), **stored}
     for unit in schedule(graph):
         if isinstance(unit, Body):
-            with annotate({LAYER: dag.layer_name(unit.loop.origin)}):
+            with _in_layer(unit.loop.origin):
                 _Looping(unit, values).run(values)
         elif unit not in values and unit.op != "output":
             _compute(unit, values)

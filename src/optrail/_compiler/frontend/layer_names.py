@@ -1,45 +1,17 @@
 """The user's names for the instructions and values of a .pte that a graph gave."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph
 
-from optrail._base import opnames
+from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.interpreter import LAYER
-from optrail._compiler.frontend.prepared import Layers
-from optrail._pte.control import SIZE
+from optrail._graph import emission
 from optrail._pte.program import Method
-from optrail._torch.capture import operator_name
-
-
-def _calls(module: GraphModule, outer: str = "") -> Iterator[tuple[str, str]]:
-    """The operator and layer of each call, in the order of emission."""
-    for node in module.graph.nodes:
-        layer = node.meta.get("custom", {}).get(LAYER, outer)
-        if node.op != "call_function":
-            continue
-        if node.target is torch.ops.higher_order.scan:
-            # What the emitter adds around a loop's body has no node of its own.
-            yield SIZE, layer
-            yield from (("aten::copy_", layer) for _ in node.args[1])
-            yield from (("aten::select_copy.int_out", layer) for _ in node.args[2])
-        for part in node.all_input_nodes:
-            inner = getattr(module, part.target) if part.op == "get_attr" else None
-            if isinstance(inner, GraphModule):
-                yield from _calls(inner, layer)
-        if node.target is torch.ops.higher_order.scan:
-            yield from (("aten::copy_", layer) for _ in node.args[1])
-        elif opnames.is_operator(name := operator_name(node.target)):
-            yield name, layer
-
-
-def _contents(value: Tensor) -> bytes:
-    return value.contiguous().flatten().view(torch.uint8).numpy().tobytes()
+from optrail._torch.capture import stage
+from optrail._torch.snapshots import bytes_of
 
 
 def layers_of(graph: Graph, program: Any, method: Method) -> Layers:
@@ -53,10 +25,8 @@ def layers_of(graph: Graph, program: Any, method: Method) -> Layers:
     weights = defaultdict(list)
     for node in dag.marked(graph, dag.constant):
         if isinstance(dag.example(node), Tensor) and node.users.keys() - state:
-            name = (
-                node.meta["name"] or f"a constant of {dag.layer_name(dag.origin(node))}"
-            )
-            weights[_contents(dag.example(node))].append(name)
+            name = node.meta["name"] or f"a constant of {dag.layer_of(node)}"
+            weights[bytes_of(dag.example(node)).tobytes()].append(name)
     for index, value in enumerate(method._values):
         if value.kind == "Tensor" and value.content is not None:
             if value.arena:
@@ -64,14 +34,10 @@ def layers_of(graph: Graph, program: Any, method: Method) -> Layers:
             elif names := weights[bytes(value.content)]:
                 values[index] = names.pop(0)
 
-    waiting = list(_calls(program.exported_program().graph_module))[::-1]
-    layer = loop = "the model"
+    owners, layer = emission.owners(stage(program), method), "the model"
     for index, instruction in enumerate(method._instructions):
-        if waiting and opnames.key(waiting[-1][0]) == opnames.key(instruction.target):
-            layer = waiting.pop()[1] or layer
-            loop = layer if instruction.target == SIZE else loop
-        elif instruction.target.startswith("executorch_prim::"):
-            layer = loop
+        # What export adds, such as the writing of state, belongs to what went before.
+        layer = (owners[index].origin.module if index in owners else "") or layer
         instructions[index] = layer
         if instruction.kind == "kernel":
             window = "et_copy_index" in instruction.target

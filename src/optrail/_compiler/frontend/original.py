@@ -1,7 +1,7 @@
 """The user's model in eager PyTorch: its ports, inputs to try, and what it gives."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from optrail._base.errors import InputError
 from optrail._compiler.frontend.outside_input import refusing_outside_input
-from optrail._compiler.frontend.prepared import Refused
 from optrail._torch import eager
 from optrail._torch.copying import copy_of, shared_by
-from optrail._torch.job import Entry, flatten
+from optrail._torch.job import Entry, flatten, tensors_in, with_tensors
 from optrail._torch.snapshots import undoing
 from optrail._torch.steps import Counting, TooLong
 from optrail._torch.upstream import pytree
@@ -20,16 +19,6 @@ from optrail._torch.upstream import pytree
 #: The tensors of one call, in the order of the ports.
 Window = list[Tensor]
 _PORTS = Tensor | int | float | str | None
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in flatten(tree) if isinstance(leaf, Tensor)]
-
-
-def with_tensors(tree: Any, tensors: Iterable[Tensor]) -> Any:
-    """``tree``, with these tensors in the places of its own."""
-    rest = iter(tensors)
-    return pytree.tree_map_only(Tensor, lambda _: next(rest), tree)
 
 
 def _named_leaves(name: str, tree: Any) -> list[tuple[str, Any]]:
@@ -94,10 +83,6 @@ class Original:
         if not tensors_in(self.result):
             raise TypeError("the model returns no tensor")
 
-    @property
-    def is_training(self) -> bool:
-        return not self.is_exported and any(m.training for m in self._model.modules())
-
     def copy(self) -> nn.Module:
         """A model that has not run. What copies share is reset: use one at a time."""
         self._reset()
@@ -123,7 +108,7 @@ class Original:
         try:
             with torch.no_grad():
                 return self.call(model, window)
-        except (InputError, Refused):
+        except InputError:
             raise
         except (Exception, SystemExit) as error:
             raise eager.failure(error, when) from error

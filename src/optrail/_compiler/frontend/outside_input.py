@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from optrail._compiler.frontend.prepared import Refused
+from optrail._compiler.errors import Refused
 from optrail._torch.heap import walk
 from optrail._torch.provenance import is_users
 

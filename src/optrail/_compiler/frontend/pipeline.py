@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph
 
 from optrail._base import progress
+from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend import changes, dag
 from optrail._compiler.frontend.emission import emit, export
 from optrail._compiler.frontend.layer_names import layers_of
@@ -19,7 +20,6 @@ from optrail._compiler.frontend.passes.fusion import fuse
 from optrail._compiler.frontend.passes.rerolling import reroll
 from optrail._compiler.frontend.passes.simplification import simplify, slice_tables
 from optrail._compiler.frontend.portable import for_portable_kernels
-from optrail._compiler.frontend.prepared import Layers
 from optrail._compiler.frontend.printing import text_of
 from optrail._compiler.frontend.schedule import copied
 from optrail._compiler.frontend.tracing import trace

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+
+from optrail._torch.capture import call_nodes
 
 aten = torch.ops.aten
 #: The result, the mean, and the reciprocal of the standard deviation.
@@ -88,9 +89,7 @@ def for_portable_kernels(program: ExportedProgram) -> ExportedProgram | None:
     is_affected = any(
         _DECOMPOSITIONS[node.target] is not _remainder
         or not node.meta["val"].is_floating_point()
-        for module in program.graph_module.modules()
-        if isinstance(module, GraphModule)
-        for node in module.graph.nodes
+        for node in call_nodes(program)
         if node.target in _DECOMPOSITIONS
     )
     return program.run_decompositions(_DECOMPOSITIONS) if is_affected else None

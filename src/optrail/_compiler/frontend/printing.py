@@ -24,17 +24,15 @@ def text_of(graph: Graph) -> str:
     def line(node: Node) -> str:
         if node.op == "output":
             return f"return {word(node.args[0])}"
-        dtype = str(getattr(dag.example(node), "dtype", "scalar")).removeprefix(
-            "torch."
-        )
-        result = f"{word(node)}: {dtype}{dag.shape_of(node)}"
+        dtype = str(getattr(dag.example(node), "dtype", "scalar"))
+        result = f"{word(node)}: {dtype.removeprefix('torch.')}{dag.shape_of(node)}"
         if node.op == "placeholder":
             return f"input {result}"
         given = [word(a) for a in node.args if not isinstance(a, dag.Loop)]
         given += (f"{key}={word(value)}" for key, value in node.kwargs.items())
         item = f"[{node.target.item}]" if isinstance(node.target, dag.Pick) else ""
         name = dag.operator_of(node).__name__.partition(".")[0]
-        layer = node.meta.get("name") or dag.layer_name(dag.origin(node))
+        layer = node.meta.get("name") or dag.layer_of(node)
         return f"{result} = {name}({', '.join(given)}){item}  # {layer}"
 
     lines = []

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend.original import Original
 from optrail._compiler.frontend.outside_input import refusing_outside_input
-from optrail._compiler.frontend.prepared import Refused
 from optrail._torch.heap import Slot, is_leaf, leaves, walk
 from optrail._torch.snapshots import Snapshot, fingerprint, is_tensor, undoing
 from optrail._torch.upstream import pytree

@@ -1,32 +1,30 @@
 """A model to a graph: export it with loops for recurrent layers, and flatten it."""
 
-import dataclasses
 import operator
 import re
 from collections.abc import Hashable, Sequence
+from dataclasses import astuple, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx import Graph, GraphModule, Interpreter, Node, map_arg
 from torch.fx import traceback as fx_traceback
-from torch.fx.node import map_arg
 
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
 from optrail._compiler.frontend.first_call import FirstCall, aligned
-from optrail._compiler.frontend.original import Original, tensors_in
-from optrail._compiler.frontend.prepared import Refused
+from optrail._compiler.frontend.original import Original
 from optrail._compiler.frontend.state import DataAsDetach, State, state_of
 from optrail._graph.stages import Origin
 from optrail._recurrent.intercept import LEAN_CELLS, LayersAsLoops
 from optrail._torch.capture import arguments_of, node_origin
-from optrail._torch.job import flatten
+from optrail._torch.job import flatten, tensors_in
+from optrail._torch.provenance import ORIGIN
 from optrail._torch.snapshots import fingerprint
 from optrail._torch.upstream import remove_effect_tokens
-
-_ORIGIN = "optrail_origin"
 
 
 class _Pure(nn.Module):
@@ -45,7 +43,7 @@ class _Pure(nn.Module):
             return self.original.call(self.model, inputs)
         # A saved graph has no layers left to call, but its nodes remember theirs.
         for node in self.model.graph.nodes:
-            node.meta["custom"] = {_ORIGIN: dataclasses.astuple(node_origin(node))}
+            node.meta["custom"] = {ORIGIN: astuple(node_origin(node))}
         leaves = flatten(self.original.arguments_from(inputs))
         with fx_traceback.preserve_node_meta():
             return Interpreter(self.model).run(*leaves, enable_io_processing=False)
@@ -80,10 +78,8 @@ def trace(original: Original) -> Graph:
         inputs[-1].meta.update(val=value, name=name)
     for name, value in zip(state.names, (state if first else start).given, strict=True):
         value = torch.zeros_like(value) if first else value
-        kept.append(
-            dag.add(graph, Origin(), dag.carry, _constant(graph, value, name), None)
-        )
-        kept[-1].meta["name"] = name
+        node = dag.add(graph, Origin(), dag.carry, _constant(graph, value, name), None)
+        kept.append(dag.named(node, name))
     weights = _Weights(graph)
     with torch.no_grad():
         made = weights.arguments(later, [*inputs, *kept])
@@ -129,16 +125,14 @@ def _unwrapped(name: str) -> str:
 
 
 def _origin(node: Node) -> Origin:
-    if saved := node.meta.get("custom", {}).get(_ORIGIN):
-        return Origin(*saved)
     found = node_origin(node)
-    return dataclasses.replace(found, module=_unwrapped(found.module))
+    if ORIGIN in node.meta.get("custom", {}):  # It is from before the wrapping.
+        return found
+    return replace(found, module=_unwrapped(found.module))
 
 
 def _constant(graph: Graph, value: Any, name: str) -> Node:
-    node = dag.add(graph, Origin(), dag.constant, value)
-    node.meta["name"] = name
-    return node
+    return dag.named(dag.add(graph, Origin(), dag.constant, value), name)
 
 
 class _Weights:
@@ -221,9 +215,8 @@ def _copy(
     if node.target is aten.as_strided.default:
         # In the graph each tensor is dense, and starts its own memory.
         source, offset = node.args[0].meta["val"], arguments_of(node)["storage_offset"]
-        if not source.is_contiguous() or (
-            source.storage_offset() and offset is not None
-        ):
+        is_offset = source.storage_offset() and offset is not None
+        if is_offset or not source.is_contiguous():
             raise Refused(
                 f"{dag.layer_name(where)} reads a view of a tensor by its strides, "
                 "which firmware does not keep. Give it "
@@ -265,13 +258,8 @@ def _loop(
     )
     for pair in zip(state, after, strict=True):
         add(dag.update, *pair)
-    return [add(dag.last, value, loop) for value in after] + [
-        add(
-            dag.stacked,
-            y,
-            loop,
-            dag.example(y).numel(),
-            [loop.length, *dag.shape_of(y)[1:]],
-        )
-        for y in ys
-    ]
+    results = [add(dag.last, value, loop) for value in after]
+    for y in ys:
+        shape = dag.scaled(dag.shape_of(y), 0, loop.length)
+        results.append(add(dag.stacked, y, loop, dag.example(y).numel(), shape))
+    return results

@@ -1,16 +1,12 @@
 """What must hold of a graph between any two passes. A failure is our own fault."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from torch.fx import Graph, Node
 
 from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.dag import example, type_of
 from optrail._compiler.frontend.schedule import members
-
-
-def _type(value: Any) -> Any:
-    return getattr(value, "shape", None), getattr(value, "dtype", None)
 
 
 def _faults(graph: Graph) -> Iterator[tuple[Node, str]]:
@@ -24,11 +20,11 @@ def _faults(graph: Graph) -> Iterator[tuple[Node, str]]:
             if loop and not has_left and not is_inside:
                 yield node, "reads from inside a loop that it is not in"
         is_call = node.op == "call_function"
-        if is_call and _type(dag.computed(node)) != _type(dag.example(node)):
+        if is_call and type_of(dag.computed(node)) != type_of(example(node)):
             yield node, "no longer has its shape or dtype"
         if node.target is dag.carry:
             updates = [u for u in dag.marked(graph, dag.update) if u.args[0] is node]
-            if [_type(dag.example(u)) for u in updates] != [_type(dag.example(node))]:
+            if [type_of(example(u)) for u in updates] != [type_of(example(node))]:
                 yield node, "needs one update, of its own shape and dtype"
 
 

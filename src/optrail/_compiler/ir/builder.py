@@ -56,22 +56,16 @@ class Builder:
     ) -> None:
         """``kernel(result, ...)``, or ``result = kernel(...)`` if it is an item."""
         result = result if isinstance(result, At) else At(result)
-        given = [
-            _argument(each, len(loops))
-            for each in (result._replace(written=True), *arguments)
-        ]
-        loops, strides = collapsed(
-            loops,
-            [a.strides if isinstance(a, At) else (0,) * len(loops) for a in given],
-        )
+        result, still = result._replace(written=True), (0,) * len(loops)
+        given = [_argument(each, len(loops)) for each in (result, *arguments)]
+        loops, strides = collapsed(loops, [getattr(a, "strides", still) for a in given])
         moving = tuple(
             each._replace(strides=new) if isinstance(each, At) else each
             for each, new in zip(given, strides, strict=True)
         )
         if result.tensor.size:
-            self.block.append(
-                Call(self.instruction, kernel, moving, loops, (*reusable,))
-            )
+            node = Call(self.instruction, kernel, moving, loops, tuple(reusable))
+            self.block.append(node)
 
     @contextmanager
     def loop(self, name: str, trips: int) -> Iterator[Counter | int]:

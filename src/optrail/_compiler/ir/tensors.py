@@ -149,6 +149,9 @@ class Tensor:
             offset += range(size)[index] * stride
         return Tensor(self.buffer, tuple(shape), tuple(strides), offset, moves)
 
+    def __getitem__(self, index: int | Counter) -> Tensor:
+        return self.selected(0, index)
+
     def expanded(self, shape: Sequence[int]) -> Tensor:
         strides = [0] * (len(shape) - self.rank)
         tail = shape[len(strides) :]

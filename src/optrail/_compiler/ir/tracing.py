@@ -35,13 +35,8 @@ class Uses:
     def definition(self, buffer: Buffer) -> Op | None:
         """The operator that fills a tensor which nothing else writes to."""
         writers = self.writers[buffer]
-        if (
-            buffer.kind != "arena"
-            or len(writers) != 1
-            or not isinstance(writers[0], Op)
-        ):
-            return None
-        return writers[0] if all(t.is_whole for t in writers[0].results) else None
+        op = writers[0] if buffer.kind == "arena" and len(writers) == 1 else None
+        return op if isinstance(op, Op) and all(t.is_whole for t in op.writes) else None
 
     def stays(self, buffer: Buffer, first: Node, last: Node) -> bool:
         """Whether ``last`` would read from it what ``first`` does."""
@@ -67,9 +62,8 @@ class Elements:
     def result_of(uses: Uses, op: Op) -> Elements:
         """As a matrix, whose rows run along the result's last axis."""
         result, loops = op.results[0], [1] * len(_counters(uses, op))
-        positions = np.arange(result.size).reshape(
-            *loops, -1, *result.shape[-1:] or [1]
-        )
+        width = result.shape[-1] if result.shape else 1
+        positions = np.arange(result.size).reshape(*loops, -1, width)
         return Elements(uses, op, op, result.buffer, positions)
 
     @property
@@ -106,9 +100,8 @@ class Elements:
         counters = _counters(self.uses, self.origin)
         for counter, stride in view.moves:
             later = [1] * (index.ndim - 1 - counters.index(counter))
-            positions = positions + stride * np.arange(counter.trips).reshape(
-                -1, *later
-            )
+            trips = np.arange(counter.trips).reshape(-1, *later)
+            positions = positions + stride * trips
         return Elements(self.uses, self.origin, op, view.buffer, np.asarray(positions))
 
     def same_as(self, other: object) -> bool:
@@ -127,9 +120,8 @@ class Elements:
         positions = self.positions
         offset, expected, strides = int(positions.flat[0]), np.array(0), []
         for axis, steps in enumerate(np.indices(positions.shape, sparse=True)):
-            strides.append(
-                int(np.diff(positions, axis=axis).flat[0]) if steps.size > 1 else 0
-            )
+            moved = np.diff(positions, axis=axis)
+            strides.append(int(moved.flat[0]) if steps.size > 1 else 0)
             expected = expected + steps * strides[-1]
         *outer, across, along = strides
         if (

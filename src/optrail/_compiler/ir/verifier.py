@@ -24,10 +24,8 @@ def verify(program: Program, kernels: Container[str]) -> None:
 def _faults(
     node: Node, program: Program, written: set[Buffer], counters: list[Counter]
 ) -> Iterator[str]:
-    if any(
-        t.size and t.buffer.kind == "arena" and t.buffer not in written
-        for t in node.reads
-    ):
+    computed = (t.buffer for t in node.reads if t.size and t.buffer.kind == "arena")
+    if not written.issuperset(computed):
         yield "reads a tensor that nothing has written"
     if any(t.buffer.kind in ("weight", "input") for t in node.writes):
         yield "writes to a constant or an input"

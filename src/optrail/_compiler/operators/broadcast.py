@@ -54,14 +54,9 @@ def _elementwise(
         else:
             arguments.append(literal(each, scalar))
             vectors.append(None)
-    p.call(
-        _kernel(p, element, result.dtype, vectors, scalar),
-        At(result, out_strides[:-1]),
-        *arguments,
-        loops[-1] if loops else 1,
-        loops=loops[:-1],
-        reusable=tensors[1:],
-    )
+    kernel = _kernel(p, element, result.dtype, vectors, scalar)
+    y, count = At(result, out_strides[:-1]), loops[-1] if loops else 1
+    p.call(kernel, y, *arguments, count, loops=loops[:-1], reusable=tensors[1:])
 
 
 def _inlined(p: Builder, operand: Operand, result: Tensor) -> Operand:

@@ -14,7 +14,7 @@ from optrail._compiler.ir.builder import Builder
 from optrail._compiler.ir.nodes import At, Op
 from optrail._compiler.ir.tensors import Tensor
 from optrail._compiler.layouts import Section
-from optrail._compiler.literals import FLOAT, literals
+from optrail._compiler.literals import FLOAT, initializer
 from optrail._compiler.operators.packed import multiply
 
 #: The operands of each are x, the weights, the bias, h, and the state that it updates.
@@ -54,17 +54,17 @@ def _cell(name: str, p: Builder, *tensors: Any) -> None:
     inputs = [x, h] if h else [x]
     width = units * (4 if state else 1)
     sections = sections_of(name, x, sum(each.shape[1] for each in inputs), width)
-    table, text = ("sigmoid_lines", _lines) if scales else ("sigmoid_cubics", _cubics)
+    table, fitted = ("sigmoid_lines", _lines) if scales else ("sigmoid_cubics", _cubics)
     if table not in p.program.definitions:
-        p.program.definitions[table] = _array(table, text())
+        entries = initializer(fitted().astype(FLOAT), 4)
+        p.program.definitions[table] = f"static const float {table}[512] = {entries};"
     is_rough = bool(scales) and name != "relu_cell"
     kernel = f"op_{name.removesuffix('_cell')}_gates" + "_rough" * is_rough
     with p.loop("sample", rows) as row:
-        gates, vectors = p.empty([width]), [each.selected(0, row) for each in inputs]
-        gains = scales and scales.selected(0, 0)
-        multiply(p, gates, vectors, w.selected(0, 0), bias, sections, gains)
-        first, *rest = (At(each.selected(0, row), written=True) for each in results)
-        old = [state.selected(0, row)] if state else []
+        gates, vectors = p.empty([width]), [each[row] for each in inputs]
+        multiply(p, gates, vectors, w[0], bias, sections, scales and scales[0])
+        first, *rest = (At(each[row], written=True) for each in results)
+        old = [state[row]] if state else []
         p.call(kernel, first, *rest, gates, *old, units, reusable=old)
 
 
@@ -94,9 +94,3 @@ def _lines() -> np.ndarray:
     table[:, 0] -= 0.5 + centres * table[:, 1]
     table[0], table[-1], table[128, 0] = (-0.5, 0), (0.5, 0), 0
     return table
-
-
-def _array(name: str, table: np.ndarray) -> str:
-    rows = table.astype(FLOAT).reshape(-1, 4)
-    lines = "".join(f"    {', '.join(literals(row))},\n" for row in rows)
-    return f"static const float {name}[{table.size}] = {{\n{lines}}};"

@@ -12,16 +12,13 @@ from optrail._pte.program import Value
 
 #: Operators whose arguments are just those of the C function of the same name.
 _PLAIN = {
-    ("out",): """
+    "out": """
         abs acos asin atan atan2 cos cosh elu erf exp expm1 leaky_relu log log10 log1p
         log2 logical_and logical_not logical_or logical_xor maximum minimum neg
         reciprocal relu rsqrt sigmoid sign sin sinh sqrt tan tanh""",
-    ("out", "Scalar_out"): "div mul",
-    (
-        "Tensor_out",
-        "Scalar_out",
-    ): "eq ge gt le lt ne bitwise_and bitwise_or bitwise_xor",
-    ("self_out",): "where",
+    "out Scalar_out": "div mul",
+    "Tensor_out Scalar_out": "eq ge gt le lt ne bitwise_and bitwise_or bitwise_xor",
+    "self_out": "where",
 }
 _POWERS = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal", 1: "cast"}
 
@@ -49,7 +46,7 @@ def _dividing(function: str, p: Builder, out: Value, a: Tensor, b: Operand) -> T
 
 for overloads, functions in _PLAIN.items():
     for name in functions.split():
-        operator(*(f"{name}.{overload}" for overload in overloads))(partial(each, name))
+        operator(*(f"{name}.{it}" for it in overloads.split()))(partial(each, name))
 for name in ("ceil", "floor", "round", "trunc"):
     operator(f"{name}.out")(partial(_rounding, name))
 for name in ("isinf", "isnan"):

@@ -16,6 +16,9 @@ from optrail._compiler.operators.broadcast import Operand, apply, cast
 from optrail._compiler.operators.registry import operator, require_float
 from optrail._pte.program import Value
 
+#: One for each leading axis. None takes an axis whole.
+Indices = Sequence[Tensor | None]
+
 
 def _rows(
     p: Builder, indices: Sequence[Tensor], sizes: Sequence[int], wrap: bool
@@ -56,9 +59,7 @@ class _Indexed(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _indexed(
-    p: Builder, x: Tensor, indices: Sequence[Tensor | None], wrap: bool
-) -> _Indexed:
+def _indexed(p: Builder, x: Tensor, indices: Indices, wrap: bool) -> _Indexed:
     given = {axis: index for axis, index in enumerate(indices) if index}
     axes, order = list(given), list(range(x.rank))
     first = axes[0]
@@ -72,9 +73,7 @@ def _indexed(
     return _Indexed(order, rows, *counts, (*before, *rows.shape, *after))
 
 
-def take(
-    p: Builder, x: Tensor, indices: Sequence[Tensor | None], wrap: bool = False
-) -> Tensor:
+def take(p: Builder, x: Tensor, indices: Indices, wrap: bool = False) -> Tensor:
     order, rows, outer, size, width, shape = _indexed(p, x, indices, wrap)
     x, y = p.dense(x.permuted(order)), p.empty(shape, x.dtype)
     ends = At(y, (rows.size * width,)), At(x, (size * width,))
@@ -83,7 +82,7 @@ def take(
 
 
 @operator("index.Tensor_out")
-def index(p: Builder, out: Value, x: Tensor, indices: list[Tensor | None]) -> Tensor:
+def index(p: Builder, out: Value, x: Tensor, indices: Indices) -> Tensor:
     return take(p, x, indices, wrap=True)
 
 
@@ -109,12 +108,7 @@ def _embedding(p: Builder, y: Tensor, rows: Tensor, table: Tensor) -> None:
 
 @operator("index_put_")
 def index_put_(
-    p: Builder,
-    out: Value,
-    y: Tensor,
-    indices: list[Tensor | None],
-    values: Tensor,
-    adding: bool,
+    p: Builder, out: Value, y: Tensor, indices: Indices, values: Tensor, adding: bool
 ) -> None:
     order, rows, outer, size, width, shape = _indexed(p, y, indices, wrap=True)
     if adding:
@@ -133,8 +127,7 @@ def index_put_(
 
 @operator("index_put.out")
 def index_put(p: Builder, out: Value, x: Tensor, *arguments: Any) -> Tensor:
-    y = p.clone(x)
-    indices, values, adding = arguments
+    y, (indices, values, adding) = p.clone(x), arguments
     if len(indices) == 1 and indices[0].dtype == "bool" and values.size == 1:
         mask = indices[0]  # x[mask] = number
         mask = mask.reshaped(*mask.shape, *[1] * (x.rank - mask.rank))
@@ -148,15 +141,9 @@ def index_put(p: Builder, out: Value, x: Tensor, *arguments: Any) -> Tensor:
 def gather_rows(p: Builder, x: Tensor, axis: int, rows: Tensor) -> Tensor:
     y = p.empty(rows.shape, x.dtype)
     count, width = rows.shape[axis], prod(rows.shape[axis + 1 :])
-    p.call(
-        typed("op_gather", x.dtype),
-        At(y, (count * width,)),
-        At(x, (x.shape[axis] * width,)),
-        At(rows, (count * width,)),
-        count,
-        width,
-        loops=(prod(rows.shape[:axis]),),
-    )
+    ends = (At(t, (t.shape[axis] * width,)) for t in (y, x, rows))
+    outer = prod(rows.shape[:axis])
+    p.call(typed("op_gather", x.dtype), *ends, count, width, loops=(outer,))
     return y
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -32,30 +33,15 @@ def _moments(p: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @operator("native_layer_norm.out")
-def layer_norm(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    shape: list[int],
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
-) -> list[Tensor]:
+def layer_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
+    shape, weight, bias, eps = arguments
     require_float(x, weight, bias)
     x = lines(p, x, range(-len(shape), 0))
     y, (rows, count, _) = p.empty(x.shape), x.shape
     mean, variance = _moments(p, x)  # Dropped later, unless something reads them.
     affine = (each and each.reshaped(count) for each in (weight, bias))
-    ends = At(y, (count,)), At(x, (count,))
-    p.call(
-        "op_layer_norm",
-        *ends,
-        *affine,
-        literal(eps),
-        count,
-        loops=(rows,),
-        reusable=[x],
-    )
+    given = At(x, (count,)), *affine, literal(eps), count
+    p.call("op_layer_norm", At(y, (count,)), *given, loops=(rows,), reusable=[x])
     return [y, mean, _scale(p, variance, None, eps)]
 
 
@@ -76,53 +62,28 @@ def _normalize(
 
 
 @operator("_native_batch_norm_legit_no_training.out")
-def batch_norm(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    mean: Tensor,
-    variance: Tensor,
-    momentum: float,
-    eps: float,
-) -> list[Tensor]:
+def batch_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
+    weight, bias, mean, variance, _momentum, eps = arguments
     x = x.reshaped(*x.shape[:2], 1, prod(x.shape[2:]))
     y = _normalize(p, x, (mean, variance), (weight, bias), eps)
     return [y, p.empty([0]), p.empty([0])]
 
 
-@operator("_native_batch_norm_legit.no_stats_out")
-def instance_norm(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> list[Tensor]:
-    x = x.reshaped(*x.shape[:2], 1, prod(x.shape[2:]))
-    mean, variance = _moments(p, lines(p, x, [0, 2, 3]))
+def _by_own_moments(p: Builder, x: Tensor, dims: list[int], arguments: Any) -> Any:
+    weight, bias, *_, eps = arguments
+    mean, variance = _moments(p, lines(p, x, dims))
     y = _normalize(p, x, (mean, variance), (weight, bias), eps)
     return [y, mean, _scale(p, variance, None, eps)]
+
+
+@operator("_native_batch_norm_legit.no_stats_out")
+def instance_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
+    x = x.reshaped(*x.shape[:2], 1, prod(x.shape[2:]))
+    return _by_own_moments(p, x, [0, 2, 3], arguments)
 
 
 @operator("native_group_norm.out")
-def group_norm(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    batch: int,
-    channels: int,
-    count: int,
-    groups: int,
-    eps: float,
-) -> list[Tensor]:
+def group_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
+    batch, channels, count, groups = arguments[2:6]
     x = x.reshaped(batch, groups, channels // groups, count)
-    mean, variance = _moments(p, lines(p, x, [2, 3]))
-    y = _normalize(p, x, (mean, variance), (weight, bias), eps)
-    return [y, mean, _scale(p, variance, None, eps)]
+    return _by_own_moments(p, x, [2, 3], arguments)

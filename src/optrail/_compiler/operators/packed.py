@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from optrail._base.quantities import ceiling
 from optrail._compiler import layouts
 from optrail._compiler.ir.builder import Argument, Builder
 from optrail._compiler.ir.nodes import At
@@ -26,13 +27,15 @@ def multiply(
     depth = sum(x.size for x in inputs)
     sections = sections or [Section(range(depth), range(y.size))]
     if w.buffer.packed == FLOAT:
-        _floats(p, y, inputs, w, bias, sections)
+        for (used, outputs), block in layouts.float_runs(sections):
+            start, blocks = bias and _part(bias, outputs), len(outputs) // block
+            vectors = _vectors(inputs, used)
+            p.call(f"op_product{block}", _part(y, outputs), start, w, blocks, *vectors)
+            w = w.sliced(0, len(used) * len(outputs), None)
         return
     assert gains
-    weights = w.buffer.packed
-    words = (
-        -(-depth // layouts.STEP_INPUTS[weights]) * layouts.STEP_INPUTS[weights] // 2
-    )
+    weights, size = w.buffer.packed, layouts.STEP_INPUTS[w.buffer.packed]
+    words = ceiling(depth, size) * size // 2
     rounded = p.empty([words + 1])
     unit = rounded.sliced(0, words, None)
     arguments = At(unit, written=True), gains, *_vectors(inputs, range(depth))
@@ -40,29 +43,12 @@ def multiply(
     sums = p.empty(y.shape) if bias and bias.buffer is y.buffer else y
     for section in sections:
         steps = section.steps(weights)
-        first = steps.start * layouts.STEP_INPUTS[weights] // 2
-        sizes = len(steps), len(section.outputs)
-        result = _part(sums, section.outputs)
-        q = rounded.sliced(0, first, None)
+        sizes, result = (len(steps), len(section.outputs)), _part(sums, section.outputs)
+        q = rounded.sliced(0, steps.start * size // 2, None)
         p.call(f"op_product_{weights}", result, w, q, *sizes, unit)
         w = w.sliced(0, section.words(weights), None)
     if bias:
         p.call("op_add_bias", y, sums, bias, y.size)
-
-
-def _floats(
-    p: Builder,
-    y: Tensor,
-    inputs: Sequence[Tensor],
-    w: Tensor,
-    bias: Tensor | None,
-    sections: Sequence[Section],
-) -> None:
-    for (used, outputs), block in layouts.float_runs(sections):
-        start, blocks = bias and _part(bias, outputs), len(outputs) // block
-        vectors = _vectors(inputs, used)
-        p.call(f"op_product{block}", _part(y, outputs), start, w, blocks, *vectors)
-        w = w.sliced(0, len(used) * len(outputs), None)
 
 
 def _part(vector: Tensor, wanted: range) -> Tensor:

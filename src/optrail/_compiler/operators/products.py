@@ -31,10 +31,8 @@ def _matmul(p: Builder, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None) ->
         p.call("op_addmm", result, *vectors, weights, depth, width, loops=(batch, rows))
         return
     with p.loop("matrix", batch) as matrix, p.loop("sample", rows) as row:
-        sums, vector = (t.selected(0, matrix).selected(0, row) for t in (y, x))
-        start = bias and bias.selected(0, matrix).selected(0, row)
-        gains = scales and scales.selected(0, matrix)
-        multiply(p, sums, [vector], w.selected(0, matrix), start, gains=gains)
+        start, gains = bias and bias[matrix][row], scales and scales[matrix]
+        multiply(p, y[matrix][row], [x[matrix][row]], w[matrix], start, gains=gains)
 
 
 @operator("bmm.out")
@@ -44,7 +42,7 @@ def bmm(p: Builder, out: Value, x: Tensor, w: Tensor) -> Tensor:
 
 @operator("mm.out")
 def mm(p: Builder, out: Value, x: Tensor, w: Tensor) -> Tensor:
-    return product(p, x.reshaped(1, *x.shape), w.reshaped(1, *w.shape)).selected(0, 0)
+    return product(p, x.reshaped(1, *x.shape), w.reshaped(1, *w.shape))[0]
 
 
 @operator("addmm.out")

@@ -71,18 +71,10 @@ for name in ("max", "min"):
     operator(f"arg{name}.out")(partial(_any_type, f"op_arg{name}"))
     operator(f"{name}.dim_{name}")(partial(_with_place, name))
 operator("any.out", "any.all_out")(partial(_any_type, "op_any"))
+operator("mean.dtype_out")(lambda p, out, x, _: _floats("op_mean", p, out, x))
+operator("prod.out")(lambda p, out, x, _: _floats("op_prod", p, out, x))
 operator("mean.out")(partial(_floats, "op_mean"))
 operator("prod.int_out")(partial(_floats, "op_prod"))
-
-
-@operator("mean.dtype_out")
-def mean_of_all(p: Builder, out: Value, x: Tensor, dtype: object) -> Tensor:
-    return _floats("op_mean", p, out, x)
-
-
-@operator("prod.out")
-def prod_of_all(p: Builder, out: Value, x: Tensor, dtype: object) -> Tensor:
-    return _floats("op_prod", p, out, x)
 
 
 @operator("any.dims_out")

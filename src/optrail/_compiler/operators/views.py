@@ -1,12 +1,14 @@
 """Operators that make, view or move elements without computing any."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from optrail._compiler.ir.builder import Builder
-from optrail._compiler.ir.tensors import Counter, Tensor
+from optrail._compiler.ir.tensors import Counter, Shape, Tensor
 from optrail._compiler.literals import literal, typed
 from optrail._compiler.operators.broadcast import cast
 from optrail._compiler.operators.registry import operator
@@ -76,7 +78,7 @@ def copy_(p: Builder, out: Value, y: Tensor, x: Tensor, non_blocking: bool) -> N
 def copy_index(p: Builder, out: Value, y: Tensor, x: Tensor, step: Counter) -> None:
     if y.shape[0] != step.trips:
         raise ValueError(f"{step.trips} iterations fill {y.shape[0]} rows")
-    p.copy(y.selected(0, step), x)
+    p.copy(y[step], x)
 
 
 @operator("expand_copy.out")
@@ -131,12 +133,7 @@ def repeat(p: Builder, out: Value, x: Tensor, repeats: list[int]) -> Tensor:
 
 @operator("as_strided_copy.out")
 def as_strided(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    shape: list[int],
-    strides: list[int],
-    offset: int | None,
+    p: Builder, out: Value, x: Tensor, shape: Shape, strides: Shape, offset: int | None
 ) -> Tensor:
     start = x.offset + (offset or 0)
     return replace(x, shape=tuple(shape), strides=tuple(strides), offset=start)
@@ -174,22 +171,14 @@ def cat(p: Builder, out: Value, parts: list[Tensor], dim: int) -> Tensor:
     return y
 
 
-@operator("slice_scatter.out")
-def slice_scatter(
-    p: Builder, out: Value, x: Tensor, part: Tensor, dim: int, *bounds: int
-) -> Tensor:
-    y = p.clone(x)
-    p.copy(y.sliced(dim, *bounds), cast(p, part, y.dtype))
+def _scatter(view: Any, p: Builder, out: Value, x: Tensor, *arguments: Any) -> Tensor:
+    y, (part, *place) = p.clone(x), arguments
+    p.copy(view(y, *place), cast(p, part, y.dtype))
     return y
 
 
-@operator("select_scatter.out")
-def select_scatter(
-    p: Builder, out: Value, x: Tensor, part: Tensor, dim: int, at: int
-) -> Tensor:
-    y = p.clone(x)
-    p.copy(y.selected(dim, at), cast(p, part, y.dtype))
-    return y
+operator("slice_scatter.out")(partial(_scatter, Tensor.sliced))
+operator("select_scatter.out")(partial(_scatter, Tensor.selected))
 
 
 @operator("constant_pad_nd.out")

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
+from optrail._base.quantities import ceiling
 from optrail._compiler.errors import Refusal
 from optrail._compiler.ir.builder import Argument, Builder
 from optrail._compiler.ir.nodes import At
@@ -72,24 +74,18 @@ def convolution(
         w = w.reshaped(groups, filters, channels, taps).permuted([0, 3, 2, 1])
     w = p.dense(w).reshaped(groups, taps * channels, filters)
     patch = "op_transposed_patch" if transposed else "op_patch"
-    return p.op(
-        "convolution", partial(_convolution, patch, taps), y, x, w, bias, window
-    )
+    select = partial(_convolution, patch, taps)
+    return p.op("convolution", select, y, x, w, bias, window)
 
 
 def _one_position(
-    p: Builder,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    padding: Sizes,
-    dilation: Sizes,
+    p: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *steps: Sizes
 ) -> Tensor:
     """A plain product, without the taps that only ever read padding."""
     for axis in range(2, x.rank):
         # One number stands for every axis.
-        before, step = (each[(axis - 2) % len(each)] for each in (padding, dilation))
-        skipped = -(-before // step)
+        before, step = (each[(axis - 2) % len(each)] for each in steps)
+        skipped = ceiling(before, step)
         x = x.sliced(axis, skipped * step - before, None, step)
         w = w.sliced(axis, skipped, skipped + x.shape[axis])
         x = x.sliced(axis, 0, w.shape[axis])
@@ -103,27 +99,17 @@ def _by_channel(kernel: str, p: Builder, y: Tensor, x: Tensor, *rest: Argument) 
     """One call for each output position. The tensors are [batch, channels, plane]."""
     batch, channels, positions = y.shape
     with p.loop("sample", batch) as sample, p.loop("position", positions) as position:
-        result = y.selected(0, sample).selected(1, position)
-        p.call(
-            kernel, result, positions, x.selected(0, sample), channels, position, *rest
-        )
+        result, source = y[sample].selected(1, position), x[sample]
+        p.call(kernel, result, positions, source, channels, position, *rest)
 
 
 def _planes(tensor: Tensor, axes: int, *leading: int) -> Tensor:
     return tensor.reshaped(*leading, prod(tensor.shape[-axes:]))
 
 
-def _convolution(
-    read_patch: str,
-    taps: int,
-    p: Builder,
-    y: Tensor,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    window: str,
-) -> None:
+def _convolution(read_patch: str, taps: int, p: Builder, *operands: Any) -> None:
     """Each output position is its patch of the input times the weights."""
+    y, x, w, bias, window = operands
     batch, groups, scales = x.shape[0], w.shape[0], w.buffer.scales
     channels, filters = x.shape[1] // groups, y.shape[1] // groups
     x = x.reshaped(batch, groups, channels * prod(x.shape[2:]))
@@ -133,40 +119,33 @@ def _convolution(
         p.loop("group", groups) as group,
         p.loop("position", y.shape[3]) as position,
     ):
-        source, result = (t.selected(0, sample).selected(0, group) for t in (x, y))
-        start, gains = (t and t.selected(0, group) for t in (bias, scales))
+        start, gains = bias and bias[group], scales and scales[group]
         patch, sums = p.empty([taps * channels]), p.empty([filters])
-        p.call(read_patch, patch, source, channels, position, window)
+        p.call(read_patch, patch, x[sample][group], channels, position, window)
         if w.buffer.packed:
-            multiply(p, sums, [patch], w.selected(0, group), start, gains=gains)
+            multiply(p, sums, [patch], w[group], start, gains=gains)
         else:
-            p.call("op_addmm", sums, start, patch, w.selected(0, group), *w.shape[1:])
-        p.copy(result.selected(1, position), sums)
+            p.call("op_addmm", sums, start, patch, w[group], *w.shape[1:])
+        p.copy(y[sample][group].selected(1, position), sums)
 
 
 def _pool(p: Builder, kernel: str, y: Tensor, x: Tensor, *rest: Argument) -> Tensor:
     require_float(x)
     planes = prod(x.shape[:-2])
-    ends = (
-        At(t.reshaped(planes, *t.shape[-2:]), (prod(t.shape[-2:]),)) for t in (y, x)
-    )
+    ends = (At(t, (prod(t.shape[-2:]),)) for t in (y, x))
     p.call(kernel, *ends, *rest, loops=(planes,))
     return y
 
 
+def _pool_window(p: Builder, out: Value, x: Tensor, *sizes: Sizes) -> str:
+    kernel, stride, padding, dilation = sizes
+    steps = stride or kernel, padding or [0], dilation or [1]
+    return _window(p, x.shape[-2:], out.shape[-2:], kernel, *steps)
+
+
 @operator("max_pool2d_with_indices.out")
-def max_pool(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: bool,
-) -> list[Tensor]:
-    sizes = x.shape[-2:], out.shape[-2:], kernel
-    window = _window(p, *sizes, stride or kernel, padding or [0], dilation or [1])
+def max_pool(p: Builder, out: Value, x: Tensor, *settings: Any) -> list[Tensor]:
+    window = _pool_window(p, out, x, *settings[:4])
     indices = _pool(p, "op_max_pool_indices", p.empty(out.shape, "int64"), x, window)
     y = p.empty(out.shape)
     ends = (_planes(t, 2, 1, prod(x.shape[:-2])) for t in (y, x))
@@ -175,20 +154,9 @@ def max_pool(
 
 
 @operator("avg_pool2d.out")
-def avg_pool(
-    p: Builder,
-    out: Value,
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    ceil_mode: bool,
-    count_padding: bool,
-    divisor: int | None,
-) -> Tensor:
-    sizes = x.shape[-2:], out.shape[-2:], kernel
-    window = _window(p, *sizes, stride or kernel, padding or [0], [1])
-    y = p.empty(out.shape)
+def avg_pool(p: Builder, out: Value, x: Tensor, *settings: Any) -> Tensor:
+    *sizes, _ceil_mode, count_padding, divisor = settings
+    window, y = _pool_window(p, out, x, *sizes, [1]), p.empty(out.shape)
     return _pool(p, "op_avg_pool", y, x, count_padding, divisor or 0, window)
 
 

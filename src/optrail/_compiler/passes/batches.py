@@ -18,6 +18,6 @@ def merge_batches(program: Program) -> None:
         (source,) = copy.operands
         if source.is_constant and source.shape == w.shape and not source.strides[0]:
             y, x = (t.reshaped(1, t.shape[0] * t.shape[1], t.shape[2]) for t in (y, x))
-            w = builder.dense(source.selected(0, 0)).reshaped(1, *w.shape[1:])
+            w = builder.dense(source[0]).reshaped(1, *w.shape[1:])
             node.results, node.operands = (y,), (x, w, None)
     eliminate_dead_code(program, "every matrix reads the one weight")

@@ -89,14 +89,19 @@ def _replace(program: Program, cells: list[tuple[Op, list[Op]]]) -> None:
         eliminate_dead_code(program, _FUSED)
 
 
+def _operands(value: Any, name: str) -> list[Any]:
+    """None of a number, or of what another operator made."""
+    return value.operands(name) if isinstance(value, Elements) else []
+
+
 def _either_way(value: Any, name: str) -> list[Sequence[Any]]:
-    pair = value.operands(name) if isinstance(value, Elements) else []
+    pair = _operands(value, name)
     return [pair, pair[::-1]] if pair else []
 
 
 def _gate(value: Any, name: str) -> Affine | None:
     """The argument of the activation ``name``."""
-    operands = value.operands(name) if isinstance(value, Elements) else []
+    operands = _operands(value, name)
     found = _affine(operands[0]) if operands else None
     return found if found and found.terms else None
 
@@ -120,31 +125,24 @@ def _lstm(h: Elements) -> Iterator[Match]:
             c = c.original() if isinstance(c, Elements) else None
             if not c or not np.array_equal(c.positions, h.positions):
                 continue
+            results = [h.buffer, c.buffer]
             for kept, added in _either_way(c, "add"):
                 for i, _, new in _gated(added):
                     for f, _, old in _gated(kept):
                         if g := _gate(new, "tanh"):
                             gates = [i, f, _doubled(g), o]
-                            yield Match(
-                                "lstm_cell", [h.buffer, c.buffer], gates, 4, old
-                            )
+                            yield Match("lstm_cell", results, gates, 4, old)
 
 
 def _blends(h: Elements) -> Iterator[tuple[Affine, Elements, Elements]]:
     """z, n and old, for h = n + z * (old - n) or h = (1 - z) * n + z * old."""
     for first, second in _either_way(h, "add"):
         for z, share, other in _gated(second):
-            old, n = other.operands("sub") or (None, None)
-            if (
-                isinstance(old, Elements)
-                and isinstance(n, Elements)
-                and n.same_as(first)
-            ):
+            old, n = _operands(other, "sub") or [0, 0]
+            if all(isinstance(it, Elements) for it in (old, n)) and n.same_as(first):
                 yield z, n, old
             for rest, n in _either_way(first, "mul"):
-                one, taken = (
-                    isinstance(rest, Elements) and rest.operands("sub") or (0, 0)
-                )
+                one, taken = _operands(rest, "sub") or [0, 0]
                 if one == 1 and share.same_as(taken) and isinstance(n, Elements):
                     yield z, n, other
 
@@ -211,10 +209,8 @@ def _fused(p: Builder, h: Elements, match: Match) -> tuple[Op, list[Op]] | None:
     uses, shape = h.uses, h.positions.shape[-2:]
     olds = [op for buffer in match.results if (op := uses.definition(buffer))]
     place = olds[-1]
-    if (
-        uses.scope[place] != uses.scope[h.origin]
-        or place.results[0].size != h.buffer.size
-    ):
+    is_beside = uses.scope[place] == uses.scope[h.origin]
+    if not is_beside or place.results[0].size != h.buffer.size:
         return None
     # A GRU's last two gates tell x from h. Otherwise x is what is multiplied first.
     terms = [t for gate in match.gates[2:] for t in gate.terms][:2]
@@ -234,9 +230,8 @@ def _fused(p: Builder, h: Elements, match: Match) -> tuple[Op, list[Op]] | None:
             part = inputs.index(view)
             joined[ends[part] : ends[part + 1], number] += term.weights
     mixed, plain = np.split(joined, [match.interleaved], axis=1)
-    joined = np.hstack(
-        [a.reshape(len(joined), -1) for a in (mixed.swapaxes(1, 2), plain)]
-    )
+    parts = mixed.swapaxes(1, 2), plain
+    joined = np.hstack([each.reshape(len(joined), -1) for each in parts])
     sources = {term.source.index for gate in match.gates for term in gate.terms}
     w = p.constant(joined[None, :-1], terms[-1].source.index)
     w.buffer.joins = tuple(sorted(sources - {w.buffer.index}))

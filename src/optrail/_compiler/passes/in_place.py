@@ -52,24 +52,17 @@ def _cell_may_write(uses: Uses, copy: Op) -> bool:
     if target.buffer.kind == "output" or uses.scope[cell] != uses.scope[copy]:
         return False
     start, end = uses.time[cell], uses.time[copy]
-    last_read = max(uses.time[node] for node in uses.readers[source.buffer])
-    if any(
-        uses.scope[node] != uses.scope[cell] for node in uses.readers[source.buffer]
-    ):
+    readers = uses.readers[source.buffer]
+    last_read = max(uses.time[node] for node in readers)
+    if any(uses.scope[node] != uses.scope[cell] for node in readers):
         last_read = len(uses.nodes)  # A loop may come round again.
-    rows = cell.results[0].shape
+    old = [t for t in cell.reads if t.buffer is target.buffer]
+    writes = [uses.time[n] for n in uses.writers[target.buffer] if n is not copy]
     return (
         # The cell reads all of a row before it writes any.
-        all(
-            t.is_whole and t.shape == rows
-            for t in cell.reads
-            if t.buffer is target.buffer
-        )
+        all(t.is_whole and t.shape == cell.results[0].shape for t in old)
         and not any(start < uses.time[n] < end for n in uses.readers[target.buffer])
-        and not any(
-            n is not copy and start <= uses.time[n] <= last_read
-            for n in uses.writers[target.buffer]
-        )
+        and not any(start <= time <= last_read for time in writes)
     )
 
 

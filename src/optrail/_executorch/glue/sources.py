@@ -1,19 +1,24 @@
-"""The C++ files that run one .pte on ExecuTorch."""
+"""The C++ files that run one .pte on ExecuTorch, and the note on building them."""
 
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
-from string import Template
 
-from optrail._base.ctext import byte_rows, comment
+from optrail._base import versions
+from optrail._base.ctext import byte_rows, comment, filled
 from optrail._base.errors import InputError
 from optrail._executorch import memory
-from optrail._executorch.glue.note import build_note
+from optrail._executorch.glue import flags
+from optrail._executorch.measured import RELEASE
 from optrail._pte.program import Method, Pte
+from optrail._target.chip import CORTEX_M4
 from optrail._target.interface import Interface, Port
 
 #: What follows the model's name in the name of each file.
 SUFFIXES = (".cpp", "_data.cpp", "_build.md")
+_HERE = Path(__file__).parent
+_RANDOM = ("aten::rand", "aten::native_dropout", "aten::bernoulli")
 _FIXED_INPUTS = """
 /* Export fixed this input at its example's value, but it must still be set. */
 Error keep(size_t index) {
@@ -32,9 +37,28 @@ def glue_files(pte: Pte, interface: Interface, optimization: str) -> dict[str, s
             "its weights are in a separate .ptd file; export it without "
             "`external_constants`"
         )
-    note = build_note(pte, interface.method, name, optimization)
+    note = _build_note(pte, interface.method, name, optimization)
     texts = _glue(pte, interface), _data(pte, name), note
     return {name + suffix: text for suffix, text in zip(SUFFIXES, texts, strict=True)}
+
+
+def _build_note(pte: Pte, method: Method, name: str, optimization: str) -> str:
+    needs = flags.also_needed(pte)
+    if any(operator.startswith(_RANDOM) for operator in pte.operators):
+        needs.append("the random kernels call `getentropy`, which you must define")
+    return filled(
+        _HERE / "note.md",
+        name,
+        installed=versions.installed("executorch"),
+        measured=RELEASE,
+        options="\n".join(map(shlex.quote, flags.complete_flags(pte))),
+        libraries=", ".join(f"`{library}`" for library in flags.libraries(pte)),
+        further="".join(f"\n- {need[0].upper()}{need[1:]}." for need in needs),
+        arenas=f"{sum(method.arenas):,}",
+        method_pool=f"{memory.method_allocator_bytes(method, memory.CORTEX_M4):,}",
+        temp_pool=f"{memory.temp_bytes(method, memory.CORTEX_M4):,}",
+        flags=f"{CORTEX_M4.flags} -{optimization}",
+    )
 
 
 def _data(pte: Pte, name: str) -> str:
@@ -66,10 +90,9 @@ def _glue(pte: Pte, interface: Interface) -> str:
             f"alignas(16) uint8_t room_for_{port.name}[{max(port.nbytes, 1)}];"
             for port in unplanned
         ]
-    template = Path(__file__).with_name("template.cpp").read_text(encoding="utf-8")
-    return Template(template).substitute(
-        name=interface.name,
-        NAME=interface.name.upper(),
+    return filled(
+        _HERE / "template.cpp",
+        interface.name,
         pte_bytes=pte.size,
         method_name=_string_literal(method.name),
         method_pool=_pool_sizes(memory.method_allocator_bytes, method),
@@ -79,9 +102,7 @@ def _glue(pte: Pte, interface: Interface) -> str:
         arena_slots=max(len(numbers), 1),
         arena_spans=", ".join(f"{{arena{n}, sizeof arena{n}}}" for n in numbers),
         fixed_inputs=_FIXED_INPUTS * (len(interface.inputs) < len(method._inputs)),
-        init_prototype=interface.init_prototype,
-        run_prototype=interface.run_prototype,
-        reset_prototype=interface.reset_prototype,
+        **interface.prototypes,
         run_body="\n".join(f"    {line}" for line in _run_body(interface)),
     )
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from optrail._compiler import kernel_list
 from optrail._graph.stages import Origin, Stage
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.findings.rewrites import general_fields
 from optrail._kernels import kernel_lists, recorded
 from optrail._kernels.kernel_lists import KernelList
@@ -25,6 +25,10 @@ class Libraries:
     known: Sequence[KernelList]
     #: The operators of the Python runtime, once that is loaded.
     in_python: Collection[str] = ()
+
+    @staticmethod
+    def only(name: str) -> "Libraries":
+        return Libraries(lists := kernel_list.chosen(name), lists)
 
     def providers(self, operator: str) -> tuple[str, ...]:
         return kernel_lists.providers(operator, self.chosen)
@@ -55,10 +59,8 @@ class Libraries:
                 findings.append(self.missing(name, stage.origins(name)))
             elif call := self._uncovered_call(name, pte):
                 lists = " and ".join(f"`{provider}`" for provider in kernels[name])
-                fields = {"lists": lists, "signature": call}
-                findings.append(
-                    finding("kernel-variant", [name], stage.origins(name), "", **fields)
-                )
+                where, fields = stage.origins(name), {"lists": lists, "signature": call}
+                findings.append(finding("kernel-variant", [name], where, "", **fields))
                 kernels[name] = ()
         return kernels, findings
 

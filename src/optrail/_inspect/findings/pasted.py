@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from optrail._base import opnames
-from optrail._inspect.findings.advice import finding
+from optrail._inspect.findings.finding import finding
 from optrail._inspect.findings.rewrites import general_fields
 from optrail._inspect.findings.rules import RULES, one_line
 from optrail._inspect.findings.wording import ADVICE

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from optrail._base import opnames
 from optrail._graph.stages import Origin, Stage
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
-from optrail._pte.dataflow import COPY, access
+from optrail._inspect.findings.finding import Finding, finding
+from optrail._pte.dataflow import COPY, state_of, unrolled_steps
 from optrail._pte.program import Method, Pte
 
 #: From here on, unrolling takes over half of a 64 KB part.
 MANY_STEPS = 16
-_MATRIX_PRODUCTS = {"aten::addmm", "aten::mm", "aten::permute_copy", "aten::linear"}
 #: The heavy layers, each with the position of its weights among its arguments.
 _FLOAT_LAYERS = {
     "aten::addmm": 2,
@@ -31,7 +29,7 @@ _NORMS = (
     "aten::native_group_norm.out",
     "aten::_native_batch_norm_legit.no_stats_out",
 )
-REMAINDERS = ("aten::remainder.Tensor_out", "aten::remainder.Scalar_out")
+_REMAINDERS = ("aten::remainder.Tensor_out", "aten::remainder.Scalar_out")
 
 
 def of_loading(pte: Pte) -> Iterator[Finding]:
@@ -51,7 +49,7 @@ def of_kernels(
         call.target
         for method in pte.methods
         for call in method._instructions
-        if call.target in REMAINDERS
+        if call.target in _REMAINDERS
         and method._values[call.arguments[-1]].dtype.startswith("int")
     }
     for kind, names in (
@@ -70,16 +68,13 @@ def of_quantization(pte: Pte, stage: Stage) -> Iterator[Finding]:
         for call in method._instructions:
             family = opnames.base(call.target)
             given = [method._values[index] for index in call.arguments]
-            if len(given) > (
-                at := (_FLOAT_LAYERS | _INT8_LAYERS).get(family, len(given))
-            ):
+            at = (_FLOAT_LAYERS | _INT8_LAYERS).get(family, len(given))
+            if at < len(given):
                 weights[call.target] += given[at].numel
-            if family == "cortex_m::quantized_linear" and any(
-                value.kind == "Tensor" for value in given[_KERNEL_SUM : _KERNEL_SUM + 1]
-            ):
-                yield finding(
-                    "lowered-for-m55", [call.target], stage.origins(call.target)
-                )
+            has_sum = len(given) > _KERNEL_SUM and given[_KERNEL_SUM].kind == "Tensor"
+            if family == "cortex_m::quantized_linear" and has_sum:
+                where = stage.origins(call.target)
+                yield finding("lowered-for-m55", [call.target], where)
     floats = sorted(name for name in weights if opnames.base(name) in _FLOAT_LAYERS)
     share = sum(weights[name] for name in floats) / max(weights.total(), 1)
     # The file does not tell what a delegate holds.
@@ -92,37 +87,11 @@ def of_method(method: Method) -> Iterator[Finding]:
     """What is better told from the model, where there is one."""
     if "aten::native_dropout.out" in method.operators:
         yield finding("training-mode", layers="dropout")
-    if COPY in method.operators and _has_bare_state(method):
+    kept = state_of(method) if COPY in method.operators else ()
+    values = (method._values[state.index] for state in kept)
+    if any(not (value.data_index or value.external) for value in values):
         buffers = f"the state that `{method.name}` keeps"
         yield finding("uninitialised-state", buffers=buffers)
-    # The file has no layers, but every unrolled step reads the same weight matrix.
-    values = method._values
-    reads = Counter(
-        (call.target, index)
-        for call in method._instructions
-        if opnames.base(call.target) in _MATRIX_PRODUCTS
-        for index in {
-            values[i].data_index
-            for i in call.arguments
-            if values[i].length == 2 and values[i].data_index
-        }
-    )
-    if (steps := max(reads.values(), default=0)) >= MANY_STEPS:
+    if (steps := unrolled_steps(method)) >= MANY_STEPS:
         what = f"Judging by a reused weight, a layer of `{method.name}`"
         yield finding("unrolled", what=what, times=f"{steps:,} times")
-
-
-def _has_bare_state(method: Method) -> bool:
-    """As `state_of`, but by value: finding their places would read all the weights."""
-    is_set, is_read, copied_to = (set[int]() for _ in range(3))
-    for call in method._instructions:
-        _, reads, writes, _ = access(call, method)
-        is_read.update(reads)
-        copied_to.update(writes if call.target == COPY else ())
-        is_set.update(set(writes) - is_read)
-    # One that is only ever written is read through a view. A loop's carry is set first.
-    bare = (
-        method._values[index]
-        for index in copied_to - (is_set & is_read) - {*method._inputs}
-    )
-    return any(not (value.data_index or value.external) for value in bare)

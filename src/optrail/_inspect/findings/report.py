@@ -1,38 +1,13 @@
-"""What an inspection found, as frozen records without torch."""
+"""What an inspection found, as a frozen record without torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from optrail._base.errors import InputError
 from optrail._display.blocks import Block, View
-from optrail._graph.stages import Origin, Stage
+from optrail._graph.stages import Stage
+from optrail._inspect.findings.finding import BLOCKING_STAGES, Finding
 from optrail._inspect.findings.report_blocks import report_blocks, report_json
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Something that blocks a model, or that passes and should not."""
-
-    #: A stable label, such as ``not-core`` or ``training-mode``.
-    kind: str
-    #: ``error`` blocks the model, ``warning`` may make it wrong, ``note`` informs.
-    severity: str
-    #: The stage at which it arises.
-    stage: str
-    #: What happened and why.
-    cause: str
-    #: What to do.
-    fix: str
-    #: The operators concerned.
-    operators: tuple[str, ...] = ()
-    #: The lines of the model concerned.
-    origins: tuple[Origin, ...] = ()
-    #: PyTorch's or ExecuTorch's own words, where there were any.
-    message: str = ""
-
-
-#: Where a model can be blocked, in order.
-BLOCKING_STAGES = ("export", "edge", "executorch", "kernels", "execute", "compare")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from optrail._graph.stage_tables import calls_by_operator, tally
 from optrail._graph.stages import Origin, Stage
 
 if TYPE_CHECKING:
-    from optrail._inspect.findings.report import Finding, Report
+    from optrail._inspect.findings.finding import Finding
+    from optrail._inspect.findings.report import Report
 
 _BLOCKED = {
     "export": "does not export",
@@ -64,12 +65,7 @@ def verdict(report: Report) -> Paragraph:
 
 def _place(origin: Origin) -> str:
     code = origin.code.replace("`", "'")
-    parts = (
-        origin.source,
-        origin.module,
-        code and f"`{code}`",
-    )
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, (origin.source, origin.module, code and f"`{code}`")))
 
 
 def finding_blocks(finding: Finding) -> list[Block]:
@@ -87,9 +83,7 @@ def finding_blocks(finding: Finding) -> list[Block]:
 def _some(items: list[str]) -> str:
     distinct = list(dict.fromkeys(filter(None, items)))
     more = len(distinct) - _MOST_ORIGINS
-    return ", ".join(distinct[:_MOST_ORIGINS]) + (
-        f" and {more} more" if more > 0 else ""
-    )
+    return ", ".join(distinct[:_MOST_ORIGINS]) + f" and {more} more" * (more > 0)
 
 
 def _stage_blocks(stage: Stage, report: Report) -> list[Block]:
@@ -97,20 +91,16 @@ def _stage_blocks(stage: Stage, report: Report) -> list[Block]:
     rows = []
     for name, calls in calls_by_operator(stage).items():
         origins = [call.origin for call in calls]
-        rows.append(
-            {
-                "Operator": f"`{name.removeprefix('aten::')}`",
-                "Calls": len(calls),
-                "Kernel": (", ".join(report.kernels.get(name, ())) or "MISSING")
-                * final,
-                "From": _some(
-                    [f"`{opnames.short(o.operator)}`" for o in origins if o.operator]
-                )
-                * (stage is not report.stages[0]),
-                "Module": _some([origin.module for origin in origins]) * (not final),
-                "Line": _some([origin.source for origin in origins]) * (not final),
-            }
-        )
+        row = {"Operator": f"`{name.removeprefix('aten::')}`", "Calls": len(calls)}
+        if final:
+            row["Kernel"] = ", ".join(report.kernels.get(name, ())) or "MISSING"
+        if stage is not report.stages[0]:
+            sources = (opnames.short(origin.operator) for origin in origins)
+            row["From"] = _some([f"`{source}`" for source in sources if source])
+        if not final:
+            row["Module"] = _some([origin.module for origin in origins])
+            row["Line"] = _some([origin.source for origin in origins])
+        rows.append(row)
     heading = f"{stage.name}: {tally(stage)}"
     if final:
         heading += f", {report.pte_bytes:,} bytes"
@@ -123,46 +113,27 @@ def _stage_blocks(stage: Stage, report: Report) -> list[Block]:
     if stage is report.stages[-1]:
         for delegate in stage.delegates:
             inside = "the file does not tell what is inside it"
-            if delegate.calls is not None:
-                inside = "it holds " + code_list(Stage("", delegate.calls).operators)
+            if delegate.operators is not None:
+                inside = f"it holds {code_list(delegate.operators)}"
             blocks.append(Paragraph(f"Delegate `{delegate.backend}`: {inside}."))
     return blocks
 
 
 def _stage_json(stage: Stage) -> dict[str, Any]:
-    counts = stage.counts
-    return {
-        "name": stage.name,
-        "calls": len(stage.calls),
-        "operators": [
-            {
-                "name": name,
-                "calls": counts[name],
-                "origins": list(map(asdict, stage.origins(name))),
-            }
-            for name in stage.operators
-        ],
-        "delegates": [
-            {
-                "backend": delegate.backend,
-                "operators": None
-                if delegate.calls is None
-                else Stage("", delegate.calls).operators,
-            }
-            for delegate in stage.delegates
-        ],
-    }
+    operators = [
+        {"name": n, "calls": len(calls), "origins": [*map(asdict, stage.origins(n))]}
+        for n, calls in calls_by_operator(stage).items()
+    ]
+    delegates = [pick(delegate, "backend operators") for delegate in stage.delegates]
+    parts = {"operators": operators, "delegates": delegates}
+    return {"name": stage.name, "calls": len(stage.calls), **parts}
 
 
 def report_json(report: Report) -> str:
     error = report.max_abs_error
     return document(
         pick(report, "target blocked_at culprits operators missing")
-        | {
-            "max_abs_error": error
-            if error is not None and math.isfinite(error)
-            else None
-        }
+        | {"max_abs_error": error if math.isfinite(error or 0) else None}
         | {"findings": list(map(asdict, report.findings))}
         | {"stages": list(map(_stage_json, report.stages))}
         | pick(report, "kernels kernel_lists methods pte_bytes")

@@ -1,11 +1,10 @@
 """The one cause behind errors that each stage saw only a symptom of."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from optrail._base import opnames
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import BLOCKING_STAGES, Finding
+from optrail._inspect.findings.finding import BLOCKING_STAGES, Finding, finding
 from optrail._inspect.model import exporting, hazards, python_state
 from optrail._inspect.model.baseline import Baseline
 from optrail._inspect.model.lowering import Lowering
@@ -17,9 +16,7 @@ _MOST_LINES = 3
 
 
 def behind(
-    findings: list[Finding],
-    lowered: Lowering,
-    baselines: Mapping[str, Baseline],
+    findings: list[Finding], lowered: Lowering, baselines: Mapping[str, Baseline]
 ) -> list[Finding]:
     errors = [f for f in findings if f.severity == "error"]
     errors = [_random(_located(f, lowered, baselines), lowered) for f in errors]
@@ -28,14 +25,14 @@ def behind(
     # Most norms never meet readings far from zero, so that is a note until now.
     suspect = "inexact-norm" if any(f.kind == "mismatch" for f in errors) else ""
     return errors + [
-        dataclasses.replace(f, severity="warning") if f.kind == suspect else f
+        replace(f, severity="warning") if f.kind == suspect else f
         for f in findings
         if f.severity != "error"
     ]
 
 
 def _in_place_of(symptom: Finding, cause: Finding) -> Finding:
-    return dataclasses.replace(
+    return replace(
         cause,
         severity="error",
         stage=symptom.stage,
@@ -54,17 +51,15 @@ def _located(
         entry, base = job.entries[name], baselines.get(name)
         if error.kind in _OF_SIZES and blocked:
             origins = exporting.restrictions(entry)
-            return dataclasses.replace(error, origins=tuple(origins[:_MOST_LINES]))
+            return replace(error, origins=tuple(origins[:_MOST_LINES]))
         if base is None or error.stage == "compare":
             continue
         if (error.kind == "python-state" and base.changed) or (
             error.kind in _UNEXPLAINED and base.growing
         ):
             return _in_place_of(error, python_state.explain(entry, base))
-        suspect = error.kind == "written-input" or (
-            blocked and error.kind in _UNEXPLAINED
-        )
-        unplaced = suspect and not error.origins
+        suspects = ("written-input", *_UNEXPLAINED * bool(blocked))
+        unplaced = error.kind in suspects and not error.origins
         if unplaced and (written := python_state.written_input(entry)):
             return _in_place_of(error, written)
     return error
@@ -75,9 +70,9 @@ def _random(error: Finding, lowered: Lowering) -> Finding:
     if error.operators and error.kind not in ("random", "training-mode"):
         for exported in lowered.exported.values():
             for drawn in hazards.random_numbers(exported):
-                family = opnames.base(drawn.operators[0]).rstrip("_")
+                family = _family(drawn.operators[0])
                 if {family} == {_family(o.operator) for o in error.origins}:
-                    return _in_place_of(error, dataclasses.replace(drawn, origins=()))
+                    return _in_place_of(error, replace(drawn, origins=()))
     return error
 
 
@@ -105,5 +100,5 @@ def _spectrogram(kind: str, errors: list[Finding]) -> Iterator[Finding]:
         first = min(symptoms, key=lambda f: BLOCKING_STAGES.index(f.stage))
         operators = dict.fromkeys(name for f in symptoms for name in f.operators)
         found = finding(kind, operators, origins, first.message)
-        yield dataclasses.replace(found, stage=first.stage)
+        yield replace(found, stage=first.stage)
     yield from (f for f in errors if f not in symptoms)

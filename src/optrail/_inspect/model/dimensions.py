@@ -8,8 +8,7 @@ import torch
 from torch.export import Dim
 
 from optrail._graph.stages import Origin
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.model import exporting, loops, unrolling
 from optrail._inspect.model.hazards import user_inputs
 from optrail._torch.job import Entry
@@ -49,17 +48,22 @@ def declared(entry: Entry) -> set[tuple[int, int]]:
     return set(walk(inputs, entry.plain_shapes))
 
 
+def unbounded(exported: Any) -> set[Any]:
+    """ExecuTorch plans these at the example's size, and records that as their bound."""
+    # Sizes that depend on data are named u0, u1..., and are the kernels' to bound.
+    sizes = (it for it in exported.range_constraints.items() if str(it[0])[0] != "u")
+    return {size for size, bounds in sizes if not bounds.upper.is_Integer}
+
+
 def warnings(entry: Entry, exported: Any) -> Iterator[Finding]:
     dynamic = declared(entry)
-    ranges = exported.range_constraints.items()
-    unbounded = {size for size, bounds in ranges if not bounds.upper.is_Integer}
     for leaf, node in zip(entry.leaves, user_inputs(exported), strict=False):
         for index, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
             label = f"Dimension {index} of `{node.name}`"
             if isinstance(size, int) or size.node.expr.is_number:
                 if (id(leaf), index) in dynamic:
                     yield _frozen(entry, label, leaf.shape[index])
-            elif size.node.expr in unbounded:
+            elif size.node.expr in unbounded(exported):
                 yield finding("unbounded-length", dimensions=label)
 
 

@@ -7,11 +7,12 @@ import torch
 
 from optrail._base import compare, progress
 from optrail._inspect.findings import pte_report
-from optrail._inspect.findings.advice import ordered
 from optrail._inspect.findings.coverage import Libraries
-from optrail._inspect.findings.report import Finding, Report
+from optrail._inspect.findings.finding import Finding, ordered
+from optrail._inspect.findings.report import Report
 from optrail._inspect.model import baseline, causes, python_state, running
 from optrail._inspect.model.lowering import Lowering
+from optrail._pte.reader import read_pte
 from optrail._torch import capture, runtime
 from optrail._torch.job import Job
 
@@ -58,15 +59,14 @@ def examine(job: Job, options: Options) -> Outcome:
             )
     stages = (*lowered.stages, *report.stages)
     report = replace(report, stages=stages, findings=ordered(findings))
-    return Outcome(
-        job, lowered, report, sum(b.tally.seconds for b in baselines.values())
-    )
+    seconds = sum(each.tally.seconds for each in baselines.values())
+    return Outcome(job, lowered, report, seconds)
 
 
 def _of_the_file(
     lowered: Lowering, baselines: dict[str, baseline.Baseline], options: Options
 ) -> Report:
-    pte = pte_report.read(lowered.program.buffer, options.libraries.chosen)
+    pte = read_pte(lowered.program.buffer)
     in_python = runtime.python_runtime().operator_registry.operator_names
     libraries = replace(options.libraries, in_python=in_python)
     graph = capture.stage(lowered.program)
@@ -81,6 +81,5 @@ def _of_the_file(
         errors = checks.errors
     if not lowered.job.shares_buffers:
         findings += running.shared_state(lowered).values()
-    return replace(
-        report, findings=tuple(findings), max_abs_error=max(errors, default=None)
-    )
+    largest = max(errors, default=None)
+    return replace(report, findings=tuple(findings), max_abs_error=largest)

@@ -10,8 +10,7 @@ from torch.fx import Node
 
 from optrail._display.values import code_list
 from optrail._graph.stages import Origin
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.findings.rewrites import recipe
 from optrail._torch.capture import arguments_of, call_nodes, node_origin, operator_name
 from optrail._torch.job import Entry

@@ -59,8 +59,7 @@ def archive(path: Path) -> Job:
     # A saved graph may hold ExecuTorch's quantized or dim-order operators.
     import executorch.exir  # noqa: F401
 
-    unknown = _unknown_operators(path)
-    if unknown:
+    if unknown := _unknown_operators(path):
         raise InputError(
             f"{path} uses operators that are not registered: {', '.join(unknown)}. "
             "Pass a .py file whose build() imports them and returns "

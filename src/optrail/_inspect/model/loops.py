@@ -69,17 +69,16 @@ def advice(entry: Entry, tally: Tally) -> str:
     return step or BY_HAND
 
 
-def with_fit(text: str, tally: Tally) -> str:
-    if tally.layers or tally.cells:
-        return f"{text} `optrail fit` avoids the unrolling for you."
-    return text
+def way_out(entry: Entry, tally: Tally) -> str:
+    fit = " `optrail fit` avoids the unrolling for you."
+    return advice(entry, tally) + fit * bool(tally.layers or tally.cells)
 
 
 def refusal(entry: Entry, tally: Tally, limit: int) -> InputError:
-    way_out = with_fit(advice(entry, tally), tally).replace("`", "")
+    plain = way_out(entry, tally).replace("`", "")
     return InputError(
         f"the model unrolls to {tally.steps:,} steps or more, over the limit of "
-        f"{limit:,}. {way_out} Or raise --max-steps"
+        f"{limit:,}. {plain} Or raise --max-steps"
     )
 
 

@@ -1,16 +1,15 @@
 """Export, to_edge and to_executorch, with a finding for whatever stops them."""
 
-import dataclasses
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from executorch import exir
 
 from optrail._base import progress
 from optrail._graph.stages import Stage
-from optrail._inspect.findings.advice import as_error, finding
 from optrail._inspect.findings.coverage import Libraries
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, as_error, finding, reworded
 from optrail._inspect.model import (
     dimensions,
     hazards,
@@ -49,9 +48,7 @@ class Lowering:
                 self.exported[name] = exported
         if self.unexported:
             return None
-        self.stages.append(
-            dataclasses.replace(capture.stage(self.exported), name="ATen")
-        )
+        self.stages.append(replace(capture.stage(self.exported), name="ATen"))
         unrolled: list[unrolling.Loop] = []
         steps = 0
         for name, exported in self.exported.items():
@@ -67,17 +64,11 @@ class Lowering:
             self.findings += hazards.aliased_inputs(entry, exported)
             self.findings += dimensions.warnings(entry, exported)
 
-        progress.step(
-            "lowering to Edge" + (f", {steps:,} unrolled steps" if steps else "")
-        )
-        edge = self._to_edge()
-        if edge is None:
+        progress.step("lowering to Edge" + f", {steps:,} unrolled steps" * bool(steps))
+        if (edge := self._to_edge()) is None:
             return None
         self.stages.append(capture.stage(edge))
-        kept = self.stages[-1].counts
-        self.findings += (
-            f for f in unrolling.decomposed(unrolled) if f.operators[0] not in kept
-        )
+        self.findings += unrolling.decomposed(unrolled, self.stages[-1].operators)
         for exported in self.exported.values():
             self.findings += unrolling.frozen_batches(exported)
         progress.step("writing the .pte")
@@ -92,9 +83,7 @@ class Lowering:
             traceback.print_exc()
             found = messages.failure(error, "export", entry)
         if training.blocks_export(entry):
-            found = finding(
-                "training-mode", (), found.origins, found.message, layers="it"
-            )
+            found = reworded(found, "training-mode", layers="it")
         self.findings.append(as_error(found, stage="export"))
         return None
 
@@ -125,7 +114,7 @@ class Lowering:
                     refused[culprit[0]] = culprit[1]
                     config = excusing(config, culprit[0])
                 elif not rejected and (rejected := messages.rejected_dtypes(error)):
-                    config = dataclasses.replace(config, _check_ir_validity=False)
+                    config = replace(config, _check_ir_validity=False)
                 else:
                     self.findings.append(messages.failure(error, "edge"))
                     break
@@ -133,17 +122,14 @@ class Lowering:
             return edge
         graph = capture.stage(edge) if edge else self.stages[0]
         self._supply_out_variants(graph)
-        for name, message in refused.items():
-            origins = refusals.origins_of(graph, name)
-            self.findings.append(
-                refusals.not_core(name, origins, message, self.libraries, self.findings)
-            )
+        for name, text in refused.items():
+            found = refusals.not_core(name, graph, text, self.libraries, self.findings)
+            self.findings.append(found)
         message = "These operators are taking Tensor inputs with mismatched dtypes"
         for name, dtypes in rejected.items():
             origins = refusals.origins_of(graph, name)
-            self.findings.append(
-                finding("edge-dtype", [name], origins, message, dtypes=dtypes)
-            )
+            found = finding("edge-dtype", [name], origins, message, dtypes=dtypes)
+            self.findings.append(found)
         if edge:
             explained = {*refused, *rejected}
             self.findings += refusals.foreseen(graph, explained, self.libraries)
@@ -170,9 +156,8 @@ class Lowering:
             self.findings += refusals.foreseen(graph, set(), self.libraries)
             return None
         for name, final in capture.methods_of(program).items():
-            self.findings += hazards.lost_state(
-                buffers[name], final, self.exported[name]
-            )
+            aten = self.exported[name]
+            self.findings += hazards.lost_state(buffers[name], final, aten)
         return program
 
     def _supply_out_variants(self, graph: Stage) -> None:
@@ -184,4 +169,4 @@ def excusing(config: Any, operator: str) -> Any:
     """An `EdgeCompileConfig` that also lets this operator through."""
     config = config or exir.EdgeCompileConfig()
     excused = [*config._core_aten_ops_exception_list, schemas.overload(operator)]
-    return dataclasses.replace(config, _core_aten_ops_exception_list=excused)
+    return replace(config, _core_aten_ops_exception_list=excused)

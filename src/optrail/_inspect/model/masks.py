@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from optrail._inspect.findings.report import Finding
-from optrail._inspect.model.remedy import Remedy, reworded, with_models
+from optrail._inspect.findings.finding import Finding, reworded
+from optrail._inspect.model.remedy import Remedy, with_models
 from optrail._torch import eager
 from optrail._torch.job import Job
 

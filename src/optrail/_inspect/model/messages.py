@@ -1,9 +1,9 @@
 """Upstream's errors to findings, by the table in `findings/rules.py`."""
 
-import dataclasses
 import re
 import traceback
 from collections.abc import Iterator
+from dataclasses import is_dataclass, replace
 
 import torch
 
@@ -11,8 +11,7 @@ from optrail._base import opnames
 from optrail._base.errors import summary
 from optrail._display.values import code_list
 from optrail._graph.stages import Origin, Stage
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.findings.rules import Evidence, kinds_of
 from optrail._torch.heap import reachable
 from optrail._torch.job import Entry
@@ -65,9 +64,9 @@ def failure(error: Exception, stage: str, entry: Entry | None = None) -> Finding
     origin = origin_of_error(error)
     if node := re.search(r"While executing .*target=torch\.ops\.([\w.]+)", str(error)):
         operator = opnames.from_dotted(node[1])
-        origin = dataclasses.replace(origin or Origin(), operator=operator)
+        origin = replace(origin or Origin(), operator=operator)
     found = finding(kind, (), [origin], _message(error), **fields)
-    return dataclasses.replace(found, stage=stage, severity="error")
+    return replace(found, stage=stage, severity="error")
 
 
 def _message(error: Exception) -> str:
@@ -103,7 +102,7 @@ def _container(error: Exception, entry: Entry | None) -> tuple[str, dict[str, st
     if culprit is None:
         return "container-type", {"container": f"`{named[1]}`"}
     inputs = reachable(entry.leaves if entry else ())
-    others = {type(v).__name__ for v in inputs if dataclasses.is_dataclass(v)}
+    others = {type(v).__name__ for v in inputs if is_dataclass(v)}
     others -= {culprit.__name__}
     also = f" Do the same for {code_list(sorted(others))}." if others else ""
     return "unregistered-class", {"name": culprit.__name__, "also": also}
@@ -129,12 +128,8 @@ def not_core(error: Exception) -> tuple[str, str] | None:
 def rejected_dtypes(error: Exception) -> dict[str, str]:
     """For each operator that Edge rejects, the dtypes that it was given."""
     found = re.findall(r"<EdgeOpOverload: (\S+)>: .* with args: (.*)", str(error))
-    return {
-        opnames.from_dotted(name): ", ".join(
-            dict.fromkeys(re.findall(r"torch\.(\w+)", args))
-        )
-        for name, args in found
-    }
+    dtypes = {name: re.findall(r"torch\.(\w+)", args) for name, args in found}
+    return {opnames.from_dotted(n): ", ".join(dict.fromkeys(dtypes[n])) for n in dtypes}
 
 
 def missing_out_variants(error: Exception) -> list[str]:

@@ -1,7 +1,7 @@
 """A job to a report: examine it and, if it is blocked, try each fix."""
 
-import dataclasses
 from collections.abc import Hashable
+from dataclasses import replace
 
 # First: it parses a large YAML file, which can take four times as long from deep
 # inside other imports.
@@ -9,9 +9,9 @@ import executorch.exir  # noqa: F401
 
 from optrail._base import progress
 from optrail._base.errors import InputError
-from optrail._inspect.findings.advice import ordered
 from optrail._inspect.findings.coverage import Libraries
-from optrail._inspect.findings.report import BLOCKING_STAGES, Finding, Report
+from optrail._inspect.findings.finding import BLOCKING_STAGES, Finding, ordered
+from optrail._inspect.findings.report import Report
 from optrail._inspect.model.examination import Options, Outcome, examine
 from optrail._inspect.model.lowering import Lowering
 from optrail._inspect.model.remedies import remedies
@@ -39,7 +39,7 @@ def report_on(
         with modes.restored():
             errors = _Trials(options, outcome).errors(outcome)
         others = (f for f in report.findings if f.severity != "error")
-        report = dataclasses.replace(report, findings=ordered([*errors, *others]))
+        report = replace(report, findings=ordered([*errors, *others]))
     return report, lowered
 
 
@@ -59,9 +59,8 @@ class _Trials:
         order = list(map(_key, outcome.errors))
         # A change to the model must come before any change to its graph.
         for fault in sorted(outcome.errors, key=lambda f: f.kind != "training-mode"):
-            if _key(fault) not in self.hopeless and (
-                cured := self._cure(fault, outcome)
-            ):
+            is_open = _key(fault) not in self.hopeless
+            if is_open and (cured := self._cure(fault, outcome)):
                 return sorted(cured, key=lambda f: [*order, _key(f)].index(_key(f)))
         return [self.hopeless.get(_key(f), f) for f in outcome.errors]
 
@@ -90,12 +89,8 @@ class _Trials:
             names = dict.fromkeys(name for f in covered for name in f.operators)
             # The mark goes after the way that was tried, ahead of any other.
             tried, *others = remedy.finding.fix.partition(" Or ")
-            stated = dataclasses.replace(
-                remedy.finding,
-                fix="".join([tried, _result(trial) * remedy.literal, *others]),
-                operators=tuple(names),
-            )
-            return [stated, *rest]
+            fix = "".join([tried, _result(trial) * remedy.literal, *others])
+            return [replace(remedy.finding, fix=fix, operators=tuple(names)), *rest]
         return []
 
 

@@ -12,8 +12,7 @@ from torch import nn
 
 from optrail._display.values import code_list
 from optrail._graph.stages import Origin
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.model.baseline import Baseline
 from optrail._torch import eager
 from optrail._torch.job import Entry
@@ -31,20 +30,15 @@ def _part(model: nn.Module, name: str) -> Any:
     return model
 
 
-def explain(
-    entry: Entry, state: Baseline, message: str = "", seen: str = ""
-) -> Finding:
+def explain(entry: Entry, state: Baseline, seen: str = "") -> Finding:
     names = state.growing or state.evolving or state.changed
     kind = "growing-cache" if state.growing else "python-state"
     if not names:
-        return finding(
-            kind, message=message, attributes="a Python variable", observed=seen
-        )
+        return finding(kind, attributes="a Python variable", observed=seen)
     own = [name.rpartition(".")[2] for name in names]
     return finding(
         kind,
         origins=_lines_that_change(entry, lambda m, _: [_part(m, n) for n in names]),
-        message=message,
         attributes=code_list(names),
         attribute=own[0],
         patterns=own + ["position"] * bool(state.growing),
@@ -63,9 +57,8 @@ def written_input(entry: Entry) -> Finding | None:
         before = {name: contents(value) for name, value in given.items()}
         model(*args, **kwargs)
     name = next((n for n in given if contents(given[n]) != before[n]), "x")
-    return finding(
-        "written-input", origins=origins, written=f"its input `{name}`", input=name
-    )
+    written = f"its input `{name}`"
+    return finding("written-input", origins=origins, written=written, input=name)
 
 
 def _lines_that_change(

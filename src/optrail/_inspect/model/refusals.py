@@ -6,13 +6,11 @@ from typing import Any
 from optrail._base import opnames
 from optrail._base.errors import summary
 from optrail._graph.stages import Origin, Stage
-from optrail._inspect.findings.advice import as_error, finding
 from optrail._inspect.findings.coverage import Libraries
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, as_error, finding
 from optrail._inspect.model import hazards, messages
+from optrail._inspect.model.unrolling import FROZEN
 from optrail._torch import capture, schemas
-
-_FROZEN = ("frozen-length", "frozen-batch")
 
 
 def origins_of(graph: Stage, operator: str) -> list[Origin]:
@@ -24,12 +22,9 @@ def origins_of(graph: Stage, operator: str) -> list[Origin]:
 
 
 def not_core(
-    name: str,
-    origins: list[Origin],
-    message: str,
-    libraries: Libraries,
-    warnings: Sequence[Finding],
+    name: str, graph: Stage, message: str, libraries: Libraries, warnings: list[Finding]
 ) -> Finding:
+    origins = origins_of(graph, name)
     for found in warnings:
         shared = {o.operator for o in found.origins} & {o.operator for o in origins}
         if found.kind == "training-mode" and shared:
@@ -71,11 +66,11 @@ def emit_failure(
             return [found]
         kind = "written-input"
     # One message has both causes.
-    kinds = _FROZEN if kind in _FROZEN else (kind,)
+    kinds = FROZEN if kind in FROZEN else (kind,)
     for warning in warnings:
         if warning.kind in kinds:
             return [as_error(warning, stage="executorch", message=summary(error))]
-    if kind in _FROZEN:  # Nothing was frozen, so the message means more.
+    if kind in FROZEN:  # Nothing was frozen, so the message means more.
         return [finding("executorch-failed", message=summary(error))]
     return [messages.failure(error, "executorch")]
 

@@ -1,8 +1,8 @@
 """For each kind of error, the fixes to try, best first."""
 
 import copy
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,18 +10,12 @@ from executorch import exir
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, reworded
 from optrail._inspect.model import masks, rewriting, size_remedies, training
 from optrail._inspect.model.examination import Options, Outcome
 from optrail._inspect.model.lowering import excusing
-from optrail._inspect.model.remedy import (
-    Remedy,
-    reworded,
-    with_entries,
-    with_inputs,
-    with_models,
-)
-from optrail._torch.job import Job
+from optrail._inspect.model.remedy import Remedy, with_entries, with_inputs, with_models
+from optrail._torch.job import Job, plain_copy, tensors_in
 
 _OF_LAYOUT = ("input-layout", "kernel-layout", "execute-failed", "mismatch")
 _SHARE = (
@@ -39,7 +33,7 @@ def remedies(fault: Finding, outcome: Outcome, options: Options) -> Iterator[Rem
         yield from _plain_layouts(fault, job, changeable)
     if kind == "not-core":
         config = excusing(job.edge_config, fault.operators[0])
-        yield Remedy(fault, dataclasses.replace(job, edge_config=config))
+        yield Remedy(fault, replace(job, edge_config=config))
         fields = options.libraries.no_kernel_fields(fault.operators[0])
         fault = reworded(fault, "not-core-kernel-fails", **fields)
     if kind in rewriting.KINDS and fault.operators:
@@ -58,14 +52,14 @@ def remedies(fault: Finding, outcome: Outcome, options: Options) -> Iterator[Rem
         passes = [*_backend(job).passes, InitializedMutableBufferPass(["b_"])]
         yield Remedy(fault, _configured(job, passes=passes))
     elif kind == "not-decomposed":
-        config = dataclasses.replace(job.edge_config, preserve_ops=[])
-        yield Remedy(fault, dataclasses.replace(job, edge_config=config))
+        config = replace(job.edge_config, preserve_ops=[])
+        yield Remedy(fault, replace(job, edge_config=config))
     elif kind == "unshared-state":
         planning = copy.copy(_backend(job).memory_planning_pass)
         if type(planning) is MemoryPlanningPass and not planning.share_mutable_buffers:
             planning.share_mutable_buffers = True
             yield Remedy(
-                dataclasses.replace(fault, fix=_SHARE),
+                replace(fault, fix=_SHARE),
                 _configured(job, memory_planning_pass=planning),
                 ("lost-initial-value", "mismatch", "python-state"),
             )
@@ -76,25 +70,16 @@ def _backend(job: Job) -> Any:
 
 
 def _configured(job: Job, **settings: Any) -> Job:
-    config = dataclasses.replace(_backend(job), **settings)
-    return dataclasses.replace(job, backend_config=config)
-
-
-def _plain(leaf: Any) -> Any:
-    if isinstance(leaf, torch.Tensor):
-        return leaf.detach().clone(memory_format=torch.contiguous_format)
-    return leaf
-
-
-def _is_odd(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and leaf.stride() != _plain(leaf).stride()
+    config = replace(_backend(job), **settings)
+    return replace(job, backend_config=config)
 
 
 def _plain_layouts(fault: Finding, job: Job, changeable: bool) -> Iterator[Remedy]:
-    odd = [x for entry in job.entries.values() for x in entry.leaves if _is_odd(x)]
-    plain = with_entries(job, lambda e: with_inputs(e, _plain) if e.args else e)
+    inputs = tensors_in([entry.leaves for entry in job.entries.values()])
+    odd = [x for x in inputs if x.stride() != plain_copy(x).stride()]
+    plain = with_entries(job, lambda e: with_inputs(e, plain_copy) if e.args else e)
     if odd and changeable:
-        stated = dataclasses.replace(fault, operators=(), origins=())
+        stated = replace(fault, operators=(), origins=())
         if all(leaf.is_contiguous() for leaf in odd):
             stated = reworded(stated, "ambiguous-layout")
         elif any(x.is_contiguous(memory_format=torch.channels_last) for x in odd):

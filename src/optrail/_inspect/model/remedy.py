@@ -1,11 +1,10 @@
 """A fix that can be tried."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding
 from optrail._torch.job import Entry, Job
 
 
@@ -20,17 +19,9 @@ class Remedy(NamedTuple):
     literal: bool = True
 
 
-def reworded(fault: Finding, kind: str = "", **fields: object) -> Finding:
-    """The same place and message, with the words of a kind filled in anew."""
-    found = finding(
-        kind or fault.kind, fault.operators, fault.origins, fault.message, **fields
-    )
-    return dataclasses.replace(found, stage=fault.stage, severity=fault.severity)
-
-
 def with_entries(job: Job, change: Callable[[Entry], Entry]) -> Job:
     entries = {name: change(entry) for name, entry in job.entries.items()}
-    return dataclasses.replace(job, entries=entries)
+    return replace(job, entries=entries)
 
 
 def with_models(
@@ -46,7 +37,7 @@ def with_models(
             reference = reference or entry
         elif reference:
             reference = changed(reference)
-        return dataclasses.replace(entry.then(change), reference=reference)
+        return replace(entry.then(change), reference=reference)
 
     return with_entries(job, changed)
 
@@ -55,9 +46,7 @@ def with_inputs(entry: Entry, change: Callable[[Any], Any]) -> Entry:
     shapes = entry.plain_shapes  # A collection of shapes knows only the old tensors.
     changed = {id(leaf): change(leaf) for leaf in entry.leaves}
     args, kwargs = entry.inputs_from([changed[id(leaf)] for leaf in entry.leaves])
-    reference = entry.reference and dataclasses.replace(
-        entry.reference, args=args, kwargs=kwargs
-    )
-    return dataclasses.replace(
+    reference = entry.reference and replace(entry.reference, args=args, kwargs=kwargs)
+    return replace(
         entry, args=args, kwargs=kwargs, dynamic_shapes=shapes, reference=reference
     )

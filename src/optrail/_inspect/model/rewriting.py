@@ -1,8 +1,8 @@
 """Putting a replacement in place of an operator, to see whether it works."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,10 +11,10 @@ from torch import nn
 
 from optrail._base import opnames
 from optrail._inspect.findings.coverage import Libraries
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, reworded
 from optrail._inspect.findings.rewrites import REWRITES
 from optrail._inspect.model.examination import Outcome
-from optrail._inspect.model.remedy import Remedy, reworded, with_models
+from optrail._inspect.model.remedy import Remedy, with_models
 from optrail._torch import eager, modes, schemas, upstream
 from optrail._torch.capture import call_nodes, operator_name
 from optrail._torch.job import Job
@@ -40,7 +40,7 @@ def remedies(
 
     def stated(rewrite: str, **more: str) -> Finding:
         words = reworded(fault, **fields | more | {"rewrite": rewrite})
-        return dataclasses.replace(fault, fix=words.fix)
+        return replace(fault, fix=words.fix)
 
     known = bool(called) and all(opnames.base(name) in REWRITES for name in called)
     if known:
@@ -138,7 +138,7 @@ def _replaced(outcome: Outcome, mode: _Replacing, overloads: list[Any]) -> Job |
 def _decomposed(outcome: Outcome, table: Mapping[Any, Any]) -> Job | None:
     with contextlib.suppress(Exception):
         entries = {
-            name: dataclasses.replace(
+            name: replace(
                 entry,
                 model=outcome.lowered.exported[name].run_decompositions(dict(table)),
                 changes=(),
@@ -149,5 +149,5 @@ def _decomposed(outcome: Outcome, table: Mapping[Any, Any]) -> Job | None:
         # Many decompositions end in `prims` operators, which nothing runs.
         nodes = (node for e in entries.values() for node in call_nodes(e.model))
         if not any(operator_name(n.target).startswith("prims::") for n in nodes):
-            return dataclasses.replace(outcome.job, entries=entries)
+            return replace(outcome.job, entries=entries)
     return None

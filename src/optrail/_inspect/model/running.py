@@ -1,9 +1,9 @@
 """Running the .pte against eager: the example first, then what it leaves untried."""
 
-import dataclasses
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +11,7 @@ import torch
 from optrail._base.compare import Tolerance, compare
 from optrail._display.values import code_list
 from optrail._graph.stages import Stage
-from optrail._inspect.findings.advice import as_error, finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, as_error, finding
 from optrail._inspect.model import (
     dimensions,
     hazards,
@@ -39,14 +38,14 @@ class _Result(NamedTuple):
     difference: str = ""
 
 
-@dataclasses.dataclass
+@dataclass
 class Checks:
     lowered: Lowering
     pte: Pte
     final: Stage
     tolerance: Tolerance
     #: The largest difference of each run so far.
-    errors: list[float] = dataclasses.field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
 
     def findings(self, baselines: dict[str, Baseline]) -> list[Finding]:
         found = {
@@ -129,6 +128,7 @@ class Checks:
             if unrolled:
                 loop = "Lowering unrolls a recurrent layer at the example's length. "
                 loop += loops.advice(entry, unrolled[0].tally)
+            differs = f"does not match eager: {result.difference}"
             found = finding(
                 "other-size",
                 failure.operators * (not unrolled),
@@ -136,12 +136,10 @@ class Checks:
                 failure.message,
                 method=name,
                 shape=shape,
-                outcome="fails"
-                if result.failure
-                else f"does not match eager: {result.difference}",
+                outcome="fails" if result.failure else differs,
                 loop=loop,
             )
-            yield dataclasses.replace(found, stage=failure.stage)
+            yield replace(found, stage=failure.stage)
             return
 
     def _shared(self, methods: list[str]) -> Iterator[Finding]:

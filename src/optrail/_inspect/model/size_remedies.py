@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,17 +11,16 @@ from torch.export import Dim
 from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
 
 from optrail._display.values import code_list
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, reworded
 from optrail._inspect.model import dimensions, loops, unrolling
 from optrail._inspect.model.examination import Outcome
-from optrail._inspect.model.remedy import Remedy, reworded, with_inputs
+from optrail._inspect.model.remedy import Remedy, with_inputs
 from optrail._recurrent import as_scan
 from optrail._torch.job import Entry, Job
 from optrail._torch.upstream import pytree
 
 KINDS = ("example-size-one", "length-not-dynamic", "size-condition")
-_FROZEN = ("other-size", "frozen-length", "frozen-batch")
-_NO_BETTER = (*KINDS, *_FROZEN, "export-failed", "mismatch")
+_NO_BETTER = (*KINDS, *unrolling.FROZEN, "other-size", "export-failed", "mismatch")
 
 
 def remedies(fault: Finding, outcome: Outcome) -> Iterator[Remedy]:
@@ -31,7 +30,7 @@ def remedies(fault: Finding, outcome: Outcome) -> Iterator[Remedy]:
 
     def job(changed: Entry) -> Job:
         entries = outcome.job.entries | {blocked[0]: changed}
-        return dataclasses.replace(outcome.job, entries=entries)
+        return replace(outcome.job, entries=entries)
 
     if fault.kind == "example-size-one":
         label, larger = _at_least_two(entry)
@@ -39,7 +38,7 @@ def remedies(fault: Finding, outcome: Outcome) -> Iterator[Remedy]:
         yield from (Remedy(stated, job(larger)), Remedy(stated))
     elif fault.kind == "size-condition":
         for text, shapes in _narrowed(fault, entry):
-            narrowed = job(dataclasses.replace(entry, dynamic_shapes=shapes))
+            narrowed = job(replace(entry, dynamic_shapes=shapes))
             yield Remedy(reworded(fault, shapes=text), narrowed, _NO_BETTER)
         text = (
             "Remove that line's condition on the size, as with `torch.where` for a "
@@ -50,9 +49,8 @@ def remedies(fault: Finding, outcome: Outcome) -> Iterator[Remedy]:
         what = "An unrolled recurrent layer"
         stated = reworded(fault, what=what, loop=loops.SCAN)
         yield Remedy(stated, job(entry.then(as_scan)), _NO_BETTER)
-        yield Remedy(
-            reworded(fault, what=what, loop=loops.one_step(entry) or loops.BY_HAND)
-        )
+        loop = loops.one_step(entry) or loops.BY_HAND
+        yield Remedy(reworded(fault, what=what, loop=loop))
     else:
         loop = f"{dimensions.ANY_SIZE} {loops.one_step(entry)}".strip()
         yield Remedy(reworded(fault, what="One of its lines", loop=loop))

@@ -11,8 +11,7 @@ from optrail._base import opnames
 from optrail._base.compare import compare, tolerance_for
 from optrail._display.values import code_list
 from optrail._graph.stages import Origin
-from optrail._inspect.findings.advice import finding
-from optrail._inspect.findings.report import Finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.model.exporting import export
 from optrail._torch import eager
 from optrail._torch.capture import (
@@ -48,14 +47,10 @@ def evaluating(model: nn.Module) -> nn.Module:
 
 def blocks_export(entry: Entry) -> bool:
     """Whether a model that does not export would do so in eval mode."""
-    if _is_training(entry):
+    if entry.is_training:
         with contextlib.suppress(Exception):
             return export(entry.then(evaluating)) is not None
     return False
-
-
-def _is_training(entry: Entry) -> bool:
-    return not entry.is_exported and any(m.training for m in entry.model.modules())
 
 
 def _flagged(exported: Any) -> Iterator[Origin]:
@@ -73,7 +68,7 @@ def _flagged(exported: Any) -> Iterator[Origin]:
 
 def _eval_changes_result(entry: Entry, exported: Any) -> bool:
     """An `if self.training` of the user's own leaves no flag in the graph."""
-    if not _is_training(entry):
+    if not entry.is_training:
         return False
 
     def result(one: Entry) -> list[Any]:

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 from optrail._base import opnames
 from optrail._graph.stages import Origin
-from optrail._inspect.findings.advice import finding
+from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.findings.pte_hazards import MANY_STEPS
-from optrail._inspect.findings.report import Finding
 from optrail._inspect.model import loops
 from optrail._torch.capture import arguments_of, call_nodes, node_origin, operator_name
 from optrail._torch.job import Entry
 from optrail._torch.steps import CELLS, LAYERS, Tally
 
+#: The kinds of finding for a dynamic size that took only one value.
+FROZEN = ("frozen-length", "frozen-batch")
 _LAYERS = {f"aten::{name}.input" for name in LAYERS}
 _CELLS = {f"aten::{name}.default" for name in CELLS}
 
@@ -27,22 +28,24 @@ def is_layer(origin: Origin) -> bool:
     return opnames.base(origin.operator).removeprefix("aten::") in LAYERS
 
 
-def _length(layer: Any) -> Any:
-    given = arguments_of(layer)
-    return given["input"].meta["val"].shape[int(given["batch_first"])]
+def _layers(exported: Any) -> Iterator[tuple[Origin, int, Any, Any]]:
+    """For each recurrent layer: its count of cells, its length and its batch size."""
+    for node in call_nodes(exported):
+        if operator_name(node.target) in _LAYERS:
+            given = arguments_of(node)
+            sizes = given["input"].meta["val"].shape[:2]
+            length, batch = sizes[::-1] if given["batch_first"] else sizes
+            cells = given["num_layers"] * (1 + given["bidirectional"])
+            yield node_origin(node), cells, length, batch
 
 
 def loops_of(exported: Any) -> list[Loop]:
     layers: Counter[Origin] = Counter()
-    cells: Counter[Origin] = Counter()
-    for node in call_nodes(exported):
-        if (name := operator_name(node.target)) in _LAYERS:
-            given, length = arguments_of(node), _length(node)
-            length = length if type(length) is int else length.node.hint or 1
-            copies = given["num_layers"] * (1 + given["bidirectional"])
-            layers[node_origin(node)] += copies * length
-        elif name in _CELLS:
-            cells[node_origin(node)] += 1
+    for origin, count, length, _ in _layers(exported):
+        length = length if type(length) is int else length.node.hint or 1
+        layers[origin] += count * length
+    calls = (n for n in call_nodes(exported) if operator_name(n.target) in _CELLS)
+    cells = Counter(map(node_origin, calls))
     found = [Loop(origin, Tally(layers=n)) for origin, n in layers.items()]
     found += [Loop(origin, Tally(cells=n)) for origin, n in cells.items()]
     return found + ([] if cells else list(_by_hand(exported)))
@@ -82,24 +85,19 @@ def total(found: list[Loop], exported: Any) -> Tally:
 def warnings(found: list[Loop], entry: Entry) -> Iterator[Finding]:
     for origin, tally in found:
         if tally.steps >= MANY_STEPS:
-            yield finding(
-                "unrolled",
-                origins=[origin],
-                what="A loop"
-                if tally.iterations and not origin.module
-                else f"`{origin.module or origin.operator}`",
-                times=f"{tally.steps:,} times",
-                loop=loops.with_fit(loops.advice(entry, tally), tally),
-            )
+            is_bare = tally.iterations and not origin.module
+            what = "A loop" if is_bare else f"`{origin.module or origin.operator}`"
+            times, loop = f"{tally.steps:,} times", loops.way_out(entry, tally)
+            yield finding("unrolled", (), [origin], what=what, times=times, loop=loop)
 
 
 def frozen_lengths(exported: Any, entry: Entry) -> Iterator[Finding]:
     """Under a while-loop decomposition, export keeps a length that lowering fixes."""
-    for node in call_nodes(exported):
-        if operator_name(node.target) in _LAYERS and type(_length(node)) is not int:
+    for origin, _, length, _ in _layers(exported):
+        if type(length) is not int:
             yield finding(
                 "frozen-length",
-                origins=[node_origin(node)],
+                origins=[origin],
                 dimensions="The length of a recurrent layer's input",
                 fixer="lowering",
                 loop=loops.advice(entry, Tally(layers=1)),
@@ -108,14 +106,13 @@ def frozen_lengths(exported: Any, entry: Entry) -> Iterator[Finding]:
 
 def frozen_batches(exported: Any) -> Iterator[Finding]:
     """Ask after `to_edge`, which fixes a size in the exported graph's symbols too."""
-    for node in call_nodes(exported):
-        if operator_name(node.target) in _LAYERS:
-            given = arguments_of(node)
-            batch = given["input"].meta["val"].shape[int(not given["batch_first"])]
-            if type(batch) is not int and batch.node.expr.is_number:
-                yield finding("frozen-batch", origins=[node_origin(node)])
+    for origin, _, _, batch in _layers(exported):
+        if type(batch) is not int and batch.node.expr.is_number:
+            yield finding("frozen-batch", origins=[origin])
 
 
-def decomposed(found: list[Loop]) -> Iterator[Finding]:
-    for operator in sorted({loop.origin.operator for loop in found} & _LAYERS):
+def decomposed(found: list[Loop], kept: list[str]) -> Iterator[Finding]:
+    for operator in sorted(
+        {loop.origin.operator for loop in found} & _LAYERS - {*kept}
+    ):
         yield finding("decomposed", [operator])

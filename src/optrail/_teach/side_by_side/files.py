@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from optrail._base import opnames
@@ -10,7 +10,8 @@ from optrail._base.errors import InputError
 from optrail._display.panes import Line
 from optrail._display.values import Tag
 from optrail._kernels.kernel_lists import KernelList
-from optrail._pte.program import Instruction, Pte
+from optrail._pte.listing import instruction_text
+from optrail._pte.program import Pte
 from optrail._teach.side_by_side.sheet import Sheet
 
 MISSING = Tag("MISSING", "#e5484d")
@@ -26,14 +27,6 @@ class Kernels(NamedTuple):
     missing: Collection[str] = ()
 
 
-def _text(instruction: Instruction) -> str:
-    name = opnames.short(instruction.target) or instruction.kind
-    text = f"{name}({', '.join(f'%{i}' for i in instruction.arguments)})"
-    if instruction.kind == "jump":
-        text += f" to {instruction.destination} if false"
-    return text
-
-
 def add_file(
     sheet: Sheet, pte: Pte, kernels: Kernels, parents: Mapping[Address, tuple[int, ...]]
 ) -> None:
@@ -43,8 +36,8 @@ def add_file(
         for index, instruction in enumerate(method._instructions):
             address = (method.name, index)
             labels = (*[f"{method.name}:"] * (len(methods) > 1), str(index))
-            line = Line(_text(instruction), labels, parents=parents.get(address, ()))
-            sheet.add("pte", address, line)
+            text, made_from = instruction_text(instruction), parents.get(address, ())
+            sheet.add("pte", address, Line(text, labels, parents=made_from))
             if instruction.kind == "kernel":
                 callers[instruction.target].append(address)
     for operator in sorted(callers):
@@ -77,7 +70,7 @@ def _add_c(sheet: Sheet, pte: Pte) -> str:
     """Returns the pane's note."""
     # Late, so that importing `optrail.guide` does not load numpy and every kernel.
     from optrail._compiler.backend import translate
-    from optrail._target.interface import interface_of
+    from optrail._target.interface import method_to_run
 
     if not pte._data:
         return "There is none: the file has changed or gone since it was inspected."
@@ -85,16 +78,11 @@ def _add_c(sheet: Sheet, pte: Pte) -> str:
         written = translate(pte).lines
     except InputError as refusal:
         return f"There is none: {refusal}."
-    method = interface_of(pte, "model").method.name
-    # Instructions that were fused share one call, which names them in its comment.
-    sharing: dict[Hashable, list[int]] = defaultdict(list)
-    for index, code in written.items():
-        if code:
-            sharing[code if "/*" in code else index].append(index)
-    for indices in sharing.values():
-        code = re.sub(" +", " ", written[indices[0]])
-        statement, opening, comment = code.rpartition(" /*")
-        text, aside = (statement, opening[1:] + comment) if opening else (code, "")
-        parents = sheet.find("pte", [(method, index) for index in indices])
-        sheet.add("c", indices[0], Line(text, aside=aside, parents=parents))
+    method = method_to_run(pte).name
+    for index, lines in written.items():
+        if code := re.sub(" +", " ", lines):
+            statement, opening, comment = code.rpartition(" /*")
+            text, aside = (statement, opening[1:] + comment) if opening else (code, "")
+            parents = sheet.find("pte", [(method, index)])
+            sheet.add("c", index, Line(text, aside=aside, parents=parents))
     return "optrail fit --runtime c" if written else "There is nothing to compute."

@@ -1,7 +1,7 @@
 """The panes of one view while they are filled, from the first stage to the last."""
 
-import dataclasses
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from optrail._display.panes import Line, Pane
@@ -37,7 +37,7 @@ class Sheet:
         return tuple(numbers[key] for key in dict.fromkeys(keys) if key in numbers)
 
     def amend(self, number: int, **changes: Any) -> None:
-        self.lines[number] = dataclasses.replace(self.lines[number], **changes)
+        self.lines[number] = replace(self.lines[number], **changes)
 
     def address(self, number: int) -> str:
         """A line as the page's address names it."""
@@ -46,9 +46,7 @@ class Sheet:
 
     def panes(self) -> list[Pane]:
         return [
-            Pane(
-                key, TITLES[key], self.notes[key], [self.lines[n] for n in own.values()]
-            )
-            for key, own in self._numbers.items()
-            if key in self.notes
+            Pane(k, TITLES[k], self.notes[k], [self.lines[n] for n in own.values()])
+            for k, own in self._numbers.items()
+            if k in self.notes
         ]

@@ -6,12 +6,12 @@ from typing import Any
 from optrail._base.errors import InputError
 from optrail._display.blocks import Panes, View
 from optrail._display.panes import Chooser
-from optrail._graph import links
+from optrail._graph import emission, links
 from optrail._graph.stages import Origin, Stage
 from optrail._kernels import kernel_lists
 from optrail._pte.program import Pte
 from optrail._pte.reader import load_pte
-from optrail._teach.side_by_side import emission, equations, files, graphs
+from optrail._teach.side_by_side import equations, files, graphs
 from optrail._teach.side_by_side.files import Kernels
 from optrail._teach.side_by_side.sheet import Sheet
 
@@ -37,7 +37,7 @@ def side_by_side(aten: Stage, core: Stage, edge: Stage, program: Any) -> View:
                 f"the {stage.name} graph does not come from the first snapshot; "
                 "export once, and make every stage from that program"
             )
-    kernels = Kernels(kernel_lists.chosen("portable"))
+    kernels = Kernels([kernel_lists.kernel_list("portable")])
     return of_model(aten, core, edge, (final, program.buffer), kernels)
 
 

@@ -11,7 +11,8 @@ from optrail._base import compare, opnames
 from optrail._kernels import kernel_lists
 from optrail._pte.reader import read_pte
 from optrail._torch import capture, runtime
-from optrail._why.sampling.calls import PLUMBING, Sample, fresh, overloads_of
+from optrail._torch.job import plain_copy
+from optrail._why.sampling.calls import PLUMBING, Sample, overloads_of
 from optrail._why.trials import NOT_RUN, RUNS, Trial
 
 #: The sample's write to its own input. Inside a model, an in-place call needs none.
@@ -27,7 +28,7 @@ def _culprits(error: Exception) -> tuple[str, ...]:
 def trial(sample: Sample) -> Trial:
     model, inputs = sample.model()
     try:
-        exported = torch.export.export(model, fresh(inputs))
+        exported = torch.export.export(model, plain_copy(inputs))
     except Exception:
         return Trial(sample.text, overloads_of(sample.inner_calls()), "export")
     aten = capture.stage(exported)
@@ -54,8 +55,8 @@ def trial(sample: Sample) -> Trial:
 
 def _run(pte: bytes, model: Any, inputs: Any, tolerance: compare.Tolerance) -> str:
     with torch.no_grad():
-        expected = list(model(*fresh(inputs)))
-    run = runtime.run(pte, "forward", [list(fresh(inputs))])
+        expected = list(model(*plain_copy(inputs)))
+    run = runtime.run(pte, "forward", [list(plain_copy(inputs))])
     if run.failure:
         return NOT_RUN if "Unsupported python type" in run.failure else "execute"
     actual = run.outputs[0][-len(expected) :]  # Mutated inputs come first.

@@ -1,6 +1,5 @@
 """One sample call: its text, the model that makes it, and the ATen calls inside it."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ from torch import nn
 
 from optrail._torch import upstream
 from optrail._torch.capture import operator_name
+from optrail._torch.job import flatten, plain_copy, tensors_in, with_tensors
 
 #: Export adds these around a call. They are not what a sample is about.
 PLUMBING = frozenset(
@@ -21,15 +21,6 @@ PLUMBING = frozenset(
     )
     for name in group
 )
-
-
-_map_tensors = functools.partial(upstream.pytree.tree_map_only, torch.Tensor)
-
-
-def fresh(tree: Any) -> Any:
-    """The same values, in contiguous tensors that nothing else holds."""
-    layout = torch.contiguous_format
-    return _map_tensors(lambda t: t.detach().clone(memory_format=layout), tree)
 
 
 def _shown(value: Any) -> str:
@@ -63,12 +54,11 @@ class Sample:
 
     @property
     def tensors(self) -> list[torch.Tensor]:
-        leaves = upstream.pytree.tree_leaves((self.args, self.kwargs))
-        return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        return tensors_in((self.args, self.kwargs))
 
     def model(self) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
         """A model that makes this call, and its inputs: the call's tensors."""
-        return _Model(self).eval(), fresh(tuple(self.tensors))
+        return _Model(self).eval(), plain_copy(tuple(self.tensors))
 
     def inner_calls(self) -> "list[Sample]":
         """Each ATen call that it makes in eager PyTorch, as a sample of its own."""
@@ -85,11 +75,9 @@ class _Model(nn.Module):
         self.function, self.sample = sample.function, sample
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        given, example = iter(tensors), (self.sample.args, self.sample.kwargs)
-        args, kwargs = _map_tensors(lambda _: next(given), example)
-        result = self.function(*args, **kwargs)
+        args, kwargs = with_tensors((self.sample.args, self.sample.kwargs), tensors)
         # Export cannot name `torch.return_types`, and a model would unpack them.
-        return tuple(upstream.pytree.tree_leaves(result))
+        return tuple(flatten(self.function(*args, **kwargs)))
 
 
 class _Recorder(upstream.TorchDispatchMode):
@@ -102,7 +90,7 @@ class _Recorder(upstream.TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         if operator_name(func) not in PLUMBING:
-            self.samples.append(Sample(str(func), func, *fresh((args, kwargs))))
+            self.samples.append(Sample(str(func), func, *plain_copy((args, kwargs))))
         return func(*args, **kwargs)
 
 

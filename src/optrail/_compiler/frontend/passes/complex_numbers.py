@@ -7,44 +7,18 @@ A call with no rule, such as the FFT itself, stays complex, between a
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, Node, map_arg
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, beside, example, shape_of
 
 Real: TypeAlias = Node | float
 #: These treat the two parts alike.
-_LINEAR = {
-    getattr(aten, name)
-    for name in [
-        "alias",
-        "cat",
-        "clone",
-        "constant_pad_nd",
-        "copy",
-        "cumsum",
-        "expand",
-        "flip",
-        "index",
-        "index_select",
-        "mean",
-        "neg",
-        "permute",
-        "repeat",
-        "select",
-        "select_scatter",
-        "slice",
-        "slice_scatter",
-        "split_with_sizes",
-        "squeeze",
-        "sum",
-        "unfold",
-        "unsqueeze",
-        "view",
-        "where",
-    ]
-}
+_LINEAR = dag.operators(
+    "alias cat clone constant_pad_nd copy cumsum expand flip index index_select mean "
+    "neg permute repeat select select_scatter slice slice_scatter split_with_sizes "
+    "squeeze sum unfold unsqueeze view where"
+)
 
 
 class _Complex(NamedTuple):
@@ -77,7 +51,7 @@ class _Rewrite:
     def tensor(self, part: Real, like: Node) -> Node:
         if not isinstance(part, Node):
             number = torch.tensor(part, dtype=example(like).real.dtype)
-            part = dag.constant_beside(self.node, number, "")
+            part = dag.constant_beside(self.node, number)
         return self.call(aten.expand.default, part, shape_of(like))
 
     def tensors(self, z: Node) -> list[Node]:
@@ -137,16 +111,12 @@ class _Rewrite:
 
     def lowered(self) -> _Complex | Node | None:
         node, args = self.node, self.node.args
-        operator = getattr(node.target, "operator", node.target)
-        family = getattr(operator, "overloadpacket", None)
-        if node.op == "call_function" and not (
-            node.all_input_nodes or dag.is_random(node)
-        ):
+        family = getattr(dag.operator_of(node), "overloadpacket", None)
+        is_fixed = not (node.all_input_nodes or dag.is_random(node))
+        if node.op == "call_function" and is_fixed:
             value, name = example(node).resolve_conj(), node.meta.get("name", "")
-            re, im = (
-                dag.constant_beside(node, t, name) for t in (value.real, value.imag)
-            )
-            return _Complex(re, im)
+            real = dag.constant_beside(node, value.real, name)
+            return _Complex(real, dag.constant_beside(node, value.imag, name))
         if family is aten._to_copy and example(node).dtype == torch.complex64:
             is_single = example(args[0]).dtype in (torch.float32, torch.complex64)
             return self.parts(args[0]) if is_single else None
@@ -182,23 +152,20 @@ class _Rewrite:
             case "polar", size, angle:
                 return self.polar(size, angle)
             case "abs", z:
-                return self.call(
-                    aten.sqrt.default, self.tensor(self.power(self.parts(z)), z)
-                )
+                power = self.tensor(self.power(self.parts(z)), z)
+                return self.call(aten.sqrt.default, power)
             case "angle", z:
                 return self.call(aten.atan2.default, *self.tensors(z)[::-1])
             case "exp", z:
                 (re, im), is_phase = self.tensors(z), self.parts(z).re == 0
-                return self.polar(
-                    1.0 if is_phase else self.call(aten.exp.default, re), im
-                )
+                size = 1.0 if is_phase else self.call(aten.exp.default, re)
+                return self.polar(size, im)
             case (("_conj" | "_conj_physical" | "conj_physical"), z):
                 return self.conjugate(self.parts(z))
             case (("add" | "sub"), a, b):
                 a, b, sign = self.parts(a), self.parts(b), 1 if name == "add" else -1
-                return _Complex(
-                    self.plus(a.re, b.re, sign), self.plus(a.im, b.im, sign)
-                )
+                re, im = self.plus(a.re, b.re, sign), self.plus(a.im, b.im, sign)
+                return _Complex(re, im)
             case "mul", a, b:
                 return self.product(self.parts(a), self.parts(b))
             case "pow", z, 2:
@@ -223,9 +190,6 @@ def split_complex(graph: Graph) -> None:
         else:
             node.args = map_arg(node.args, rewrite.whole)
             if is_complex:
-                with graph.inserting_after(node):
-                    pairs = dag.add(
-                        graph, dag.origin(node), aten.view_as_real.default, node
-                    )
+                node.append(pairs := rewrite.call(aten.view_as_real.default, node))
                 known[node] = rewrite.halves(pairs, node)
     dag.drop_unused(graph)

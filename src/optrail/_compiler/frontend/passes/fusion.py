@@ -7,19 +7,14 @@ import math
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.node import map_arg
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import Loop, aten, beside, example, shape_of
+from optrail._compiler.frontend.passes import time_axis
 from optrail._compiler.frontend.passes.folding import name_of
 from optrail._compiler.frontend.passes.rerolling import span_of
 from optrail._compiler.frontend.passes.simplification import simplify
-from optrail._compiler.frontend.passes.time_axis import (
-    Strides,
-    is_elementwise,
-    resized,
-    strides_in,
-)
+from optrail._compiler.frontend.passes.time_axis import Strides, is_elementwise
 from optrail._compiler.frontend.schedule import constant_value
 
 #: For each pool: where its running result starts, and how that takes in a sample.
@@ -55,26 +50,27 @@ def _passes_on(node: Node, loop: Loop | None) -> bool:
     )
 
 
+def _is_window(node: Node, loop: Loop, stride: int | None) -> bool:
+    return node.target is dag.stacked and node.args[1:3] == (loop, stride)
+
+
 def _one_sample(node: Node, loop: Loop, strides: Strides) -> Node:
     """The call of ``node`` for one iteration of the loop."""
 
     def part(argument: Node) -> Node:
         if argument not in strides:
             return argument
-        if argument.target is dag.stacked and (
-            argument.args[1:3] == (loop, strides[argument])
-        ):
+        if _is_window(argument, loop, strides[argument]):
             return argument.args[0]
         return beside(node, dag.sample, argument, loop, strides[argument])
 
-    args, kwargs = map_arg((node.args, node.kwargs), part)
     shape = dag.step_shape(shape_of(node), strides[node], loop.length)
-    return beside(node, node.target, *resized(node, args, shape), **kwargs)
+    return time_axis.on_fewer_samples(node, part, shape)
 
 
 def _movable(node: Node, known: Node, loop: Loop, stride: int) -> Strides | None:
     """Reading a product's weights by the sample would copy them to RAM."""
-    strides = strides_in(node, known, stride, loop.length)
+    strides = time_axis.strides_in(node, known, stride, loop.length)
     if strides and (is_elementwise(node) or strides.keys() <= dag.varying(node.graph)):
         return strides
     return None
@@ -105,7 +101,7 @@ def _pooled(node: Node, window: Node) -> Node | None:
     if shape[axis] != loop.length or not example(value).is_floating_point():
         return None
     start, combine = _POOLS[node.target]
-    first = dag.constant_beside(node, torch.full_like(example(value), start), "")
+    first = dag.constant_beside(node, torch.full_like(example(value), start))
     so_far = beside(node, dag.carry, first, loop)
     total = beside(node, combine, so_far, value)
     beside(node, dag.update, so_far, total)
@@ -125,16 +121,11 @@ def _fuse_consumer(graph: Graph, window: Node) -> bool:
         strides = _movable(node, window, loop, stride)
         if strides is None:
             continue
-        late = _after(graph, loop)
-        if all(
-            a.target is dag.stacked and a.args[1:3] == (loop, strides.get(a))
-            for a in node.all_input_nodes
-            if a in late
-        ):
+        late = _after(graph, loop).intersection(node.all_input_nodes)
+        if all(_is_window(a, loop, strides.get(a)) for a in late):
             value = _one_sample(node, loop, strides)
-            node.replace_all_uses_with(
-                beside(node, dag.stacked, value, loop, strides[node], shape_of(node))
-            )
+            made = beside(node, dag.stacked, value, loop, strides[node], shape_of(node))
+            node.replace_all_uses_with(made)
             return True
     return False
 

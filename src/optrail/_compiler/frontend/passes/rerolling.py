@@ -10,11 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, Node, map_arg
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.dag import aten, beside, frozen, shape_of
+from optrail._compiler.frontend.dag import aten, beside, call_key, shape_of
 from optrail._compiler.frontend.passes.simplification import cat_axis, simplify
 from optrail._compiler.frontend.schedule import members, nodes_in_order
 
@@ -36,10 +35,8 @@ class _Unlike(Exception):
 
 def span_of(node: Node) -> tuple[int, int, int] | None:
     """The axis, start and stop, if the node takes a fixed stretch of its argument."""
-    if (
-        node.target not in (aten.select.int, aten.slice.Tensor)
-        or node.all_input_nodes[1:]
-    ):
+    is_cut = node.target in (aten.select.int, aten.slice.Tensor)
+    if not is_cut or node.all_input_nodes[1:]:
         return None
     given, (axis,) = dag.settings(node), dag.dims_of(node)
     size = shape_of(node.args[0])[axis]
@@ -62,10 +59,6 @@ def _families(graph: Graph) -> list[_Family]:
     return sorted(families, key=lambda family: -len(family.samples))
 
 
-def _key(node: Node, swap: Any) -> Any:
-    return node.target, frozen(map_arg((node.args, node.kwargs), swap))
-
-
 class _Match:
     def __init__(
         self, graph: Graph, families: Sequence[_Family], backwards: bool
@@ -79,12 +72,10 @@ class _Match:
         iteration_of = {node: t for s in samples for t, node in enumerate(s)}
         calls: dict[int, list[Node]] = defaultdict(list)
         for node in nodes_in_order(graph.nodes):
-            needed = [
-                iteration_of[a] for a in node.all_input_nodes if a in iteration_of
-            ]
+            needed = iteration_of.keys() & node.all_input_nodes
             if needed and node not in iteration_of:
-                iteration_of[node] = max(needed)
-                calls[max(needed)].append(node)
+                iteration_of[node] = max(iteration_of[a] for a in needed)
+                calls[iteration_of[node]].append(node)
         self.body = calls[1]
         in_a_loop = members(graph)
         unfit = (
@@ -106,7 +97,7 @@ class _Match:
         successor = {first: second for second, first in self.iterations[0].items()}
         for node in self.body:
             first = self.iterations[0][node]
-            if _key(first, shape_of) != _key(node, shape_of):
+            if call_key(first, shape_of) != call_key(node, shape_of):
                 raise _Unlike
             for now, then in zip(*map(dag.arguments, (node, first)), strict=True):
                 if now in successor and then not in iteration_of:
@@ -122,7 +113,7 @@ class _Match:
             raise _Unlike
 
     def _find_iteration(self, iteration: int, calls: Sequence[Node]) -> None:
-        known = {_key(node, lambda a: a): node for node in calls}
+        known = {call_key(node): node for node in calls}
         found, before = self.iterations[iteration], self.iterations[iteration - 1]
 
         def counterpart(node: Node) -> object:
@@ -131,7 +122,7 @@ class _Match:
             return found.get(node, object()) if node in self.iterations[1] else node
 
         for node in self.body:
-            if twin := known.get(_key(node, counterpart)):
+            if twin := known.get(call_key(node, counterpart)):
                 found[node] = twin
             elif iteration < self.length - 1:  # The last may drop what nothing reads.
                 raise _Unlike
@@ -160,7 +151,7 @@ class _Match:
         A GRU's ``W @ h`` needs no new sample, but belongs with the rest of its cell.
         """
         later = next((k for k, it in self.iterations[0].items() if it is node), None)
-        if later and _key(node, shape_of) == _key(first, shape_of):
+        if later and call_key(node, shape_of) == call_key(first, shape_of):
             # An argument is either state, or the same in every iteration.
             parts = [
                 now if now is then is again else self._recomputed(now, then, entries)
@@ -195,9 +186,8 @@ class _Match:
             for iteration, twin in enumerate(twins)
         }
         for user in list(twins[0].users):
-            if user.target is aten.cat.default and [
-                index_of.get(part) for part in user.args[0]
-            ] == list(range(self.length)):
+            parts = user.args[0] if user.target is aten.cat.default else ()
+            if list(map(index_of.get, parts)) == list(range(self.length)):
                 order = list(range(1, len(shape) + 1))
                 order.insert(cat_axis(user), 0)
                 moved = beside(user, aten.permute.default, window, order)

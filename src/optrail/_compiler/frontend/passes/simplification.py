@@ -103,11 +103,8 @@ def _as_cat(node: Node) -> Node | None:
     one = dag.scaled(shape, axis, 1)
     views = []
     for index in sorted(parts):
-        with node.graph.inserting_after(parts[index]):
-            where = dag.origin(node)
-            views.append(
-                dag.add(node.graph, where, aten.view.default, parts[index], one)
-            )
+        views.append(beside(node, aten.view.default, parts[index], one))
+        parts[index].append(views[-1])
     return beside(node, aten.cat.default, views, axis)
 
 
@@ -203,8 +200,7 @@ def simplify(graph: Graph) -> None:
                 continue
             better = _simpler(node)
             if better is None and not dag.is_random(node):
-                key = node.target, dag.frozen((node.args, node.kwargs))
-                better = seen.setdefault(key, node)
+                better = seen.setdefault(dag.call_key(node), node)
             if better not in (None, node):
                 node.replace_all_uses_with(better)
                 node.args, node.kwargs, changed = (), {}, True

@@ -10,17 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.dag import (
-    aten,
-    axis_of,
-    dims_of,
-    example,
-    settings,
-    shape_of,
-)
+from optrail._compiler.frontend.dag import aten, dims_of, example, operators, shape_of
 
 #: Time's stride in a node, and in each argument that has a time axis.
 Strides = dict[Node, int]
@@ -98,7 +91,7 @@ def _sliding(node: Node, axis: int) -> _Axes:
         return (axis,)
     if is_convolution and axis == 1:
         return ()
-    given, at = settings(node), axis - _rank(node)
+    given, at = dag.settings(node), axis - _rank(node)
     kernel = shape_of(node.args[1]) if is_convolution else given["kernel_size"]
     found = [kernel, given["stride"] or kernel, given["padding"]]
     found.append(given.get("output_padding", 0))
@@ -106,7 +99,7 @@ def _sliding(node: Node, axis: int) -> _Axes:
 
 
 def _resampled(node: Node, axis: int) -> _Axes:
-    at, scales = axis - _rank(node), settings(node).get("scale_factors") or [1]
+    at, scales = axis - _rank(node), dag.settings(node).get("scale_factors") or [1]
     is_kept = shape_of(node)[at] == shape_of(node.args[0])[at]
     return (axis,) if at < -2 or (is_kept and per_axis(scales, at) == 1) else ()
 
@@ -132,11 +125,8 @@ def _branch(module: Any, axis: int) -> dict[int, int | None] | None:
         timed: dict[Node, int] | None = {}
         if (own := found[node]) is not None:
             # The sizes written into a branch would stay those of the window.
-            timed = (
-                None
-                if dag.operator_of(node) in _SIZED or _rule(node) is _resampled
-                else _axes_in(node, own)
-            )
+            is_sized = dag.operator_of(node) in _SIZED or _rule(node) is _resampled
+            timed = None if is_sized else _axes_in(node, own)
         if timed is None or any(
             found.setdefault(a, timed.get(a)) != timed.get(a)
             for a in node.all_input_nodes
@@ -156,55 +146,41 @@ def _cond(node: Node, axis: int) -> _Axes:
     return [*[None] * (len(dag.arguments(node)) - len(axes)), *axes]
 
 
-def _operators(names: str) -> list[Any]:
-    return [getattr(aten, name) for name in names.split()]
-
-
-_RESAMPLERS = _operators("_adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d")
+_BATCH_NORM = aten._native_batch_norm_legit_no_training
+_RESAMPLERS = operators("_adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d")
 #: By operator, whatever the overload. All that is tagged as pointwise is elementwise.
 _RULES: dict[Any, Callable[[Node, int], _Axes]] = {
     operator: rule
-    for operators, rule in [
-        (_operators("_to_copy copy expand full_like"), _elementwise),
-        (_operators("_softmax _log_softmax cumsum sort topk flip"), _along_dims),
-        (_operators("slice unfold _fft_r2c _fft_c2r"), _along_dims),
-        (_operators("cat gather slice_scatter scatter scatter_add"), _joined),
-        (_operators("select sum mean prod var any linalg_vector_norm"), _reduction),
-        (_operators("amax amin max min argmax argmin"), _reduction),
-        (_operators("mm addmm bmm"), _product),
-        (_operators("convolution avg_pool2d max_pool2d_with_indices"), _sliding),
+    for group, rule in [
+        (operators("_to_copy copy expand full_like"), _elementwise),
+        (operators("_softmax _log_softmax cumsum sort topk flip"), _along_dims),
+        (operators("slice unfold _fft_r2c _fft_c2r"), _along_dims),
+        (operators("cat gather slice_scatter scatter scatter_add"), _joined),
+        (operators("select sum mean prod var any linalg_vector_norm"), _reduction),
+        (operators("amax amin max min argmax argmin"), _reduction),
+        (operators("mm addmm bmm"), _product),
+        (operators("convolution avg_pool2d max_pool2d_with_indices"), _sliding),
         (_RESAMPLERS, _resampled),
         ([aten.native_layer_norm], _before_the_last(lambda node: len(node.args[1]))),
         ([aten.native_group_norm], _before_the_last(lambda node: _rank(node) - 1)),
         ([aten.view_as_real], _before_the_last(lambda node: 1)),
         ([aten.view_as_complex], _before_the_last(lambda node: 0)),
         ([aten.permute], lambda node, axis: (node.args[1][axis] % _rank(node),)),
-        (
-            [aten._native_batch_norm_legit_no_training],
-            lambda node, axis: () if axis == 1 else (axis,),
-        ),
-        (
-            [aten.embedding],
-            lambda node, axis: (None, axis) if axis < _rank(node) - 1 else (),
-        ),
+        ([_BATCH_NORM], lambda node, axis: () if axis == 1 else (axis,)),
+        ([aten.embedding], lambda n, axis: (None, axis) if axis < _rank(n) - 1 else ()),
         ([aten.select_scatter], _select_scatter),
         ([aten.repeat], _repeat),
         ([aten.constant_pad_nd], _pad),
         ([aten.index], _index),
-        (
-            [aten.index_select],
-            lambda node, axis: (None, 0) if axis in dims_of(node) else (axis,),
-        ),
+        ([aten.index_select], lambda n, at: (None, 0) if at in dims_of(n) else (at,)),
         ([torch.ops.higher_order.cond], _cond),
     ]
-    for operator in operators
+    for operator in group
 }
 #: These have sizes of their result among their arguments.
 _SIZED = (aten.view.default, aten.expand.default, aten.native_group_norm.default)
 #: The other results of these are statistics, or places in the whole window.
-_FIRST_RESULT_ONLY = _operators(
-    "native_group_norm _native_batch_norm_legit_no_training max_pool2d_with_indices"
-)
+_FIRST_RESULT_ONLY = (aten.native_group_norm, _BATCH_NORM, aten.max_pool2d_with_indices)
 
 
 def is_elementwise(node: Node) -> bool:
@@ -247,9 +223,9 @@ def strides_in(node: Node, known: Node, stride: int, length: int) -> Strides | N
         return None
     if node.target is aten.view.default:
         both = node, node.args[0]
-        fits = all(axis_of(shape_of(n), stride, length) is not None for n in both)
+        fits = all(dag.axis_of(shape_of(n), stride, length) is not None for n in both)
         return dict.fromkeys(both, stride) if fits else None
-    given = axis_of(shape_of(known), stride, length)
+    given = dag.axis_of(shape_of(known), stride, length)
     for axis in range(_rank(node)):
         axes = _axes_in(node, axis)
         if axes is not None and (axes := {node: axis, **axes}).get(known) == given:
@@ -257,6 +233,12 @@ def strides_in(node: Node, known: Node, stride: int, length: int) -> Strides | N
             inner = stride // _size_after(known, axes[known])
             return {n: inner * _size_after(n, own) for n, own in axes.items()}
     return None
+
+
+def on_fewer_samples(node: Node, part: Callable[[Node], Node], shape: Any) -> Node:
+    """The node's call again, on the ``part`` of each argument, giving ``shape``."""
+    args, kwargs = map_arg((node.args, node.kwargs), part)
+    return dag.beside(node, node.target, *resized(node, args, shape), **kwargs)
 
 
 def resized(node: Node, args: Sequence[Any], shape: Sequence[int]) -> Sequence[Any]:

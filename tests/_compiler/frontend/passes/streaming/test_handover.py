@@ -10,10 +10,10 @@ from lowering import rolled, run
 from torch import nn
 from torch.utils._pytree import tree_map
 
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend.passes.folding import fold
 from optrail._compiler.frontend.passes.fusion import fuse
 from optrail._compiler.frontend.passes.streaming import stream
-from optrail._compiler.frontend.prepared import Refused
 from optrail._compiler.frontend.schedule import copied
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]

@@ -13,9 +13,9 @@ from support import ROOT, Function
 from torch import nn
 
 import optrail
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.changes import of_the_stream
-from optrail._compiler.frontend.prepared import Refused
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -58,9 +58,8 @@ def _pad(b: Builder, node: Node, signal: Signal) -> Signal:
     amounts[at : at + 2] = 0, 0
     if not any(amounts):
         return _result(node, signal)
-    return _result(
-        node, signal, chunk=b.add(node.target, signal.chunk, amounts, given["value"])
-    )
+    chunk = b.add(node.target, signal.chunk, amounts, given["value"])
+    return _result(node, signal, chunk=chunk)
 
 
 def _cat(b: Builder, node: Node, signal: Signal, at: int) -> Signal | None:
@@ -79,11 +78,7 @@ def _cat(b: Builder, node: Node, signal: Signal, at: int) -> Signal | None:
 
 
 def _slide(
-    b: Builder,
-    node: Node,
-    signal: Signal,
-    window: tuple[int, int, int],
-    call: Callable[[Node, int, int], Node],
+    b: Builder, signal: Signal, window: tuple[int, int, int], call: Callable[..., Node]
 ) -> Signal:
     """``window`` is a size, step and dilation, the last two also given to ``call``."""
     size, step, dilation = window
@@ -96,22 +91,20 @@ def _slide(
         columns = b.part(b.recent(signal, count), signal.axis, 0, places[-1] + 1)
         chunk = call(columns, step, dilation)
     known = (signal.known - span) // step + 1
-    padder = signal.padder or dag.origin(node)
+    padder = signal.padder or dag.origin(b.at)
     return _result(
-        node, signal, chunk=chunk, width=width, lag=lag, known=known, padder=padder
+        b.at, signal, chunk=chunk, width=width, lag=lag, known=known, padder=padder
     )
 
 
-def _call_with(
-    b: Builder, node: Node, given: dict[str, Any], at: int, **along: int
-) -> Node:
+def _call_with(b: Builder, given: dict[str, Any], at: int, **along: int) -> Node:
     """The operator, with other settings for the spatial axis ``at``."""
-    rank = len(shape_of(node)) - 2 if "weight" in given else 2
+    rank = len(shape_of(b.at)) - 2 if "weight" in given else 2
     given = dict(given)
     for name in along.keys() & given.keys():
         given[name] = [per_axis(given[name], it) for it in range(-rank, 0)]
         given[name][at] = along[name]
-    return b.add(node.target, *given.values())
+    return b.add(b.at.target, *given.values())
 
 
 def _convolution(b: Builder, node: Node, signal: Signal) -> Signal | None:
@@ -120,14 +113,14 @@ def _convolution(b: Builder, node: Node, signal: Signal) -> Signal | None:
         return None
     size = shape_of(given["weight"])[at]
     if not given["transposed"]:
-        return _padded_window(b, node, signal, given, size, 0.0)
+        return _padded_window(b, signal, given, size, 0.0)
     step, trim = (per_axis(given[name], at) for name in ("stride", "padding"))
 
     def spread(chunk: Node) -> Node:
         plain = given | {"input": chunk, "bias": None}
-        return _call_with(b, node, plain, at, padding=0, output_padding=0)
+        return _call_with(b, plain, at, padding=0, output_padding=0)
 
-    made = _overlap_add(b, node, signal, signal.axis, step, spread)
+    made = _overlap_add(b, signal, signal.axis, step, spread)
     chunk = made.chunk
     if given["bias"] is not None:
         bias = b.view(given["bias"], [-1] + [1] * (signal.whole.dim() - 2))
@@ -139,11 +132,8 @@ def _convolution(b: Builder, node: Node, signal: Signal) -> Signal | None:
 def _pool(b: Builder, node: Node, signal: Signal) -> Signal | None:
     given, at = settings(node), signal.axis - signal.whole.dim()
     is_mean = node.target is aten.avg_pool2d.default
-    if (
-        at < -2
-        or not signal.whole.is_floating_point()
-        or not (is_mean or node.target.item == 0)
-    ):
+    gives_places = not is_mean and node.target.item != 0
+    if at < -2 or gives_places or not signal.whole.is_floating_point():
         return None
     if is_mean and per_axis(given["padding"], at) and not given["count_include_pad"]:
         refuse(
@@ -153,16 +143,11 @@ def _pool(b: Builder, node: Node, signal: Signal) -> Signal | None:
         )
     given["stride"] = given["stride"] or given["kernel_size"]
     size = per_axis(given["kernel_size"], at)
-    return _padded_window(b, node, signal, given, size, 0.0 if is_mean else -math.inf)
+    return _padded_window(b, signal, given, size, 0.0 if is_mean else -math.inf)
 
 
 def _padded_window(
-    b: Builder,
-    node: Node,
-    signal: Signal,
-    given: dict[str, Any],
-    size: int,
-    fill: float,
+    b: Builder, signal: Signal, given: Any, size: int, fill: float
 ) -> Signal:
     at = signal.axis - signal.whole.dim()
     step, pad = (per_axis(given[name], at) for name in ("stride", "padding"))
@@ -170,10 +155,10 @@ def _padded_window(
 
     def call(columns: Node, step: int, dilation: int) -> Node:
         plain = given | {"input": columns}
-        return _call_with(b, node, plain, at, stride=step, dilation=dilation, padding=0)
+        return _call_with(b, plain, at, stride=step, dilation=dilation, padding=0)
 
     signal = _padded(b, signal, pad, pad, signal.whole.new_full((), fill))
-    return _slide(b, node, signal, (size, step, dilation if size > 1 else 1), call)
+    return _slide(b, signal, (size, step, dilation if size > 1 else 1), call)
 
 
 def _unfold(b: Builder, node: Node, signal: Signal) -> Signal:
@@ -182,24 +167,21 @@ def _unfold(b: Builder, node: Node, signal: Signal) -> Signal:
     def call(columns: Node, *_: int) -> Node:
         return b.add(node.target, columns, signal.axis, size, step)
 
-    return _slide(b, node, signal, (size, step, 1), call)
+    return _slide(b, signal, (size, step, 1), call)
 
 
 def _slice(b: Builder, node: Node, signal: Signal) -> Signal:
-    given = settings(node)
-    start, end, step = slice(given["start"], given["end"], given["step"]).indices(
-        signal.length
-    )
+    bounds = slice(*map(settings(node).get, ("start", "end", "step")))
+    start, end, step = bounds.indices(signal.length)
     signal = _padded(b, signal, -start, end - signal.length, signal.whole.new_zeros(()))
     if step == 1:
         return _result(node, signal)
 
     def call(columns: Node, *_: int) -> Node:
-        return b.add(
-            node.target, columns, signal.axis, 0, shape_of(columns)[signal.axis], step
-        )
+        count = shape_of(columns)[signal.axis]
+        return b.add(node.target, columns, signal.axis, 0, count, step)
 
-    return _slide(b, node, signal, (1, step, 1), call)
+    return _slide(b, signal, (1, step, 1), call)
 
 
 def _index(b: Builder, node: Node, signal: Signal) -> Signal | None:
@@ -215,10 +197,8 @@ def _index(b: Builder, node: Node, signal: Signal) -> Signal | None:
         chunk = b.add(node.target, signal.chunk, [*skipped, table])
         lag, known = signal.lag * times, signal.known * times
         return _result(node, signal, chunk=chunk, width=width, lag=lag, known=known)
-    starts = range(len(places) - length + 1)
-    left = next(
-        (at for at in starts if places[at : at + length] == [*range(length)]), None
-    )
+    starts, middle = range(len(places) - length + 1), list(range(length))
+    left = next((at for at in starts if places[at : at + length] == middle), None)
     if left is None or not all(0 <= it <= left for it in places[:left]):
         return None
     signal = b.delayed(signal, 0) if left else signal
@@ -228,27 +208,15 @@ def _index(b: Builder, node: Node, signal: Signal) -> Signal | None:
 
 
 def _overlap_add(
-    b: Builder,
-    node: Node,
-    signal: Signal,
-    axis: int,
-    step: int,
-    spread: Callable[[Node], Node],
+    b: Builder, signal: Signal, axis: int, step: int, spread: Callable[[Node], Node]
 ) -> Signal:
     """``spread`` gives the sum of what one call's columns add to the result."""
     signal = b.delayed(signal, 0)
     width = signal.width * step
     columns = spread(b.filled(signal, signal.whole.new_zeros(())))
-    return _result(
-        node,
-        signal,
-        chunk=b.overlapped(columns, axis, width),
-        axis=axis,
-        width=width,
-        lag=signal.lag * step,
-        known=signal.known * step,
-        padder=dag.origin(node),
-    )
+    made = _result(b.at, signal, axis=axis, known=signal.known * step)
+    chunk, padder = b.overlapped(columns, axis, width), dag.origin(b.at)
+    return replace(made, chunk=chunk, width=width, lag=signal.lag * step, padder=padder)
 
 
 def _index_put(b: Builder, node: Node, signal: Signal) -> Signal | None:
@@ -281,7 +249,7 @@ def _index_put(b: Builder, node: Node, signal: Signal) -> Signal | None:
         ]
         return b.add(node.target, zeros, places, chunk, True)
 
-    return _overlap_add(b, node, signal, axis, step, spread)
+    return _overlap_add(b, signal, axis, step, spread)
 
 
 _RULES: dict[Any, Callable[[Builder, Node, Signal], Signal | None]] = {

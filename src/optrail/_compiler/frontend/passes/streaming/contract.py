@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -53,9 +54,8 @@ class Stream(NamedTuple):
 
         None is an output that the original does not give.
         """
-        more, odd = divmod(
-            inputs[0].shape[self.input_axes[0] or 0] - self.length, self.hop
-        )
+        length = inputs[0].shape[self.input_axes[0] or 0]
+        more, odd = divmod(length - self.length, self.hop)
 
         def given(x: Tensor, axis: int | None, call: int) -> Tensor:
             if axis is None:
@@ -70,16 +70,8 @@ class Stream(NamedTuple):
                 return port.part(y, call - self.delay, more)
             return y if call == port + more and not odd else None
 
-        return [
-            (
-                [
-                    given(x, a, call)
-                    for x, a in zip(inputs, self.input_axes, strict=True)
-                ],
-                [
-                    wanted(y, p, call)
-                    for y, p in zip(outputs, self.outputs, strict=True)
-                ],
-            )
-            for call in range(self.count_of_calls + more)
-        ]
+        def one(call: int) -> tuple[list[Tensor], list[Any]]:
+            xs = map(given, inputs, self.input_axes, repeat(call))
+            return list(xs), list(map(wanted, outputs, self.outputs, repeat(call)))
+
+        return list(map(one, range(self.count_of_calls + more)))

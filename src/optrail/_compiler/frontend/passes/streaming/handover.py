@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, Node, map_arg
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, example

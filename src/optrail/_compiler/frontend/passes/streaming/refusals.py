@@ -5,9 +5,9 @@ from typing import NoReturn
 from torch.fx import Node
 
 from optrail._base import opnames
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
-from optrail._compiler.frontend.prepared import Refused
 from optrail._graph.stages import Origin
 
 _WITHOUT = (

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.node import map_arg
 
+from optrail._base.quantities import ceiling
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import Loop, aten, example, origin, shape_of
 from optrail._compiler.frontend.passes.folding import name_of
@@ -20,13 +20,8 @@ from optrail._compiler.frontend.passes.rerolling import span_of
 from optrail._compiler.frontend.passes.streaming.along_time import along_time
 from optrail._compiler.frontend.passes.streaming.contract import Columns, Stream
 from optrail._compiler.frontend.passes.streaming.refusals import blame, named, refuse
-from optrail._compiler.frontend.passes.streaming.signals import (
-    Builder,
-    Signal,
-    ceiling,
-    divided,
-)
-from optrail._compiler.frontend.passes.time_axis import resized, strides_in
+from optrail._compiler.frontend.passes.streaming.signals import Builder, Signal, divided
+from optrail._compiler.frontend.passes.time_axis import on_fewer_samples, strides_in
 from optrail._compiler.frontend.schedule import Body, constant_value, schedule
 
 
@@ -84,27 +79,18 @@ class Rewrite:
         return stream
 
     def _call(self, node: Node) -> None:
-        self.b.at = node
-        timed = [a for a in node.all_input_nodes if a in self.signals]
-        if not timed:
-            self._pass_on_finals(node.all_input_nodes, [node])
-            return
-        self._refuse_finals(
-            node.all_input_nodes, "feeds the window's end back to its start"
-        )
-        source, signal = timed[0], self.signals[timed[0]]
-        others = [a for a in node.all_input_nodes if a not in timed]
+        self.b.at, given = node, node.all_input_nodes
+        if not (timed := [a for a in given if a in self.signals]):
+            return self._pass_on_finals(given, [node])
+        self._refuse_finals(given, "feeds the window's end back to its start")
+        source, signal, span = timed[0], self.signals[timed[0]], span_of(node)
         if node.target is aten.view.default:
             self.signals[node] = self._reshaped(node, signal)
         elif strides := strides_in(node, source, signal.stride, signal.length):
             self.signals[node] = self._by_the_column(node, timed, strides)
-        elif (
-            (span := span_of(node))
-            and span[2] - span[1] == 1
-            and signal.shape(1)[span[0]] == 1
-        ):
+        elif span and span[2] - span[1] == signal.shape(1)[span[0]] == 1:
             self._final(node, signal, span[1])
-        elif timed[1:] or self.varying.intersection(others):
+        elif timed[1:] or self.varying & {*given} - {source}:
             blame(node)
         else:
             self.signals[node] = along_time(self.b, node, source, signal) or blame(node)
@@ -147,9 +133,8 @@ class Rewrite:
         for a in node.all_input_nodes:
             if a in strides and a not in timed:
                 chunks[a] = self._steadily(a, strides[a], like)
-        return self._signal(
-            node, strides[node], like, self._again(node, chunks, strides[node], like)
-        )
+        chunk = self._again(node, chunks, strides[node], like)
+        return self._signal(node, strides[node], like, chunk)
 
     def _signal(self, node: Node, stride: int, like: Signal, chunk: Node) -> Signal:
         axis = dag.axis_of(shape_of(node), stride, like.length)
@@ -160,9 +145,12 @@ class Rewrite:
         self, node: Node, chunks: Mapping[Node, Node], stride: int, like: Signal
     ) -> Node:
         """The node's call, on one call's columns."""
-        args, kwargs = map_arg((node.args, node.kwargs), lambda a: chunks.get(a, a))
         shape = self._signal(node, stride, like, node).shape(like.width)
-        return dag.beside(node, node.target, *resized(node, args, shape), **kwargs)
+        return on_fewer_samples(node, lambda a: chunks.get(a, a), shape)
+
+    def _columns(self, node: Node, stride: int, like: Signal) -> Node:
+        signal = self.signals.get(node)
+        return signal.chunk if signal else self._steadily(node, stride, like)
 
     def _steadily(self, node: Node, stride: int, like: Signal) -> Node:
         """One call's columns of a value that is no signal, so must be alike in all."""
@@ -176,7 +164,7 @@ class Rewrite:
             columns = dag.split_time(constant_value(node), stride, like.length)
             if not (columns == columns[0]).all():
                 name = f"`{name_of(node)}`" if name_of(node) else "a constant"
-                refuse(origin(self.b.at), f"reads {name} by the position in the window")
+                self.b.refuse(f"reads {name} by the position in the window")
             shape = self._signal(node, stride, like, node).shape(like.width)
             value = dag.join_time(columns[: like.width], stride, shape)
             return self.b.constant(value, name_of(node))
@@ -192,16 +180,10 @@ class Rewrite:
         return self._again(node, chunks, stride, like)
 
     def _suspect(self, node: Node) -> NoReturn:
-        needed = dag.upstream([node])
-        self.suspects = [
-            at
-            for at, x in enumerate(self.inputs)
-            if x in needed and at not in self.axes
-        ]
-        name = (
-            self.inputs[self.suspects[0]].meta["name"] if self.suspects else "a value"
-        )
-        refuse(origin(self.b.at), f"reads `{name}` by the position in the window")
+        needed = dag.upstream([node]) - {self.inputs[at] for at in self.axes}
+        self.suspects = [at for at, x in enumerate(self.inputs) if x in needed]
+        name = next((x.meta["name"] for x in self.inputs if x in needed), "a value")
+        self.b.refuse(f"reads `{name}` by the position in the window")
 
     def _final(self, node: Node, signal: Signal, column: int) -> None:
         """``node`` is this one column of the signal."""
@@ -231,23 +213,19 @@ class Rewrite:
     def _pass_on_finals(self, sources: Iterable[Node], results: Iterable[Node]) -> None:
         if finals := [self.finals[a] for a in sources if a in self.finals]:
             if len({final.due for final in finals}) > 1:
-                refuse(
-                    origin(self.b.at), "joins results for different parts of the window"
-                )
+                self.b.refuse("joins results for different parts of the window")
             self.finals.update(dict.fromkeys(results, max(finals)))
 
     def _refuse_finals(self, sources: Iterable[Node], reason: str) -> None:
         if any(a in self.finals for a in sources):
-            refuse(origin(self.b.at), reason)
+            self.b.refuse(reason)
 
     def _loop(self, body: Body) -> None:
         self.b.at, inside = body.nodes[0], set(body.nodes)
         given = dict.fromkeys(a for n in body.nodes for a in n.all_input_nodes)
         outer = [a for a in given if a not in inside]
-        timed = [a for a in outer if a in self.signals]
-        if not timed:
-            self._pass_on_finals(outer, body.nodes)
-            return
+        if not (timed := [a for a in outer if a in self.signals]):
+            return self._pass_on_finals(outer, body.nodes)
         self._refuse_finals(
             outer, "starts from where another layer ends, or reads that"
         )
@@ -267,10 +245,8 @@ class Rewrite:
         for node in body.nodes:
             for signal in (self.signals[a] for a in node.all_input_nodes if a in timed):
                 along = node in samples and _loop_axis(node) == signal.axis
-                if not along or (signal.length, signal.width) != (
-                    body.loop.length,
-                    like.width,
-                ):
+                rate = signal.length, signal.width
+                if not along or rate != (body.loop.length, like.width):
                     blame(node)
         is_whole = like.length * self.hop == self.length * like.width
         self.loops[body.loop] = is_whole and not (like.lag or self.length % self.hop)
@@ -283,11 +259,7 @@ class Rewrite:
         for node in samples:
             window, _, stride = node.args
             b.at = node
-            chunk = (
-                self.signals[window].chunk
-                if window in timed
-                else self._steadily(window, stride, like)
-            )
+            chunk = self._columns(window, stride, like)
             node.replace_all_uses_with(mark(dag.sample, chunk, stride))
         valid = mark(dag.sample, b.is_valid(like), 1) if like.lag else None
         renewals = []
@@ -300,9 +272,8 @@ class Rewrite:
             value = old.args[1]
             self.graph.erase_node(old)
             if valid:
-                value = dag.reshaped_as(
-                    b.at, b.add(aten.where.self, valid, value, state)
-                )
+                either = b.add(aten.where.self, valid, value, state)
+                value = dag.reshaped_as(b.at, either)
             if loop.length > 1:
                 b.add(dag.update, state, value)
             b.add(dag.update, kept, mark(dag.last, value))
@@ -317,32 +288,29 @@ class Rewrite:
             one = b.view(b.at.args[0], [1, *shape])
             chunk = mark(dag.stacked, one, size, [like.width, *shape])
             whole = example(b.at).expand(like.length, *shape)
-            self._final(
-                b.at, replace(like, chunk=chunk, whole=whole, axis=0), like.length - 1
-            )
+            signal = replace(like, chunk=chunk, whole=whole, axis=0)
+            self._final(b.at, signal, like.length - 1)
 
     def _kept(self, state: Node) -> tuple[Node, Node]:
         """What holds a loop's state between calls, and what a call starts with."""
         b, first = self.b, state.args[0]
-        name = f"state of {dag.layer_name(origin(state))}"
+        name = f"state of {dag.layer_of(state)}"
         if first not in self.varying:
             return (kept := b.state(first, name)), kept
         kept = b.state(b.constant(torch.zeros_like(example(state))), name)
-        either = b.add(aten.where.self, b.started(), kept, first)
+        either = b.add(aten.where.self, b.started, kept, first)
         return kept, dag.reshaped_as(state, either)
 
     def _across_time(self, body: Body) -> None:
         """A loop along another axis, for which time is part of the batch."""
         b = self.b
         b.is_in_loop = True
-        for b.at in body.nodes:
-            node, signal = (
-                b.at,
-                self.signals.get(b.at.args[0]) if b.at.target in dag.MARKERS else None,
-            )
+        for node in body.nodes:
+            b.at = node
             if node.target not in dag.MARKERS:
                 self._call(node)
-            elif signal and node.target is not dag.update:
+            elif node.target is not dag.update and node.args[0] in self.signals:
+                signal = self.signals[node.args[0]]
                 self.signals[node] = self._marked(node, signal)
                 if node.target is dag.carry:
                     key = node, signal.stride, signal.width
@@ -351,18 +319,11 @@ class Rewrite:
         while self._carried:
             b.at, stride, like = self._carried.pop()
             state, value = self._steady[b.at, stride, like.width], dag.next_value(b.at)
-            signal = self.signals.get(value)
-            if signal and (signal.stride, signal.width, signal.lag) != (
-                stride,
-                like.width,
-                like.lag,
-            ):
-                blame(b.at)
-            b.add(
-                dag.update,
-                state,
-                signal.chunk if signal else self._steadily(value, stride, like),
-            )
+            if made := self.signals.get(value):
+                layout = made.stride, made.width, made.lag
+                if layout != (stride, like.width, like.lag):
+                    blame(b.at)
+            b.add(dag.update, state, self._columns(value, stride, like))
         b.is_in_loop = False
 
     def _marked(self, node: Node, signal: Signal) -> Signal:
@@ -373,9 +334,8 @@ class Rewrite:
             more = [math.prod(shape[_loop_axis(node) + 1 :])]
         if node.target is dag.stacked:
             more.append(shape)
-        return replace(
-            made, chunk=self.b.add(node.target, signal.chunk, node.args[1], *more)
-        )
+        chunk = self.b.add(node.target, signal.chunk, node.args[1], *more)
+        return replace(made, chunk=chunk)
 
     def _outputs(self, output: Node) -> Stream:
         results, b = output.args[0], self.b
@@ -388,12 +348,8 @@ class Rewrite:
         ends += (final.due + 1 for final in finals)
         calls = min(max(ends, default=1), ceiling(self.length, self.hop))
         if min([calls, *ends]) <= delay:
-            refuse(
-                origin(results[0]),
-                "gives no output within the example's window",
-                "Give a longer example.",
-                "",
-            )
+            reason = "gives no output within the example's window"
+            refuse(origin(results[0]), reason, "Give a longer example.", without="")
         ports: list[Columns | int] = []
         for y in results:
             if it := signals.get(y):

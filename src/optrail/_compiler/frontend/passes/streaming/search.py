@@ -3,20 +3,17 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
+from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, shape_of
 from optrail._compiler.frontend.passes.simplification import simplify
+from optrail._compiler.frontend.passes.streaming import refusals
 from optrail._compiler.frontend.passes.streaming.contract import Stream
 from optrail._compiler.frontend.passes.streaming.handover import check_handover
-from optrail._compiler.frontend.passes.streaming.refusals import (
-    refuse,
-    refuse_without_time,
-)
 from optrail._compiler.frontend.passes.streaming.rewrite import Rewrite
 from optrail._compiler.frontend.passes.streaming.signals import LongerHop
-from optrail._compiler.frontend.prepared import Refused
 from optrail._compiler.frontend.schedule import copied
 
 #: An axis that one of these mixes, before any layer runs along it, is one of features.
@@ -85,15 +82,13 @@ def _takes_one_sample(graph: Graph) -> bool:
     )
 
 
-def _check_kept_state(graph: Graph, rewrite: Rewrite) -> None:
+def _check_kept_state(graph: Graph, rewrite: Rewrite, state: list[Node]) -> None:
     """A model that keeps state is fed window after window, and so is its stream."""
-    check_handover(
-        graph, [n for it in rewrite.loops for n in dag.marks(graph, it, dag.carry)]
-    )
+    check_handover(graph, state)
     partial = [loop.origin for loop, is_whole in rewrite.loops.items() if not is_whole]
     if (kept := dag.kept_state(graph)) and (layers := rewrite.b.keepers + partial):
         name = kept[0].meta["name"]
-        refuse(
+        refusals.refuse(
             layers[0],
             f"starts each window afresh, though the model keeps `{name}` between them",
             f"To stream, take `{name}` out of the model: the firmware keeps all state.",
@@ -111,25 +106,20 @@ def stream(graph: Graph) -> Stream | None:
     axes = [axis for axis, size in enumerate(shape_of(inputs[0])) if size > 1]
     attempts = [it for axis in axes for it in _attempts(graph, {0: axis})]
     best = max(attempts, key=_Attempt.likelihood, default=None)
-    if (
-        best
-        and isinstance(best.result, Refused)
-        and (dag.loops_of(graph) or not best.is_idle)
-    ):
+    has_time = best and not best.is_idle
+    if best and isinstance(best.result, Refused) and (has_time or dag.loops_of(graph)):
         raise best.result
-    if not best or best.is_idle:
-        refuse_without_time(inputs[0])
+    if not (best and has_time):
+        refusals.refuse_without_time(inputs[0])
     found = best.rewrite
-    _check_kept_state(graph, found)
+    state = [n for loop in found.loops for n in dag.marks(graph, loop, dag.carry)]
+    _check_kept_state(graph, found, state)
 
-    state = {n for loop in found.loops for n in dag.marks(graph, loop, dag.carry)}
-    starters = [
-        node.meta["name"]
-        for node in inputs
-        if node.users
-        and graph.output_node()
-        not in dag.reachable([node], lambda n: () if n in state else dag.readers(n))
-    ]
+    def only_starts(node: Node) -> bool:
+        affected = dag.reachable([node], lambda n: () if n in state else dag.readers(n))
+        return bool(node.users) and graph.output_node() not in affected
+
+    starters = [node.meta["name"] for node in inputs if only_starts(node)]
     calls = found.length // found.hop if dag.kept_state(graph) else None
     made = Rewrite(graph, found.axes, found.hop).run()
     simplify(graph)

@@ -10,12 +10,14 @@ so the window's example has them, and they are what a history starts with.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
+from optrail._base.quantities import ceiling
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, example, shape_of
 from optrail._compiler.frontend.passes.streaming.refusals import refuse
@@ -55,10 +57,6 @@ class Signal:
         return dag.scaled(self.whole.shape, self.axis, merged * columns)
 
 
-def ceiling(amount: int, unit: int) -> int:
-    return -(-amount // unit)
-
-
 def divided(width: int, by: int) -> int:
     if width % by:
         raise LongerHop(by // math.gcd(width, by))
@@ -74,8 +72,9 @@ class Builder:
         self.keepers: list[Origin] = []
         #: In a loop along another axis, a call has no past of its own to keep.
         self.is_in_loop = False
-        self._clock: Node | None = None
-        self._started: Node | None = None
+
+    def refuse(self, reason: str) -> NoReturn:
+        refuse(dag.origin(self.at), reason)
 
     def add(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         return dag.beside(self.at, target, *args, **kwargs)
@@ -91,38 +90,35 @@ class Builder:
         return self.add(aten.slice.Tensor, node, axis, start, end)
 
     def state(self, first: Node, name: str) -> Node:
-        node = self.add(dag.carry, first, None)
-        node.meta["name"] = name
-        return node
+        return dag.named(self.add(dag.carry, first, None), name)
 
     def history(self, first: Tensor) -> Node:
-        where = dag.origin(self.at)
         if self.is_in_loop:
-            refuse(where, "reads along time inside a loop over another axis")
-        self.keepers.append(where)
-        node = self.state(self.constant(first), f"history of {dag.layer_name(where)}")
+            self.refuse("reads along time inside a loop over another axis")
+        self.keepers.append(dag.origin(self.at))
+        node = self.state(self.constant(first), f"history of {dag.layer_of(self.at)}")
         node.meta["is_history"] = True
         return node
 
+    @cached_property
     def started(self) -> Node:
-        if self._started is None:
-            no, yes = (self.constant(torch.tensor([it])) for it in (False, True))
-            self._started = self.state(no, "whether the stream has started")
-            self.add(dag.update, self._started, yes)
-        return self._started
+        return dag.started(self.add, "whether the stream has started")
 
+    @cached_property
     def clock(self) -> Node:
         """The number of this call. As a float it never wraps, but stops at 2 ** 24."""
-        if self._clock is None:
-            self._clock = self.state(self.constant(torch.zeros(1)), "count of calls")
-            self.add(dag.update, self._clock, self.add(aten.add.Tensor, self._clock, 1))
-        return self._clock
+        count = self.state(self.constant(torch.zeros(1)), "count of calls")
+        self.add(dag.update, count, self.add(aten.add.Tensor, count, 1))
+        return count
+
+    def cat(self, axis: int, *parts: Node) -> Node:
+        return self.add(aten.cat.default, list(parts), axis)
 
     def is_valid(self, signal: Signal) -> Node:
         """For each column of the call, whether it is past the warm-up."""
         calls = [ceiling(signal.lag - it, signal.width) for it in range(signal.width)]
         firsts = self.constant(torch.tensor(calls, dtype=torch.float32))
-        return self.add(aten.ge.Tensor, self.clock(), firsts)
+        return self.add(aten.ge.Tensor, self.clock, firsts)
 
     def filled(self, signal: Signal, fill: Tensor) -> Node:
         """The chunk, with ``fill`` in the columns before the first."""
@@ -136,10 +132,8 @@ class Builder:
         self, signal: Signal, span: int, step: int, least: int | None = None
     ) -> tuple[int, int]:
         """The columns of history that a sliding window needs, and its result's lag."""
-        width, lag = (
-            divided(signal.width, step),
-            ceiling(span - step + signal.lag, step),
-        )
+        width = divided(signal.width, step)
+        lag = ceiling(span - step + signal.lag, step)
         if signal.edge:
             lag = max(lag, self._edge_call(signal) * width)
         lag = lag if least is None else max(lag, least)
@@ -162,7 +156,7 @@ class Builder:
         columns = self.view(signal.chunk, [-1, width, signal.stride])
         if count > 0:
             past = self.history(self._past(signal, count))
-            columns = self.add(aten.cat.default, [past, columns], 1)
+            columns = self.cat(1, past, columns)
         if signal.edge:
             columns = self._with_edge(signal, columns, max(count, 0))
         if count > 0:
@@ -179,7 +173,7 @@ class Builder:
             if zero + column >= 0:
                 table[zero + column] = zero + source
         copied = self.add(aten.index.Tensor, columns, [None, self.constant(table)])
-        is_due = self.add(aten.eq.Scalar, self.clock(), call)
+        is_due = self.add(aten.eq.Scalar, self.clock, call)
         return self.add(aten.where.self, is_due, copied, columns)
 
     def taps(self, signal: Signal, count: int, places: Sequence[int]) -> Node | None:
@@ -194,9 +188,8 @@ class Builder:
         now = self.state(self.constant(torch.tensor(first, dtype=torch.int32)), name)
         now.meta["is_history"] = True
         chunk = self.view(signal.chunk, [-1, width, signal.stride])
-        new = self.add(
-            aten.index_put.default, ring, [None, self.part(now, 0, 0, width)], chunk
-        )
+        oldest = self.part(now, 0, 0, width)
+        new = self.add(aten.index_put.default, ring, [None, oldest], chunk)
         self.add(dag.update, ring, new)
         columns = self.add(aten.index_select.default, new, 1, self.part(now, 0, width))
         moved = self.add(aten.add.Tensor, now, width)
@@ -231,15 +224,12 @@ class Builder:
         extra = shape_of(columns)[axis] - width
         if not extra:
             return columns
-        zeros = example(columns).new_zeros(
-            dag.scaled(shape_of(columns), axis, abs(extra))
-        )
+        shape = dag.scaled(shape_of(columns), axis, abs(extra))
+        zeros = example(columns).new_zeros(shape)
         if extra < 0:
-            return self.add(aten.cat.default, [columns, self.constant(zeros)], axis)
+            return self.cat(axis, columns, self.constant(zeros))
         tail = self.history(zeros)
         sums = self.add(aten.add.Tensor, self.part(columns, axis, 0, extra), tail)
-        columns = self.add(
-            aten.cat.default, [sums, self.part(columns, axis, extra)], axis
-        )
+        columns = self.cat(axis, sums, self.part(columns, axis, extra))
         self.add(dag.update, tail, self.part(columns, axis, width))
         return self.part(columns, axis, 0, width)

@@ -1,16 +1,39 @@
-"""Findings from the wording of their kind."""
+"""A finding, and how one is made from the wording of its kind."""
 
-import dataclasses
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from optrail._display.values import code_list
 from optrail._graph.stages import Origin
-from optrail._inspect.findings.report import Finding
 from optrail._inspect.findings.wording import ADVICE
 from optrail._inspect.findings.wording.common import GENERAL
 
+#: Where a model can be blocked, in order.
+BLOCKING_STAGES = ("export", "edge", "executorch", "kernels", "execute", "compare")
 _SEVERITIES = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that blocks a model, or that passes and should not."""
+
+    #: A stable label, such as ``not-core`` or ``training-mode``.
+    kind: str
+    #: ``error`` blocks the model, ``warning`` may make it wrong, ``note`` informs.
+    severity: str
+    #: The stage at which it arises.
+    stage: str
+    #: What happened and why.
+    cause: str
+    #: What to do.
+    fix: str
+    #: The operators concerned.
+    operators: tuple[str, ...] = ()
+    #: The lines of the model concerned.
+    origins: tuple[Origin, ...] = ()
+    #: PyTorch's or ExecuTorch's own words, where there were any.
+    message: str = ""
 
 
 def finding(
@@ -37,9 +60,16 @@ def finding(
     )
 
 
+def reworded(fault: Finding, kind: str = "", **fields: object) -> Finding:
+    """The same place and message, with the words of a kind filled in anew."""
+    kind = kind or fault.kind
+    found = finding(kind, fault.operators, fault.origins, fault.message, **fields)
+    return replace(found, stage=fault.stage, severity=fault.severity)
+
+
 def as_error(warning: Finding, **changes: Any) -> Finding:
     """The error that a warning has proved to cause. It supersedes the warning."""
-    return dataclasses.replace(warning, severity="error", **changes)
+    return replace(warning, severity="error", **changes)
 
 
 def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:

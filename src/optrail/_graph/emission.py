@@ -44,9 +44,8 @@ class _Walk:
 
     def _is_for(self, call: Call, instruction: Instruction) -> bool:
         if instruction.kind != "kernel":
-            return call.operator == {"delegate": links.DELEGATE, "free": "free"}.get(
-                instruction.kind
-            )
+            makers = {"delegate": links.DELEGATE, "free": "free"}
+            return call.operator == makers.get(instruction.kind)
         name = opnames.key(instruction.target)
         if call.operator == "view" and name == "executorch_prim::et_view":
             # Most views need no instruction, so this one may be a later view's.
