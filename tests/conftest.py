@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -19,12 +20,18 @@ settings.load_profile("seeded")
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 filter_known_warnings()
+# Imports and lowerings make millions of objects, and the default sweeps them too often.
+gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--rewrite-golden", action="store_true", help="write tests/golden again"
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries are imported by now, and stay.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -49,7 +49,9 @@ def runtime_libraries():
     import executorch.runtime  # noqa: F401
 
     mapped = re.findall(r"/\S+\.so\S*", Path("/proc/self/maps").read_text())
-    return sorted({path for path in mapped if path.startswith(str(WHEEL.resolve()))})
+    inside = {path for path in mapped if path.startswith(str(WHEEL.resolve()))}
+    # An earlier test may have loaded a backend's library too.
+    return sorted(path for path in inside if "/backends/" not in path)
 
 
 class OnHost:

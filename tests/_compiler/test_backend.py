@@ -10,6 +10,7 @@ from c_host import assert_same, run_c
 from optrail._base.errors import InputError
 from optrail._compiler import passes
 from optrail._compiler.backend import refusals, translate
+from optrail._compiler.codegen.names import Layers
 from optrail._compiler.ir.nodes import Call, Op
 from optrail._compiler.operators import OPERATORS
 from optrail._pte.reader import load_pte

@@ -15,6 +15,7 @@ from support import Function
 from torch import nn
 
 import optrail
+from optrail._inspect.findings.finding import BLOCKING_STAGES
 from optrail._why import catalogue, lookup, store, sweep, trials, workers
 from optrail._why.explanation import why_json
 from optrail._why.trials import Trial
@@ -124,7 +125,7 @@ def test_a_seeded_subset_lowers_afresh_to_the_shipped_trials(elsewhere):
     kinds = [lambda s, k=k: s.startswith(k) for k in ("own", "module_db", "aten::")]
     kinds += [
         lambda s, outcome=outcome: shipped[s][0].outcome == outcome
-        for outcome in (trials.RUNS, *trials.STAGES)
+        for outcome in (trials.RUNS, *BLOCKING_STAGES)
     ]
     small = [s for s, found in shipped.items() if len(found) == 1]
     subset = [pick.choice(list(filter(kind, small))) for kind in kinds]
