@@ -31,10 +31,8 @@ doctest: $(READY) ## Run the examples in the pages
 quick: $(READY) ## Run the package's fast tests
 	$(BIN)/python -m pytest -n 2 -m "not slow" --ignore tests/site
 
-test: $(READY) ## Run the tests, both builds, then the tests of the built site
-	$(BIN)/python -m pytest -n 2 -m "not site and not weekly"
-	$(MAKE) html doctest
-	$(BIN)/python -m pytest -n 2 -m "site and not weekly"
+test: html doctest ## Run both builds, then the tests of the package and of the site
+	$(BIN)/python -m pytest -n 2 -m "not weekly"
 
 weekly: html ## Run the checks that are too slow for every change
 	$(BIN)/python -m pytest -n 2 -m weekly
