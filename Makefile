@@ -32,7 +32,8 @@ quick: $(READY) ## Run the package's fast tests
 	$(BIN)/python -m pytest -n 2 -m "not slow" --ignore tests/site
 
 test: html doctest ## Run both builds, then the tests of the package and of the site
-	$(BIN)/python -m pytest -n 2 -m "not weekly"
+	$(BIN)/python -m pytest -n 2 -m "not site and not weekly"
+	$(BIN)/python -m pytest -n 2 -m "site and not weekly" tests/site
 
 weekly: html ## Run the checks that are too slow for every change
 	$(BIN)/python -m pytest -n 2 -m weekly

@@ -102,6 +102,14 @@ def test_a_limit_that_cannot_be_read_is_bad_input(cli, pte_file):
         assert (result.code, result.out) == (2, "") and "Traceback" not in result.err
 
 
+def test_layers_of_one_shape_are_not_taken_for_an_unrolled_one(pte_file):
+    deep = lower(nn.Sequential(*(nn.Linear(2, 2) for _ in range(12))), torch.ones(1, 2))
+    for pte, is_unrolled in ((pte_file, True), (deep, False)):
+        budget = optrail.budget(pte, ram="1K")
+        assert "of it the method allocator" in words(budget)
+        assert ("recurrent layers as loops" in budget.advice[0]) == is_unrolled
+
+
 def test_a_file_needs_no_torch(pte_file):
     script = (
         "import sys, optrail; print(optrail.budget(sys.argv[1], flash='1K', mhz=1));"

@@ -69,7 +69,10 @@ def test_a_spectrum_is_pointed_to_the_runtime_that_has_it():
         def forward(self, x):
             return torch.fft.rfft(x[:4]).abs()
 
-    if not versions.at_least("executorch", (1, 6)):  # It has a portable FFT.
+    if versions.at_least("executorch", (1, 6)):  # It has a portable FFT.
+        fit = optrail.fit(Spectrum(), (torch.randn(6),), runtime="executorch")
+        assert fit.max_abs_error < 1e-5
+    else:
         assert "--runtime c can run it" in refusal(Spectrum(), runtime="executorch")
     assert optrail.fit(Spectrum(), (torch.randn(6),)).runtime == "c"
 

@@ -32,6 +32,14 @@ def test_a_loops_carry_is_not_state_but_a_buffer_beside_it_is():
     only(optrail.inspect(pte), "uninitialised-state", None)
 
 
+@pytest.mark.slow
+def test_the_instructions_that_steer_a_loop_have_its_layer():
+    model = optrail.as_scan(outputs_of(nn.RNN(4, 2)))
+    final = optrail.inspect(model, (torch.rand(3, 1, 4),)).stages[-1]
+    (origin,) = final.origins("executorch_prim::eq.Scalar")
+    assert (origin.operator, origin.module) == ("scan", "rnn (Scan)")
+
+
 @cures("needs-ptd", "old-file")
 def test_files_that_do_not_load_by_themselves(walk):
     model = nn.Linear(4, 2)

@@ -13,6 +13,7 @@ from playwright.sync_api import sync_playwright
 
 #: A full Chromium draws its own toolbar for every context, at a second or two each.
 LEAN = ["--disable-features=InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup"]
+LEAN += ["--disable-gpu"]  # Emulating one is slower than drawing without.
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -56,11 +56,11 @@ def _copy_to_run(app: Sphinx, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     # Not what the scripts left behind when a reader ran them.
     for file in (*scripts(app), *Path(app.confdir, "gallery").glob("*/*.rst")):
+        text = file.read_text(encoding="utf-8")
+        if file.suffix == ".py":
+            text = hidden.disguised(claims.with_probes(text)) + _LAST_BLOCK
         (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, folder / file.parent.name)
-    for script in folder.glob("*/*.py"):
-        code = hidden.disguised(claims.with_probes(script.read_text(encoding="utf-8")))
-        script.write_text(code + _LAST_BLOCK, encoding="utf-8")
+        (folder / file.parent.name / file.name).write_text(text, encoding="utf-8")
 
 
 def _configure(app: Sphinx, config: Config) -> None:

@@ -212,6 +212,13 @@ STACKS = {
         0,
         lambda: [Function(lambda x: torch.cat([x.new_zeros(1, C, 2), x], 2)), conv(3)],
     ),
+    "every other sample": (2, 0, lambda: [causal(2), Function(lambda x: x[..., ::2])]),
+    "padding of time and channels": (
+        1,
+        0,
+        lambda: [Function(lambda x: F.pad(x, (2, 0, 1, 0))), nn.Conv1d(C + 1, C, 3)],
+    ),
+    "frames with gaps": (1, 0, lambda: [causal(2), nn.ConvTranspose1d(C, C, 2, 3)]),
     "down and up": (2, 2, lambda: [unet()]),
     "overlap-add after a look ahead": (1, 1, lambda: [conv(2), overlap_added(5, 2)]),
     "a centred stft": (2, 2, lambda: [spectrogram()]),
