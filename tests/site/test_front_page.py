@@ -44,17 +44,23 @@ def test_the_step_has_one_set_of_figures():
     assert step in (ROOT / "README.md").read_text()
 
 
+def follow(link):
+    """A click returns while the next page is still being parsed."""
+    with link.page.expect_navigation():
+        link.click()
+
+
 def test_three_clicks_lead_through_ones_own_model_to_firmware(visit, base):
     with visit(base, "index.html") as page:
-        page.get_by_role("link", name="firmware for your own model").click()
+        follow(page.get_by_role("link", name="firmware for your own model"))
         assert "optrail fit model.py" in page.locator("#do-it-with-yours").inner_text()
-        page.get_by_role("link", name="add to your project").click()
+        follow(page.get_by_role("link", name="add to your project"))
         assert "add_subdirectory(" in page.locator("#cmake").inner_text()
 
 
 def test_two_clicks_download_the_guides_firmware(visit, base):
     with visit(base, "index.html") as page:
-        page.locator("#on-a-cortex-m4").get_by_role("link", name="Run it on").click()
+        follow(page.locator("#on-a-cortex-m4").get_by_role("link", name="Run it on"))
         assert "model_run(x, y)" in page.locator("#put-it-on-your-board").inner_text()
         with page.expect_download() as started:
             page.get_by_role("link", name="download the firmware").click()
