@@ -1,4 +1,3 @@
-import functools
 import gc
 import io
 import os
@@ -33,12 +32,6 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish():
     gc.freeze()  # The libraries are imported by now, and stay.
-    # Each lowering looks up every composite operator about 80 times, only to load it
-    # into torch.ops, where any operator of a graph already is. Once is enough. The
-    # tutorials and the tests that start a process run torch as it comes.
-    utils, name = sys.modules.get("torch._export.utils"), "_materialize_cpp_cia_ops"
-    if hasattr(utils, name):
-        setattr(utils, name, functools.cache(getattr(utils, name)))
 
 
 @pytest.hookimpl(wrapper=True)
