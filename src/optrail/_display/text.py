@@ -29,8 +29,14 @@ def render(blocks: Sequence[Block]) -> str:
 
 
 def _wrap(text: str, width: int = WIDTH, first: str = "", rest: str = "") -> list[str]:
-    wrapper = textwrap.TextWrapper(width, first, rest, break_on_hyphens=False)
-    return wrapper.wrap(text) or [""]
+    lines = textwrap.wrap(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
+    )
+    return lines or [""]
 
 
 def _plain(text: str) -> str:

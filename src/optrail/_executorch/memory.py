@@ -4,6 +4,8 @@ The runtime's allocators are bump pointers, so the same requests in the same ord
 give the same total. The order is that of ``Method::init``.
 """
 
+from dataclasses import dataclass
+
 from optrail._base import versions
 from optrail._pte.calls import KernelCall
 from optrail._pte.dataflow import access
@@ -14,20 +16,40 @@ _HIGHEST_RANK = 16
 _TOPK_ENTRY = 16
 
 
+@dataclass(frozen=True)
 class Layout:
     """The sizes of the runtime's C++ types on one processor."""
 
-    def __init__(self, pointer: int, tensor_impl: int, optional_tensor: int) -> None:
-        self.pointer, self.span, self.chain = pointer, 2 * pointer, 4 * pointer
-        self.boxed_list = self.tensor_meta = self.kernel = 3 * pointer
-        self.tensor_impl, self.optional_tensor = tensor_impl, optional_tensor
-        self.value = 16
+    pointer: int
+    tensor_impl: int
+    optional_tensor: int
+    value: int = 16
+
+    @property
+    def span(self) -> int:
+        return 2 * self.pointer
+
+    @property
+    def boxed_list(self) -> int:
+        return 3 * self.pointer
+
+    @property
+    def chain(self) -> int:
+        return 4 * self.pointer
+
+    @property
+    def tensor_meta(self) -> int:
+        return 3 * self.pointer
 
     @property
     def named_data(self) -> int:
         # From 1.6 a buffer's size has 64 bits on every processor.
         is_wide = self.pointer == 8 or versions.at_least("executorch", (1, 6))
         return 48 if is_wide else 40
+
+    @property
+    def kernel(self) -> int:
+        return 3 * self.pointer
 
 
 CORTEX_M4 = Layout(pointer=4, tensor_impl=32, optional_tensor=8)
@@ -105,9 +127,14 @@ def _lookup_bytes(method: Method, layout: Layout) -> int:
         ranks = [_HIGHEST_RANK] * len(method._values)
     else:
         ranks = [v.length if v.kind == "Tensor" else 0 for v in method._values]
-    calls = (call.arguments for call in method._instructions if call.kind == "kernel")
-    sizes = (sum(layout.tensor_meta + ranks[i] for i in given) for given in calls)
-    return max(sizes, default=0)
+    return max(
+        (
+            sum(layout.tensor_meta + ranks[index] for index in instruction.arguments)
+            for instruction in method._instructions
+            if instruction.kind == "kernel"
+        ),
+        default=0,
+    )
 
 
 def unplanned_bytes(method: Method) -> int:

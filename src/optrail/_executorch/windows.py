@@ -11,10 +11,17 @@ def _pair(values: Sequence[int], default: int) -> list[int]:
     return [*values, *values, default, default][:2]
 
 
-def _inside(*axes: Sequence[int]) -> list[int]:
+def _inside(
+    places: Sequence[int],
+    sizes: Sequence[int],
+    window: Sequence[int],
+    *steps: Sequence[int],
+) -> list[int]:
     """For each axis, the pairs of a place and a tap that miss the padding."""
     counts = []
-    for place, size, taps, stride, padding, dilation in zip(*axes, strict=True):
+    for place, size, taps, stride, padding, dilation in zip(
+        places, sizes, window, *steps, strict=True
+    ):
         offsets = (dilation * tap - padding for tap in range(taps))
         spans = (
             range(max(-(offset // stride), 0), min(-((offset - size) // stride), place))

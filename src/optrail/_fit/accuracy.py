@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from optrail._base import progress
-from optrail._base.compare import BETWEEN_BUILDS, Comparison, Results, bounds, compare
+from optrail._base.compare import (
+    BETWEEN_BUILDS,
+    Bound,
+    Comparison,
+    Results,
+    bounds,
+    compare,
+)
 from optrail._base.errors import InputError
 from optrail._fit import decisions
 from optrail._fit.options import DEFAULT_TOLERANCE
@@ -73,7 +79,7 @@ def _compared(subject: Subject, trial: Trial, outputs: Results) -> Comparison:
 
 def for_the_self_test(
     subject: Subject, found: Outcomes, rounded: bool
-) -> tuple[Results, list[Any]] | None:
+) -> tuple[Results, list[Bound]] | None:
     """The reference's outputs; or the firmware's own, where it is allowed to differ."""
     first = subject.trials[0]
     count = len(first.runs[0])

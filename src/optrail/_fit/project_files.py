@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from optrail._base.ctext import filled
 from optrail._display.values import code_list
@@ -72,7 +71,10 @@ def possible_files(name: str) -> tuple[str, ...]:
 
 
 def beside_others(
-    folder: Path, name: str, contents: Mapping[str, bytes], is_own: Callable[..., Any]
+    folder: Path,
+    name: str,
+    contents: Mapping[str, bytes],
+    is_own: Callable[[Path], bool | None],
 ) -> dict[str, bytes]:
     """The user's or another model's README and CMake file stay: ours are renamed."""
     taken = {

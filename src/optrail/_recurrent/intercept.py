@@ -43,7 +43,9 @@ def _layer(
         for at in range(0, len(params), each)
     ]
     state = (hx,) if isinstance(hx, Tensor) else hx
-    ys, last = run_sequence(mode, cells, input, state, bidirectional, batch_first)
+    ys, last = run_sequence(
+        mode, cells, input, state, bidirectional=bidirectional, batch_first=batch_first
+    )
     return (ys, *last)
 
 

@@ -36,8 +36,14 @@ class Scan(ConvertedLayer):
                 "only along time. Leave the batch axis out of dynamic_shapes."
             )
         state = None if hx is None else self._checked_parts(hx, sizes.get("batch"))
-        layout = self.bidirectional, self.batch_first
-        ys, last = run_sequence(self.mode, self._weights(), input, state, *layout)
+        ys, last = run_sequence(
+            self.mode,
+            self._weights(),
+            input,
+            state,
+            bidirectional=self.bidirectional,
+            batch_first=self.batch_first,
+        )
         return ys, last if self.mode == "LSTM" else last[0]
 
 

@@ -39,6 +39,7 @@ def run_sequence(
     cells: Sequence[Weights],
     x: Tensor,
     hx: Sequence[Tensor] | None,
+    *,
     bidirectional: bool,
     batch_first: bool,
 ) -> tuple[Tensor, State]:

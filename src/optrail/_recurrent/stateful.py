@@ -4,8 +4,12 @@ import warnings
 from typing import Any
 
 import torch
-from executorch import exir
-from executorch.exir import EdgeProgramManager, ExecutorchProgramManager, to_edge
+from executorch.exir import (
+    EdgeProgramManager,
+    ExecutorchBackendConfig,
+    ExecutorchProgramManager,
+    to_edge,
+)
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import Tensor, nn
@@ -90,9 +94,12 @@ class _Reset(_Forward):
 
 
 def _lower(model: nn.Module, args: tuple[Any, ...]) -> ExecutorchProgramManager:
-    forward = torch.export.export(_Forward(model), args)
-    reset = torch.export.export(_Reset(model), ())
-    edge = to_edge({"forward": forward, "reset": reset})
+    edge = to_edge(
+        {
+            "forward": torch.export.export(_Forward(model), args),
+            "reset": torch.export.export(_Reset(model), ()),
+        }
+    )
     return keeping_state(edge, MemoryPlanningPass(share_mutable_buffers=True))
 
 
@@ -106,8 +113,10 @@ def keeping_state(
     names = [name for name, to in signature.inputs_to_buffers.items() if to in written]
     # No emit_mutable_buffer_names: the emitter would then take a buffer for the
     # constant that holds the same initial values, and the file would not load.
-    passes = [InitializedMutableBufferPass(names)]
-    config = exir.ExecutorchBackendConfig(passes=passes, memory_planning_pass=planner)
+    config = ExecutorchBackendConfig(
+        passes=[InitializedMutableBufferPass(names)],
+        memory_planning_pass=planner,
+    )
     with warnings.catch_warnings():
         # Upstream warns of lost initial values even when the pass above keeps them.
         warnings.filterwarnings("ignore", "Mutation on a buffer in the model")

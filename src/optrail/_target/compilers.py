@@ -80,7 +80,13 @@ def _gcc(path: str) -> Compiler | None:
     # Debian packs the compiler and its C library separately.
     if not os.path.isabs(ask("-print-file-name=nano.specs")):
         return None
-    command = (path, *f"{CORTEX_M4.flags} -O2 --specs=nano.specs -nostartfiles".split())
+    command = (
+        path,
+        *CORTEX_M4.flags.split(),
+        "-O2",
+        "--specs=nano.specs",
+        "-nostartfiles",
+    )
     return Compiler(f"{_GCC} {ask('-dumpfullversion').strip()} -O2", (command,))
 
 

@@ -87,7 +87,12 @@ def _run_forked(folder: Path, request: Any) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _serve(folder: Path, pte: bytes, groups: list[list[str]], runs: list[Any]) -> None:
+def _serve(
+    folder: Path,
+    pte: bytes,
+    groups: list[list[str]],
+    runs: list[list[tuple[str, list[Any]]]],
+) -> None:
     """Each group of methods has a program of its own. A run is a list of calls."""
     outputs, failure = [], ""
     with (folder / "log").open("w") as log, descriptors.redirected(log):

@@ -47,9 +47,8 @@ class Trial:
     @staticmethod
     def of_row(row: list[str]) -> "Trial":
         call, overloads, outcome, becomes, culprits = row
-        if outcome not in (RUNS, NOT_RUN, *BLOCKING_STAGES) or not isinstance(
-            call, str
-        ):
+        is_known = outcome in (RUNS, NOT_RUN, *BLOCKING_STAGES)
+        if not is_known or not isinstance(call, str):
             raise ValueError(f"not a trial: {row!r}")
         later = _names(becomes), _names(culprits)
         return Trial(call, _names(overloads), outcome, *later)

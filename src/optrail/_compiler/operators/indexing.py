@@ -127,7 +127,8 @@ def index_put_(
 
 @operator("index_put.out")
 def index_put(p: Builder, out: Value, x: Tensor, *arguments: Any) -> Tensor:
-    y, (indices, values, adding) = p.clone(x), arguments
+    y = p.clone(x)
+    indices, values, adding = arguments
     if len(indices) == 1 and indices[0].dtype == "bool" and values.size == 1:
         mask = indices[0]  # x[mask] = number
         mask = mask.reshaped(*mask.shape, *[1] * (x.rank - mask.rank))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -33,8 +32,15 @@ def _moments(p: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @operator("native_layer_norm.out")
-def layer_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
-    shape, weight, bias, eps = arguments
+def layer_norm(
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    shape: list[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> list[Tensor]:
     require_float(x, weight, bias)
     x = lines(p, x, range(-len(shape), 0))
     y, (rows, count, _) = p.empty(x.shape), x.shape
@@ -62,28 +68,57 @@ def _normalize(
 
 
 @operator("_native_batch_norm_legit_no_training.out")
-def batch_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
-    weight, bias, mean, variance, _momentum, eps = arguments
+def batch_norm(
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    eps: float,
+) -> list[Tensor]:
     x = x.reshaped(*x.shape[:2], 1, prod(x.shape[2:]))
     y = _normalize(p, x, (mean, variance), (weight, bias), eps)
     return [y, p.empty([0]), p.empty([0])]
 
 
-def _by_own_moments(p: Builder, x: Tensor, dims: list[int], arguments: Any) -> Any:
-    weight, bias, *_, eps = arguments
+def _by_own_moments(
+    p: Builder, x: Tensor, dims: list[int], affine: Sequence[Tensor | None], eps: float
+) -> list[Tensor]:
     mean, variance = _moments(p, lines(p, x, dims))
-    y = _normalize(p, x, (mean, variance), (weight, bias), eps)
+    y = _normalize(p, x, (mean, variance), affine, eps)
     return [y, mean, _scale(p, variance, None, eps)]
 
 
 @operator("_native_batch_norm_legit.no_stats_out")
-def instance_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
+def instance_norm(
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Tensor]:
     x = x.reshaped(*x.shape[:2], 1, prod(x.shape[2:]))
-    return _by_own_moments(p, x, [0, 2, 3], arguments)
+    return _by_own_moments(p, x, [0, 2, 3], (weight, bias), eps)
 
 
 @operator("native_group_norm.out")
-def group_norm(p: Builder, out: Value, x: Tensor, *arguments: Any) -> list[Tensor]:
-    batch, channels, count, groups = arguments[2:6]
+def group_norm(
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    channels: int,
+    count: int,
+    groups: int,
+    eps: float,
+) -> list[Tensor]:
     x = x.reshaped(batch, groups, channels // groups, count)
-    return _by_own_moments(p, x, [2, 3], arguments)
+    return _by_own_moments(p, x, [2, 3], (weight, bias), eps)

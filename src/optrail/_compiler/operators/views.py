@@ -1,9 +1,9 @@
 """Operators that make, view or move elements without computing any."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -171,8 +171,15 @@ def cat(p: Builder, out: Value, parts: list[Tensor], dim: int) -> Tensor:
     return y
 
 
-def _scatter(view: Any, p: Builder, out: Value, x: Tensor, *arguments: Any) -> Tensor:
-    y, (part, *place) = p.clone(x), arguments
+def _scatter(
+    view: Callable[..., Tensor],
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    part: Tensor,
+    *place: int,
+) -> Tensor:
+    y = p.clone(x)
     p.copy(view(y, *place), cast(p, part, y.dtype))
     return y
 

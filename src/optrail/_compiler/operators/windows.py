@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from typing import Any
 
 from optrail._base.quantities import ceiling
 from optrail._compiler.errors import Refusal
@@ -79,12 +78,17 @@ def convolution(
 
 
 def _one_position(
-    p: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *steps: Sizes
+    p: Builder,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    padding: Sizes,
+    dilation: Sizes,
 ) -> Tensor:
     """A plain product, without the taps that only ever read padding."""
     for axis in range(2, x.rank):
         # One number stands for every axis.
-        before, step = (each[(axis - 2) % len(each)] for each in steps)
+        before, step = (each[(axis - 2) % len(each)] for each in (padding, dilation))
         skipped = ceiling(before, step)
         x = x.sliced(axis, skipped * step - before, None, step)
         w = w.sliced(axis, skipped, skipped + x.shape[axis])
@@ -107,9 +111,17 @@ def _planes(tensor: Tensor, axes: int, *leading: int) -> Tensor:
     return tensor.reshaped(*leading, prod(tensor.shape[-axes:]))
 
 
-def _convolution(read_patch: str, taps: int, p: Builder, *operands: Any) -> None:
+def _convolution(
+    read_patch: str,
+    taps: int,
+    p: Builder,
+    y: Tensor,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    window: str,
+) -> None:
     """Each output position is its patch of the input times the weights."""
-    y, x, w, bias, window = operands
     batch, groups, scales = x.shape[0], w.shape[0], w.buffer.scales
     channels, filters = x.shape[1] // groups, y.shape[1] // groups
     x = x.reshaped(batch, groups, channels * prod(x.shape[2:]))
@@ -137,15 +149,19 @@ def _pool(p: Builder, kernel: str, y: Tensor, x: Tensor, *rest: Argument) -> Ten
     return y
 
 
-def _pool_window(p: Builder, out: Value, x: Tensor, *sizes: Sizes) -> str:
-    kernel, stride, padding, dilation = sizes
-    steps = stride or kernel, padding or [0], dilation or [1]
-    return _window(p, x.shape[-2:], out.shape[-2:], kernel, *steps)
-
-
 @operator("max_pool2d_with_indices.out")
-def max_pool(p: Builder, out: Value, x: Tensor, *settings: Any) -> list[Tensor]:
-    window = _pool_window(p, out, x, *settings[:4])
+def max_pool(
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> list[Tensor]:
+    sizes = x.shape[-2:], out.shape[-2:], kernel
+    window = _window(p, *sizes, stride or kernel, padding or [0], dilation or [1])
     indices = _pool(p, "op_max_pool_indices", p.empty(out.shape, "int64"), x, window)
     y = p.empty(out.shape)
     ends = (_planes(t, 2, 1, prod(x.shape[:-2])) for t in (y, x))
@@ -154,9 +170,20 @@ def max_pool(p: Builder, out: Value, x: Tensor, *settings: Any) -> list[Tensor]:
 
 
 @operator("avg_pool2d.out")
-def avg_pool(p: Builder, out: Value, x: Tensor, *settings: Any) -> Tensor:
-    *sizes, _ceil_mode, count_padding, divisor = settings
-    window, y = _pool_window(p, out, x, *sizes, [1]), p.empty(out.shape)
+def avg_pool(
+    p: Builder,
+    out: Value,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
+) -> Tensor:
+    sizes = x.shape[-2:], out.shape[-2:], kernel
+    window = _window(p, *sizes, stride or kernel, padding or [0], [1])
+    y = p.empty(out.shape)
     return _pool(p, "op_avg_pool", y, x, count_padding, divisor or 0, window)
 
 

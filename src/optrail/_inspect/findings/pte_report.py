@@ -32,8 +32,10 @@ def _stage(pte: Pte, graph: Stage | None) -> Stage:
     for method in pte.methods:
         owners = emission.owners(graph, method) if graph else {}
         for index, it in enumerate(method._instructions):
-            origin = owners[index].origin if index in owners else Origin()
-            call = Call(str(index), it.target, origin=origin, scope=method.name)
-            calls += [call] if it.kind == "kernel" else []
+            if it.kind == "kernel":
+                origin = owners[index].origin if index in owners else Origin()
+                calls.append(
+                    Call(str(index), it.target, origin=origin, scope=method.name)
+                )
     delegates = tuple(Delegate(name) for m in pte.methods for name in m.delegates)
-    return Stage("ExecuTorch", (*calls,), graph.delegates if graph else delegates)
+    return Stage("ExecuTorch", tuple(calls), graph.delegates if graph else delegates)

@@ -58,8 +58,8 @@ def _located(
             error.kind in _UNEXPLAINED and base.growing
         ):
             return _in_place_of(error, python_state.explain(entry, base))
-        suspects = ("written-input", *_UNEXPLAINED * bool(blocked))
-        unplaced = error.kind in suspects and not error.origins
+        unexplained = blocked and error.kind in _UNEXPLAINED
+        unplaced = (error.kind == "written-input" or unexplained) and not error.origins
         if unplaced and (written := python_state.written_input(entry)):
             return _in_place_of(error, written)
     return error

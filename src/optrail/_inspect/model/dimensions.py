@@ -56,14 +56,14 @@ def unbounded(exported: Any) -> set[Any]:
 
 
 def warnings(entry: Entry, exported: Any) -> Iterator[Finding]:
-    dynamic = declared(entry)
+    dynamic, open_ended = declared(entry), unbounded(exported)
     for leaf, node in zip(entry.leaves, user_inputs(exported), strict=False):
         for index, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
             label = f"Dimension {index} of `{node.name}`"
             if isinstance(size, int) or size.node.expr.is_number:
                 if (id(leaf), index) in dynamic:
                     yield _frozen(entry, label, leaf.shape[index])
-            elif size.node.expr in unbounded(exported):
+            elif size.node.expr in open_ended:
                 yield finding("unbounded-length", dimensions=label)
 
 

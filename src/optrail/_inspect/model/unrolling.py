@@ -112,7 +112,6 @@ def frozen_batches(exported: Any) -> Iterator[Finding]:
 
 
 def decomposed(found: list[Loop], kept: list[str]) -> Iterator[Finding]:
-    for operator in sorted(
-        {loop.origin.operator for loop in found} & _LAYERS - {*kept}
-    ):
+    layers = {loop.origin.operator for loop in found} & _LAYERS
+    for operator in sorted(layers.difference(kept)):
         yield finding("decomposed", [operator])

@@ -235,7 +235,9 @@ def strides_in(node: Node, known: Node, stride: int, length: int) -> Strides | N
     return None
 
 
-def on_fewer_samples(node: Node, part: Callable[[Node], Node], shape: Any) -> Node:
+def on_fewer_samples(
+    node: Node, part: Callable[[Node], Node], shape: Sequence[int]
+) -> Node:
     """The node's call again, on the ``part`` of each argument, giving ``shape``."""
     args, kwargs = map_arg((node.args, node.kwargs), part)
     return dag.beside(node, node.target, *resized(node, args, shape), **kwargs)

@@ -78,7 +78,10 @@ def _cat(b: Builder, node: Node, signal: Signal, at: int) -> Signal | None:
 
 
 def _slide(
-    b: Builder, signal: Signal, window: tuple[int, int, int], call: Callable[..., Node]
+    b: Builder,
+    signal: Signal,
+    window: tuple[int, int, int],
+    call: Callable[[Node, int, int], Node],
 ) -> Signal:
     """``window`` is a size, step and dilation, the last two also given to ``call``."""
     size, step, dilation = window
@@ -147,7 +150,7 @@ def _pool(b: Builder, node: Node, signal: Signal) -> Signal | None:
 
 
 def _padded_window(
-    b: Builder, signal: Signal, given: Any, size: int, fill: float
+    b: Builder, signal: Signal, given: dict[str, Any], size: int, fill: float
 ) -> Signal:
     at = signal.axis - signal.whole.dim()
     step, pad = (per_axis(given[name], at) for name in ("stride", "padding"))

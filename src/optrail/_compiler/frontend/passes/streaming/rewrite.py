@@ -90,7 +90,7 @@ class Rewrite:
             self.signals[node] = self._by_the_column(node, timed, strides)
         elif span and span[2] - span[1] == signal.shape(1)[span[0]] == 1:
             self._final(node, signal, span[1])
-        elif timed[1:] or self.varying & {*given} - {source}:
+        elif timed[1:] or any(a in self.varying for a in given if a is not source):
             blame(node)
         else:
             self.signals[node] = along_time(self.b, node, source, signal) or blame(node)
