@@ -109,7 +109,11 @@ def test_inputs_of_any_size_keep_their_digits_and_no_sum_overflows(weights, tmp_
     ((*actual, spoilt),) = run_c(tmp_path, pte, [calls.inputs], weights=weights)
     for got, expected in zip(actual, outputs, strict=True):
         assert_close(got, expected, 1, weights)
-    assert np.isnan(spoilt[:3]).all() and np.isfinite(spoilt[3]).all()
+    assert np.isnan(spoilt[0]).all() and np.isfinite(spoilt[1:]).all()
+    # An infinity counts as a huge number.
+    for row, weights_of_it in ((1, both[21]), (2, -both[47])):
+        is_large = weights_of_it.abs() > 0.1
+        assert (spoilt[row] / weights_of_it.numpy() > 1e15)[is_large].all()
 
 
 @pytest.mark.slow
@@ -118,7 +122,7 @@ def test_cells_take_any_state_and_pass_on_nan(weights, tmp_path):
     calls = Assembler(constants=0)
     cells, x = Cells(calls), torch.randn(3, 7)
     h, c = (torch.randn(3, 33) * torch.tensor([[0.5], [4], [1]]) for _ in "hc")
-    x[2, 3] = torch.inf
+    x[2, 3] = torch.nan
     outputs = [*cells.lstm(x, h, c), cells.gru(x, h)]
     outputs += cells.rnn(x, h), cells.rnn(x, h, "relu")
     pte = calls.pte(outputs)

@@ -2,36 +2,26 @@
 
 import functools
 import itertools
-import sys
 
 import numpy as np
 import pytest
 import torch
 from c_assembler import Assembler
+from c_builds import CORES, m4_image, object_file, pc_program
 from c_cells import Cells
-from c_host import STRICT, assert_same, sources, succeed, write
+from c_host import assert_same, sources, succeed
 from support import tool
 
 from optrail._compiler import passes
 from optrail._compiler.backend import translate
 from optrail._pte.reader import load_pte
-from optrail._target import host
-from optrail._target.compilers import Compiler, find_compiler
 from optrail._target.emulator import Emulator
-from optrail._target.image import build
 from optrail._target.interface import interface_of
 
 pytestmark = pytest.mark.slow
 
 LEVELS = ("-O0", "-Os", "-O2", "-O3 -ffast-math")
 COMPILERS = ("gcc", "clang", "zig")
-#: Each core's flags for GCC and Clang, and its name for zig.
-CORES = {
-    "m4": ("-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16", "m4+vfp4d16sp"),
-    "m0": ("-mcpu=cortex-m0plus -mfloat-abi=soft", "m0plus"),
-    "m7": ("-mcpu=cortex-m7 -mfloat-abi=hard -mfpu=fpv5-d16", "m7+fp_armv8d16"),
-    "m33": ("-mcpu=cortex-m33 -mfloat-abi=hard -mfpu=fpv5-sp-d16", "m33+fp_armv8d16sp"),
-}
 
 
 @functools.cache
@@ -54,43 +44,18 @@ def model():
     return files, interface_of(load_pte(pte)), calls.inputs, outputs
 
 
-def command(compiler, core):
-    if compiler == "zig":
-        zig = [sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined"]
-        if not core:
-            return zig
-        target = "thumb-freestanding-eabi" + "hf" * (core != "m0")
-        bare = ["-target", target, f"-mcpu=cortex_{CORES[core][1]}"]
-        return [*zig, *bare, "-fno-unwind-tables", "-fno-stack-protector"]
-    if not core:
-        return [tool(compiler)]
-    if compiler == "gcc":
-        return [tool("arm-none-eabi-gcc"), "-mthumb", *CORES[core][0].split()]
-    bare = "--target=arm-none-eabi", "-ffreestanding"
-    return [tool("clang"), *bare, *CORES[core][0].split()]
-
-
 def compiled(folder, compiler, core, flags):
-    write(folder, model()[0])
-    output = str(folder / f"{core or 'pc'}.o")
-    options = *STRICT, *flags.split(), "-c", "model.c", "-o", output
-    succeed([*command(compiler, core), *options], folder)
-    return output
+    return object_file(folder, model()[0], compiler, core, flags)
 
 
 def on_the_m4(path):
     files, interface, inputs, _ = model()
-    quiet = "-Wl,--no-enum-size-warning,-z,noexecstack"
-    linker = Compiler("", ((*find_compiler("gcc").commands[0], quiet, path),))
-    image = build({"model.h": files["model.h"]}, "model", linker)
-    return Emulator(image, interface).run(*inputs)
+    return Emulator(m4_image(path, files), interface).run(*inputs)
 
 
-def on_the_pc(path, monkeypatch):
+def on_the_pc(path):
     files, interface, inputs, _ = model()
-    linker = Compiler("", ((tool("gcc"), path),))
-    monkeypatch.setattr(host, "host_compiler", lambda: linker)
-    program = host.HostProgram({"model.h": files["model.h"]}, interface)
+    program = pc_program(path, files, interface)
     return [y[0] for y in program.run([x[None] for x in inputs], [False])]
 
 
@@ -113,13 +78,13 @@ def test_the_twins_are_right(twin):
 @pytest.mark.parametrize(
     ("compiler", "level"), list(itertools.product(COMPILERS, LEVELS))
 )
-def test_every_build_gives_the_twins_bits(compiler, level, twin, tmp_path, monkeypatch):
+def test_every_build_gives_the_twins_bits(compiler, level, twin, tmp_path):
     path = compiled(tmp_path, compiler, "m4", level)
     assert b"smlad" in succeed([tool("arm-none-eabi-objdump"), "-d", path], tmp_path)
     np.testing.assert_equal(on_the_m4(path), twin)
     # -ffast-math lets a compiler reorder the plain C's sums.
     tolerance = 1e-5 * ("fast" in level)
-    pc = on_the_pc(compiled(tmp_path, compiler, None, level), monkeypatch)
+    pc = on_the_pc(compiled(tmp_path, compiler, "pc", level))
     assert_same(pc, twin, (), tolerance)
     # Each of the other cores meets every compiler, and every level.
     other = (COMPILERS.index(compiler) + LEVELS.index(level)) % 3

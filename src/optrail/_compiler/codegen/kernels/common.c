@@ -43,6 +43,8 @@ INLINE bool isnan_of(float x) { return (bits_of(x) << 1) > 0xff000000u; }
 
 INLINE bool isinf_of(float x) { return (bits_of(x) << 1) == 0xff000000u; }
 
+INLINE bool is_finite(float x) { return (bits_of(x) << 1) < 0xff000000u; }
+
 INLINE float abs_of(float x) { return from_bits(bits_of(x) & 0x7fffffffu); }
 
 INLINE float with_sign_of(float x, float size) {

@@ -3,7 +3,7 @@
 
 /* Multiplies the next weights by x, and adds them to the sums in these registers. */
 #define TWO_SUMS(x, a, b) \
-    "vldmia r2!, {s1-s2}\n" \
+    "vldmia %[w]!, {s1-s2}\n" \
     "vmul.f32 s1, s1, " x "\n vmul.f32 s2, s2, " x "\n" \
     "vadd.f32 " #a ", " #a ", s1\n vadd.f32 " #b ", " #b ", s2\n"
 
@@ -12,8 +12,8 @@
     "vadd.f32 " #c ", " #c ", " #g "\n vadd.f32 " #d ", " #d ", " #h "\n"
 
 #define LOAD_TIMES(x, range, ...) \
-    "vldmia r2!, {" range "}\n" \
-    ".irp w, " #__VA_ARGS__ "\n vmul.f32 \\w, \\w, " x "\n .endr\n"
+    "vldmia %[w]!, {" range "}\n" \
+    ".irp s, " #__VA_ARGS__ "\n vmul.f32 \\s, \\s, " x "\n .endr\n"
 
 #define FOUR_SUMS(x, a, b, c, d) \
     LOAD_TIMES(x, "s1-s4", s1, s2, s3, s4) ADD_FOUR(a, b, c, d, s1, s2, s3, s4)
@@ -26,36 +26,55 @@
     EIGHT_SUMS(x, s10, s11, s12, s13, s14, s15, s16, s17) \
     EIGHT_SUMS(x, s18, s19, s20, s21, s22, s23, s24, s25)
 
-/* Takes the inputs `count` at a time, and returns unless some are left. */
-#define UNROLLED(count, body) \
-    "subs r4, #" #count "\n blt 3f\n .p2align 2\n" \
-    "2:" body "subs r4, #" #count "\n bge 2b\n" \
-    "3: adds r4, #" #count "\n it eq\n bxeq lr\n"
+/* The three loops below add `left` inputs, from `input` on, to the sums. */
+#define ONE_BY_ONE(add_s0) \
+    ".p2align 2\n" \
+    "4: vldmia %[input]!, {s0}\n" add_s0 "subs %[left], #1\n bne 4b\n"
+
+#define TWO_BY_TWO(add_s0, add_s1) \
+    "lsrs %[left], %[left], #1\n bcc 2f\n" \
+    "vldmia %[input]!, {s0}\n" add_s0 \
+    "2: beq 5f\n .p2align 2\n" \
+    "3: vldmia %[input]!, {s0-s1}\n" add_s0 add_s1 "subs %[left], #1\n bne 3b\n 5:\n"
+
+#define FOUR_BY_FOUR(add_s0_to_s3, add_s0) \
+    "subs %[left], #4\n blt 3f\n .p2align 2\n" \
+    "2: vldmia %[input]!, {s0-s3}\n" add_s0_to_s3 "subs %[left], #4\n bge 2b\n" \
+    "3: adds %[left], #4\n beq 5f\n" ONE_BY_ONE(add_s0) "5:\n"
+
+/* The float registers that any function may change. */
+#define S0_TO_S15 \
+    "s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", \
+    "s8", "s9", "s10", "s11", "s12", "s13", "s14", "s15"
 
 /* y = start + w [x; h], for `blocks` blocks of `rows` outputs, whose sums stay in registers.
    A block has, for each input in turn, the weights of its outputs. `start` may be NULL, or y,
-   and h may be empty. The assembly must give back the registers `saved`, of `spilled` bytes. */
+   and h may be empty. After the `loop` come the float registers that it changes. */
 #if TUNED
-#define PRODUCT(name, rows, sums, spilled, saved, many, one) \
-ASSEMBLY void name(IN_REGISTER float *y, IN_REGISTER const float *start, \
-                   IN_REGISTER const float *w, IN_REGISTER int blocks, \
-                   IN_REGISTER const float *x, IN_REGISTER int x_size, \
-                   IN_REGISTER const float *h, IN_REGISTER int h_size) { \
-    __asm__("push {r4, lr}\n .if " #spilled "\n vpush {" saved "}\n .endif\n" \
-            "0: cbnz r1, 6f\n" \
-            "movs r4, #" #rows "\n mov r12, r0\n" \
-            "1: str r1, [r12], #4\n subs r4, #1\n bne 1b\n" \
-            "vldmia r0, {" sums "}\n b 7f\n" \
-            "6: vldmia r1!, {" sums "}\n" \
-            "7: ldrd r12, r4, [sp, #" #spilled " + 8]\n bl 8f\n" \
-            "ldrd r12, r4, [sp, #" #spilled " + 16]\n cbz r4, 9f\n bl 8f\n" \
-            "9: vstmia r0!, {" sums "}\n subs r3, #1\n bne 0b\n" \
-            ".if " #spilled "\n vpop {" saved "}\n .endif\n pop {r4, pc}\n" \
-            ".p2align 2\n 8:" many /* Adds the r4 inputs at r12 to the sums. */ \
-            "4: vldmia r12!, {s0}\n" one "subs r4, #1\n bne 4b\n bx lr\n"); \
+#define PRODUCT(name, rows, sums, loop, ...) \
+ASSEMBLY void name(float *y, const float *start, const float *w, int blocks, \
+                   const float *x, int x_size, const float *h, int h_size) { \
+    const float *input; \
+    int left, later; \
+    __asm__ volatile( \
+        /* A block's sums start as zeros, which pass through y, or else as `start`. */ \
+        "0: cbnz %[start], 6f\n" \
+        "movs %[left], #" #rows "\n mov %[input], %[y]\n" \
+        "1: str %[start], [%[input]], #4\n subs %[left], #1\n bne 1b\n" \
+        "vldmia %[y], {" sums "}\n b 7f\n" \
+        "6: vldmia %[start]!, {" sums "}\n" \
+        "7: ldr %[input], %[x]\n ldr %[left], %[x_size]\n ldr %[later], %[h_size]\n" \
+        /* The loop runs over x, and then again over h. */ \
+        "8:" loop "cbz %[later], 9f\n" \
+        "mov %[left], %[later]\n movs %[later], #0\n ldr %[input], %[h]\n b 8b\n" \
+        "9: vstmia %[y]!, {" sums "}\n subs %[blocks], #1\n bne 0b\n" \
+        : [y] "+r"(y), [start] "+l"(start), [w] "+r"(w), [blocks] "+r"(blocks), \
+          [input] "=&r"(input), [left] "=&l"(left), [later] "=&l"(later) \
+        : [x] "m"(x), [x_size] "m"(x_size), [h] "m"(h), [h_size] "m"(h_size) \
+        : __VA_ARGS__, "cc", "memory"); \
 }
 #else
-#define PRODUCT(name, rows, sums, spilled, saved, many, one) \
+#define PRODUCT(name, rows, sums, loop, ...) \
 KERNEL void name(float *y, const float *start, const float *w, int blocks, \
                  const float *x, int x_size, const float *h, int h_size) { \
     for (int first = 0; first < blocks * rows; first += rows) { \
@@ -70,24 +89,26 @@ KERNEL void name(float *y, const float *start, const float *w, int blocks, \
 }
 #endif
 
-PRODUCT(op_product16, 16, "s10-s25", 40, "s16-s25",
-        UNROLLED(2, "vldmia r12!, {s0-s1}\n" SIXTEEN_SUMS("s0") SIXTEEN_SUMS("s1")),
-        SIXTEEN_SUMS("s0"))
+PRODUCT(op_product16, 16, "s10-s25", TWO_BY_TWO(SIXTEEN_SUMS("s0"), SIXTEEN_SUMS("s1")),
+        S0_TO_S15, "s16", "s17", "s18", "s19", "s20", "s21", "s22", "s23", "s24", "s25")
 
-PRODUCT(op_product12, 12, "s5-s16", 4, "s16", "",
-        FOUR_SUMS("s0", s5, s6, s7, s8) FOUR_SUMS("s0", s9, s10, s11, s12)
-        FOUR_SUMS("s0", s13, s14, s15, s16))
+PRODUCT(op_product12, 12, "s5-s16",
+        ONE_BY_ONE(FOUR_SUMS("s0", s5, s6, s7, s8) FOUR_SUMS("s0", s9, s10, s11, s12)
+                   FOUR_SUMS("s0", s13, s14, s15, s16)),
+        S0_TO_S15, "s16")
 
-PRODUCT(op_product8, 8, "s10-s17", 8, "s16-s17", "",
-        EIGHT_SUMS("s0", s10, s11, s12, s13, s14, s15, s16, s17))
+PRODUCT(op_product8, 8, "s10-s17",
+        ONE_BY_ONE(EIGHT_SUMS("s0", s10, s11, s12, s13, s14, s15, s16, s17)),
+        S0_TO_S15, "s16", "s17")
 
-PRODUCT(op_product4, 4, "s5-s8", 0, "", "", FOUR_SUMS("s0", s5, s6, s7, s8))
+PRODUCT(op_product4, 4, "s5-s8", ONE_BY_ONE(FOUR_SUMS("s0", s5, s6, s7, s8)), S0_TO_S15)
 
-PRODUCT(op_product2, 2, "s5-s6", 0, "", "", TWO_SUMS("s0", s5, s6))
+PRODUCT(op_product2, 2, "s5-s6", ONE_BY_ONE(TWO_SUMS("s0", s5, s6)), S0_TO_S15)
 
-PRODUCT(op_product1, 1, "s8", 0, "",
-        UNROLLED(4, "vldmia r12!, {s0-s3}\n vldmia r2!, {s4-s7}\n"
-                    "vmul.f32 s0, s4, s0\n vmul.f32 s1, s5, s1\n vadd.f32 s8, s8, s0\n"
-                    "vmul.f32 s2, s6, s2\n vadd.f32 s8, s8, s1\n"
-                    "vmul.f32 s3, s7, s3\n vadd.f32 s8, s8, s2\n vadd.f32 s8, s8, s3\n"),
-        "vldmia r2!, {s1}\n vmla.f32 s8, s1, s0\n")
+PRODUCT(op_product1, 1, "s8",
+        FOUR_BY_FOUR("vldmia %[w]!, {s4-s7}\n"
+                     "vmul.f32 s0, s4, s0\n vmul.f32 s1, s5, s1\n vadd.f32 s8, s8, s0\n"
+                     "vmul.f32 s2, s6, s2\n vadd.f32 s8, s8, s1\n"
+                     "vmul.f32 s3, s7, s3\n vadd.f32 s8, s8, s2\n vadd.f32 s8, s8, s3\n",
+                     "vldmia %[w]!, {s1}\n vmla.f32 s8, s1, s0\n"),
+        S0_TO_S15)

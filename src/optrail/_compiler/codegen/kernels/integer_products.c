@@ -1,12 +1,16 @@
 /* A vector times int16 or int8 weights. The vector is rounded to int16 at run time. */
 #include "tuning.c"
 
-/* Rounded inputs lie in the arena of floats, so they are moved as bytes, which may alias. */
+/* Stores a rounded input as an int16. Only an infinite input lies outside that range.
+   The place is in the arena of floats, so it is written as bytes, which may alias. */
 INLINE void store_level(unsigned char *at, int32_t level) {
 #if TUNED
-    __asm__ volatile("strh %1, %0" : "=m"(*(unsigned char (*)[2])at) : "r"(level));
+    __asm__ volatile("ssat %[level], #16, %[level]\n strh %[level], %[at]"
+                     : [at] "=m"(*(unsigned char (*)[2])at), [level] "+r"(level));
 #else
-    at[0] = (unsigned char)level, at[1] = (unsigned char)((uint32_t)level >> 8);
+    uint32_t bits = (uint32_t)limited(level, -32768, 32767);
+    at[0] = (unsigned char)bits;
+    at[1] = (unsigned char)(bits >> 8);
 #endif
 }
 
@@ -31,6 +35,12 @@ INLINE void round_inputs(unsigned char *q, const float *x, const float *gains, f
     EACH_LANE(store_level(q + 2 * k, level[k]))
 }
 
+/* The square root, or up to 6% more, by halving the exponent. An infinity gives 2^64. */
+INLINE float rough_root(float x) {
+    uint32_t bits = bits_of(x);
+    return from_bits(bits <= 0x7f800000u ? (bits >> 1) + 0x1fc00000u : 0x7fc00000u);
+}
+
 /* Runs a statement over a vector, four elements at a time and then one. */
 #define IN_FOURS(vector, size, statement) { \
     const float *at = vector; \
@@ -41,16 +51,17 @@ INLINE void round_inputs(unsigned char *q, const float *x, const float *gains, f
 /* Rounds [x; h] into q, which may be x, and stores the vector's length as its `unit`.
    Each input first gets its own gain, so that inputs in different units keep their digits.
    The rounded vector is no longer than gains[0], and the compiler has bounded each row of
-   weights likewise, so no sum can overflow. A NaN or an infinity makes `unit` NaN. */
+   weights likewise, so no sum can overflow.
+   A NaN makes `unit` NaN. An infinity counts as about 2^64, beside which the finite inputs
+   round to 0. The outputs are then huge, with the signs of PyTorch's infinities, so a
+   cell's gates saturate and its state stays finite. */
 KERNEL void op_quantize(float *q, float *unit, const float *gains, const float *x, int x_size,
                         const float *h, int h_size) {
     const float *gain = gains + 1;
     float squares = 1e-30f;
     IN_FOURS(x, x_size, squares = add_squares(squares, at, gain, lanes))
     IN_FOURS(h, h_size, squares = add_squares(squares, at, gain, lanes))
-    uint32_t bits = bits_of(squares);
-    /* Halving the exponent overestimates the square root, by at most 6%. */
-    float length = from_bits(bits < 0x7f800000u ? (bits >> 1) + 0x1fc00000u : 0x7fc00000u);
+    float length = rough_root(squares);
     float factor = gains[0] / length;
     unsigned char *next = (unsigned char *)q;
     gain = gains + 1;
@@ -86,12 +97,20 @@ KERNEL void op_add_bias(float *y, const float *sums, const float *bias, int n) {
     MULTIPLY_BYTES(r4, r5, r8, r12) MULTIPLY_BYTES(r6, r7, r9, r12) \
     MULTIPLY_BYTES(r4, r5, r10, lr) MULTIPLY_BYTES(r6, r7, r11, lr)
 
-/* What SMLAD adds: the low `bits` of each half of w, times two rounded inputs. */
-INLINE int32_t pair_product(int32_t w, int bits, const unsigned char *q) {
-    int32_t sign = (int32_t)1 << (bits - 1), sum = 0;
-    for (int i = 0; i < 2; i++, q += 2) {
-        int32_t weight = (int32_t)((uint32_t)w >> 16 * i) & (2 * sign - 1);
-        sum += ((weight ^ sign) - sign) * (((q[0] | (int32_t)q[1] << 8) ^ 0x8000) - 0x8000);
+/* The low `bits` of a word, as a signed number. */
+INLINE int32_t signed_part(uint32_t word, int bits) {
+    uint32_t sign = (uint32_t)1 << (bits - 1);
+    return (int32_t)(word & (sign - 1)) - (int32_t)(word & sign);
+}
+
+/* What SMLAD adds: the low `bits` of each half of w, times two rounded inputs.
+   Several infinite inputs can overflow a sum. Being unsigned, it then wraps as SMLAD's does. */
+INLINE uint32_t pair_product(int32_t w, int bits, const unsigned char *q) {
+    uint32_t sum = 0;
+    for (int half = 0; half < 2; half++, q += 2) {
+        int32_t weight = signed_part((uint32_t)w >> (16 * half), bits);
+        int32_t level = signed_part(q[0] | (uint32_t)q[1] << 8, 16);
+        sum += (uint32_t)(weight * level);
     }
     return sum;
 }
@@ -102,26 +121,44 @@ INLINE int32_t pair_product(int32_t w, int bits, const unsigned char *q) {
    into the first round so as to leave a whole number of rounds. */
 #if TUNED
 #define INTEGER_PRODUCT(name, bits, step, step_bytes) \
-ASSEMBLY void name(IN_REGISTER float *y, IN_REGISTER const int32_t *w, \
-                   IN_REGISTER const float *q, IN_REGISTER int steps, IN_REGISTER int rows, \
-                   IN_REGISTER const float *unit) { \
-    __asm__("push {r4-r11, lr}\n ldrd r9, r4, [sp, #36]\n vldr s12, [r4]\n" \
-            "add r9, r0, r9, lsl #2\n sub r9, #16\n" /* Where the last block starts. */ \
-            "negs r4, r3\n and r4, #7\n add r3, r4\n lsrs r3, #3\n" \
-            "adr r8, 0f\n movs r5, #" #step_bytes "\n mla r8, r4, r5, r8\n orr r8, #1\n" \
-            "push {r2, r3, r8, r9}\n b 1f\n .p2align 2\n" \
-            "0:\n .rept 8\n" step ".endr\n subs r3, #1\n bne 0b\n" \
-            "vmov s0, s1, r4, r5\n vmov s2, s3, r6, r7\n vldmia r1!, {s4-s11}\n" \
-            ".irp s, s0, s1, s2, s3\n vcvt.f32.s32 \\s, \\s\n .endr\n" \
-            ".irp s, s4, s5, s6, s7\n vmul.f32 \\s, \\s, s12\n .endr\n" \
-            "vmul.f32 s0, s0, s4\n vmul.f32 s1, s1, s5\n vmul.f32 s2, s2, s6\n" \
-            "vmul.f32 s3, s3, s7\n vadd.f32 s0, s0, s8\n vadd.f32 s1, s1, s9\n" \
-            "vadd.f32 s2, s2, s10\n vadd.f32 s3, s3, s11\n vstmia r0!, {s0-s3}\n" \
-            "ldm sp, {r2, r3, r8, r9}\n" \
-            "1: movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n" \
-            "cmp r0, r9\n it ls\n bxls r8\n" \
-            "sub r10, r0, r9\n mov r0, r9\n cmp r10, #16\n it lo\n bxlo r8\n" \
-            "add sp, #16\n pop {r4-r11, pc}\n"); \
+ASSEMBLY void name(float *y, const int32_t *w, const float *q, int steps, int rows, \
+                   const float *unit) { \
+    const float *last_block = y + rows - 4; \
+    float unit_value = *unit; \
+    register float *r0 __asm__("r0") = y; \
+    register const int32_t *r1 __asm__("r1") = w; \
+    register const float *r2 __asm__("r2") = q; \
+    register int r3 __asm__("r3") = steps; \
+    register const float *r12 __asm__("r12") = last_block; \
+    register float s12 __asm__("s12") = unit_value; \
+    __asm__ volatile( \
+        /* It needs every register. The compiler may have reserved some, such as a frame \
+           pointer, so the assembly itself saves and restores those that outlive a call. */ \
+        "push {r4-r11, lr}\n" \
+        /* r3 counts the rounds, and r8 is the way into the first. */ \
+        "negs r4, r3\n and r4, #7\n add r3, r4\n lsrs r3, #3\n" \
+        "adr r8, 0f\n movs r5, #" #step_bytes "\n mla r8, r4, r5, r8\n orr r8, #1\n" \
+        "push {r2, r3, r8, r12}\n b 1f\n" \
+        /* The four sums of a block. */ \
+        ".p2align 2\n 0:\n .rept 8\n" step ".endr\n subs r3, #1\n bne 0b\n" \
+        /* Each becomes a float, and gets its scale and its bias. */ \
+        "vmov s0, s1, r4, r5\n vmov s2, s3, r6, r7\n vldmia r1!, {s4-s11}\n" \
+        ".irp s, s0, s1, s2, s3\n vcvt.f32.s32 \\s, \\s\n .endr\n" \
+        ".irp s, s4, s5, s6, s7\n vmul.f32 \\s, \\s, s12\n .endr\n" \
+        "vmul.f32 s0, s0, s4\n vmul.f32 s1, s1, s5\n vmul.f32 s2, s2, s6\n" \
+        "vmul.f32 s3, s3, s7\n vadd.f32 s0, s0, s8\n vadd.f32 s1, s1, s9\n" \
+        "vadd.f32 s2, s2, s10\n vadd.f32 s3, s3, s11\n vstmia r0!, {s0-s3}\n" \
+        "ldm sp, {r2, r3, r8, r12}\n" \
+        /* The next block, unless it would start past the last one. */ \
+        "1: movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n" \
+        "cmp r0, r12\n it ls\n bxls r8\n" \
+        /* The last block, if some rows are left. */ \
+        "sub r10, r0, r12\n mov r0, r12\n cmp r10, #16\n it lo\n bxlo r8\n" \
+        "add sp, #16\n pop {r4-r11, lr}\n" \
+        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r12) \
+        : "t"(s12) \
+        : "s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11", \
+          "cc", "memory"); \
 }
 #else
 #define INTEGER_PRODUCT(name, bits, step, step_bytes) \
@@ -130,13 +167,13 @@ KERNEL void name(float *y, const int32_t *w, const float *q, int steps, int rows
     for (int first = 0; first < rows; first += 4, w += 8) { \
         const unsigned char *x = (const unsigned char *)q; \
         float *block = y + (first + 4 < rows ? first : rows - 4); \
-        int32_t sum[4] = {0, 0, 0, 0}; \
+        uint32_t sum[4] = {0, 0, 0, 0}; \
         for (int k = 0; k < steps * 16 / bits; k++, x += 4, w += bits / 4) \
             for (int i = 0; i < 4; i++) \
                 sum[i] += pair_product(w[i * bits / 16], i % 2 ? 16 : bits, x); \
         for (int i = 0; i < 4; i++) { \
             float scale = times(from_bits((uint32_t)w[i]), *unit); \
-            block[i] = plus(times((float)sum[i], scale), from_bits((uint32_t)w[4 + i])); \
+            block[i] = plus(times((float)(int32_t)sum[i], scale), from_bits((uint32_t)w[4 + i])); \
         } \
     } \
 }

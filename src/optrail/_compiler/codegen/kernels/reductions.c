@@ -1,10 +1,12 @@
 /* Operators along one axis: n elements that lie `step` apart. */
 #include "exponentials.c"
+#include "sums.c"
 
 KERNEL float op_sum(const float *x, int n, int step) {
-    float sum = 0.0f;
-    for (int i = 0; i < n; i++) sum += x[i * step];
-    return sum;
+    if (n <= 4) return plain_sum(x, n, step);
+    struct wide total = {0.0f, 0.0f};
+    add_elements(&total, x, n, step);
+    return total.high;
 }
 
 KERNEL int64_t op_sum_whole_T(const T *x, int n, int step) {
@@ -19,13 +21,37 @@ KERNEL float op_prod(const float *x, int n, int step) {
     return product;
 }
 
-KERNEL float op_mean(const float *x, int n, int step) { return op_sum(x, n, step) / (float)n; }
+INLINE struct wide wide_mean(const float *x, int n, int step) {
+    struct wide total = {0.0f, 0.0f};
+    add_elements(&total, x, n, step);
+    divide_wide(&total, (float)n);
+    return total;
+}
 
-/* Two passes, since the mean of the squares would cancel against a large mean. */
+KERNEL float op_mean(const float *x, int n, int step) {
+    /* Dividing by these counts is exact, so there is no remainder to correct. */
+    if (n == 1 || n == 2 || n == 4) return plain_sum(x, n, step) / (float)n;
+    return wide_mean(x, n, step).high;
+}
+
+INLINE float deviation(float x, struct wide mean) { return minus(minus(x, mean.high), mean.low); }
+
+/* A second pass over x, since the mean of the squares would cancel against a large mean. */
+KERNEL float variance_about(struct wide mean, const float *x, int n, int step, float divisor) {
+    struct wide squares = {0.0f, 0.0f};
+    for (int at = 0; n > 0; n -= CARRY_EVERY) {
+        for (int left = n < CARRY_EVERY ? n : CARRY_EVERY; left; left--, at += step) {
+            float distance = deviation(x[at], mean);
+            squares = wide_plus(squares, times(distance, distance));
+        }
+        squares = carried(squares);
+    }
+    divide_wide(&squares, divisor);
+    return squares.high;
+}
+
 KERNEL float op_var(const float *x, int n, int step, float divisor) {
-    float mean = op_mean(x, n, step), sum = 0.0f;
-    for (int i = 0; i < n; i++) sum += (x[i * step] - mean) * (x[i * step] - mean);
-    return sum / divisor;
+    return variance_about(wide_mean(x, n, step), x, n, step, divisor);
 }
 
 KERNEL bool op_any_T(const T *x, int n, int step) {
@@ -73,13 +99,19 @@ KERNEL void op_topk_T(int32_t *rows, const T *x, int n, int step, int k, bool la
 }
 
 KERNEL void op_cumsum(float *y, const float *x, int n, int step) {
-    float sum = 0.0f;
-    for (int i = 0; i < n; i++) y[i * step] = sum += x[i * step];
+    struct wide total = {0.0f, 0.0f};
+    for (int i = 0; i < n; i++) {
+        total = carried(wide_plus(total, x[i * step]));
+        y[i * step] = total.high;
+    }
 }
 
 KERNEL void op_cumsum_whole_T(T *y, const T *x, int n, int step) {
     uint64_t sum = 0;
-    for (int i = 0; i < n; i++) y[i * step] = (T)(sum += (uint64_t)x[i * step]);
+    for (int i = 0; i < n; i++) {
+        sum += (uint64_t)x[i * step];
+        y[i * step] = (T)sum;
+    }
 }
 
 INLINE float largest_of(const float *x, int n, int step) {
@@ -91,24 +123,30 @@ INLINE float largest_of(const float *x, int n, int step) {
 
 /* The largest element is taken off first, so that no exponential overflows. */
 KERNEL void op_softmax(float *y, const float *x, int n, int step) {
-    float largest = largest_of(x, n, step), sum = 0.0f;
-    for (int i = 0; i < n; i++) sum += y[i * step] = exp_of(x[i * step] - largest);
+    float largest = largest_of(x, n, step);
+    for (int i = 0; i < n; i++) y[i * step] = exp_of(minus(x[i * step], largest));
+    float sum = op_sum(y, n, step);
     for (int i = 0; i < n; i++) y[i * step] /= sum;
 }
 
 KERNEL void op_log_softmax(float *y, const float *x, int n, int step) {
-    float largest = largest_of(x, n, step), sum = 0.0f;
-    for (int i = 0; i < n; i++) sum += exp_of(x[i * step] - largest);
-    sum = log_of(sum);
-    for (int i = 0; i < n; i++) y[i * step] = x[i * step] - largest - sum;
+    float largest = largest_of(x, n, step);
+    struct wide total = {0.0f, 0.0f};
+    for (int i = 0; i < n; i++)
+        total = carried(wide_plus(total, exp_of(minus(x[i * step], largest))));
+    float log_sum = log_of(total.high);
+    for (int i = 0; i < n; i++) y[i * step] = minus(x[i * step], largest) - log_sum;
 }
 
 /* The weight and the bias may be NULL. */
 KERNEL void op_layer_norm(float *y, const float *x, const float *weight, const float *bias,
                           float epsilon, int n) {
-    float mean = op_mean(x, n, 1), scale = rsqrt_of(op_var(x, n, 1, (float)n) + epsilon);
-    for (int i = 0; i < n; i++)
-        y[i] = (x[i] - mean) * scale * (weight ? weight[i] : 1.0f) + (bias ? bias[i] : 0.0f);
+    struct wide mean = wide_mean(x, n, 1);
+    float scale = rsqrt_of(variance_about(mean, x, n, 1, (float)n) + epsilon);
+    for (int i = 0; i < n; i++) {
+        float normalized = deviation(x[i], mean) * scale;
+        y[i] = normalized * (weight ? weight[i] : 1.0f) + (bias ? bias[i] : 0.0f);
+    }
 }
 
 INLINE float norm_scale_of(float variance, float weight, float epsilon) {
@@ -116,5 +154,5 @@ INLINE float norm_scale_of(float variance, float weight, float epsilon) {
 }
 
 INLINE float normalize_of(float x, float mean, float scale, float bias) {
-    return (x - mean) * scale + bias;
+    return minus(x, mean) * scale + bias;
 }

@@ -11,10 +11,15 @@
 #define TUNED 0
 #endif
 
-/* A whole function in assembly: it has every register, and is as fast at -O0 as at -O2. */
-#define ASSEMBLY static __attribute__((naked, noinline, aligned(4)))
-
-#define IN_REGISTER __attribute__((unused))
+/* A function whose body is one piece of assembly, which declares all that it reads and
+   changes. It is not `naked`: GCC writes canaries and counters over such a function's
+   arguments, and before version 8 assumes that it changes no register. A clone for constant
+   arguments would only have to store them again. */
+#if defined(__clang__)
+#define ASSEMBLY static __attribute__((noinline, aligned(4)))
+#else
+#define ASSEMBLY static __attribute__((noinline, noclone, aligned(4)))
+#endif
 
 /* One float instruction, which the compiler may not fuse with another or move past it.
    The M4 takes three cycles for a fused multiply-add, and two for the pair. */
@@ -26,7 +31,8 @@
 }
 #else
 #define FLOAT_STEP(name, mnemonic, sign) INLINE float name(float a, float b) { \
-    volatile float result = a sign b; \
+    volatile float left = a, right = b; \
+    volatile float result = left sign right; \
     return result; \
 }
 #endif
@@ -39,6 +45,15 @@ FLOAT_STEP(minus, "vsub", -)
 
 /* Loads that stay side by side take one cycle each, not two. */
 INLINE float loaded(const float *x) { return *(const volatile float *)x; }
+
+/* x + n, computed at this very place: in the cycle that a float result is waited for. */
+INLINE const float *advanced(const float *x, int n) {
+    x += n;
+#if TUNED
+    __asm__ volatile("" : "+r"(x));
+#endif
+    return x;
+}
 
 /* The nearest whole number. Beyond a million, only its sign and that it is large count. */
 INLINE int32_t nearest(float x) {
@@ -62,18 +77,26 @@ INLINE float as_float(int32_t n) {
 #endif
 }
 
-/* Points at entry n of a table, counted from its middle, or at the nearer end.
-   The table has 2^bits entries of 2^shift bytes. */
+/* The larger of two floats, or NaN if either is NaN. The assembly has no branch, so its
+   time does not depend on which is larger. */
+INLINE float larger(float a, float b) {
 #if TUNED
-#define FIND_ENTRY(entry, middle, n, bits, shift) \
-    __asm__ volatile("vmov %0, %2\n ssat %0, #" #bits ", %0\n add %0, %1, %0, lsl #" #shift \
-                     : "=&r"(entry) : "r"(middle), "t"(n))
+    __asm__("vcmp.f32 %[b], %[a]\n vmrs APSR_nzcv, fpscr\n"
+            "it gt\n vmovgt.f32 %[a], %[b]\n"
+            "it vs\n vaddvs.f32 %[a], %[a], %[b]"
+            : [a] "+t"(a) : [b] "t"(b) : "cc");
+    return a;
 #else
-#define FIND_ENTRY(entry, middle, n, bits, shift) { \
-    int32_t most = (1 << (bits - 1)) - 1; \
-    entry = middle + (n > most ? most : n < -most ? -most - 1 : n) * (1 << (shift - 2)); \
-}
+    if (isnan_of(a) || isnan_of(b)) return plus(a, b);
+    return b > a ? b : a;
 #endif
+}
+
+/* n, or the nearer of the two bounds if n lies outside them. */
+INLINE int32_t limited(int32_t n, int32_t lowest, int32_t highest) {
+    if (n < lowest) return lowest;
+    return n > highest ? highest : n;
+}
 
 /* Runs a statement for k from 0 to `lanes`, which is at most four. A float result is
    ready a cycle late, and meanwhile the next lane does its work. */

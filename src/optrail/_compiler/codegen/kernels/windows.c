@@ -1,7 +1,6 @@
 /* Convolution and pooling. With one spatial axis, the height is 1. */
-#include "arithmetic.c"
 #include "moves.c"
-#include "tuning.c"
+#include "sums.c"
 
 struct axis { int size, out, kernel, stride, padding, dilation; };
 
@@ -125,7 +124,7 @@ KERNEL void op_depthwise(float *y, int y_step, const float *x, int channels, int
 /* A NaN counts as the largest. */
 KERNEL void op_max_pool(float *y, int y_step, const float *x, int channels, int position,
                         const struct window *s) {
-    EACH_CHANNEL(from_bits(0xff800000u), EACH_LANE(result[k] = maximum_of(value[k], result[k])))
+    EACH_CHANNEL(from_bits(0xff800000u), EACH_LANE(result[k] = larger(result[k], value[k])))
 }
 
 /* Where in the plane one window's largest element is. A NaN counts as the largest. */
@@ -159,11 +158,30 @@ INLINE int area(struct span down, struct span across) {
     return (down.end - down.first) * (across.end - across.first);
 }
 
-INLINE float box_sum(const float *x, int width, struct span down, struct span across) {
+KERNEL float large_box_average(const float *corner, int width, int rows, int columns,
+                               int divisor) {
+    struct wide total = {0.0f, 0.0f};
+    if (columns == width) /* The rows are one run. */
+        add_elements(&total, corner, rows * columns, 1);
+    else
+        for (int i = 0; i < rows; i++) add_elements(&total, corner + i * width, columns, 1);
+    divide_wide(&total, (float)divisor);
+    return total.high;
+}
+
+/* A box of up to this many elements is summed in one float, in PyTorch's order. */
+#define SMALL_BOX 16
+
+/* The sum of a box in a plane of this width, over the divisor. */
+INLINE float box_average(const float *x, int width, struct span down, struct span across,
+                         int divisor) {
+    if (RARELY(area(down, across) > SMALL_BOX))
+        return large_box_average(x + down.first * width + across.first, width,
+                                 down.end - down.first, across.end - across.first, divisor);
     float sum = 0.0f;
     for (int i = down.first; i < down.end; i++)
-        for (int j = across.first; j < across.end; j++) sum += x[i * width + j];
-    return sum;
+        for (int j = across.first; j < across.end; j++) sum = plus(sum, x[i * width + j]);
+    return sum / (float)divisor;
 }
 
 /* A divisor of 0 stands for each window's own area. */
@@ -175,7 +193,7 @@ KERNEL void op_avg_pool(float *y, const float *x, bool count_padding, int diviso
             int count = !count_padding ? area(down, across)
                                        : area(covered(&s->down, row, s->down.padding),
                                               covered(&s->across, column, s->across.padding));
-            *y++ = box_sum(x, s->across.size, down, across) / (float)(divisor ? divisor : count);
+            *y++ = box_average(x, s->across.size, down, across, divisor ? divisor : count);
         }
 }
 
@@ -185,6 +203,6 @@ KERNEL void op_adaptive_avg_pool(float *y, const float *x, int height, int width
         for (int j = 0; j < columns; j++) {
             struct span down = {i * height / rows, ((i + 1) * height + rows - 1) / rows};
             struct span across = {j * width / columns, ((j + 1) * width + columns - 1) / columns};
-            *y++ = box_sum(x, width, down, across) / (float)area(down, across);
+            *y++ = box_average(x, width, down, across, area(down, across));
         }
 }

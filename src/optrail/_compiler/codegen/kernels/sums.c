@@ -1,0 +1,71 @@
+/* Sums that keep their digits. In one float, the sum of 4,000 readings near 101,325 has
+   steps of 32, which hide the signal. So a second float collects what each addition
+   rounds off. `plus` and `minus` keep -ffast-math from simplifying that away. */
+#include "tuning.c"
+
+/* The number high + low, which has about twice the digits of a float. */
+struct wide { float high, low; };
+
+/* Knuth's two-sum: `high` is the rounded sum, and `low` is exactly what it lacks. */
+INLINE struct wide exact_sum(float a, float b) {
+    float sum = plus(a, b);
+    float b_kept = minus(sum, a);
+    float a_kept = minus(sum, b_kept);
+    float b_lost = minus(b, b_kept);
+    float a_lost = minus(a, a_kept);
+    struct wide exact = {sum, plus(a_lost, b_lost)};
+    return exact;
+}
+
+INLINE struct wide wide_plus(struct wide total, float x) {
+    struct wide sum = exact_sum(total.high, x);
+    sum.low = plus(total.low, sum.low);
+    return sum;
+}
+
+/* Moves all that fits from `low` into `high`, which is then the nearest float.
+   After an infinity or a NaN, `low` is NaN and `high` is already the answer. */
+INLINE struct wide carried(struct wide total) {
+    struct wide high_alone = {total.high, 0.0f};
+    if (RARELY(!is_finite(total.low))) return high_alone;
+    return exact_sum(total.high, total.low);
+}
+
+/* After this many additions `low` is carried, before it grows and rounds in its turn. */
+#define CARRY_EVERY 256
+
+/* Adds n elements that lie `step` apart. */
+KERNEL void add_elements(struct wide *total, const float *x, int n, int step) {
+    struct wide sum = *total;
+    for (int at = 0; n > 0; n -= CARRY_EVERY) {
+        for (int left = n < CARRY_EVERY ? n : CARRY_EVERY; left; left--, at += step)
+            sum = wide_plus(sum, x[at]);
+        sum = carried(sum);
+    }
+    *total = sum;
+}
+
+/* The first 12 of a float's 24 bits. The product of two such halves is exact. */
+INLINE float upper_half(float x) { return from_bits(bits_of(x) & 0xfffff000u); }
+
+/* Replaces a total by total / divisor. The remainder of a first division corrects it,
+   so the mean of equal numbers is that very number. */
+KERNEL void divide_wide(struct wide *total, float divisor) {
+    float quotient = total->high / divisor;
+    float quotient_upper = upper_half(quotient), divisor_upper = upper_half(divisor);
+    float quotient_lower = minus(quotient, quotient_upper);
+    float divisor_lower = minus(divisor, divisor_upper);
+    float remainder = minus(total->high, times(quotient_upper, divisor_upper));
+    remainder = minus(remainder, times(quotient_upper, divisor_lower));
+    remainder = minus(remainder, times(quotient_lower, divisor_upper));
+    remainder = minus(remainder, times(quotient_lower, divisor_lower));
+    struct wide corrected = {quotient, plus(remainder, total->low) / divisor};
+    *total = carried(corrected);
+}
+
+/* For a few elements, where PyTorch's sum is no better. */
+INLINE float plain_sum(const float *x, int n, int step) {
+    float sum = 0.0f;
+    for (int i = 0; i < n; i++) sum = plus(sum, x[i * step]);
+    return sum;
+}
