@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from optrail._compiler import gate_tables
 from optrail._compiler.literals import TYPES, typed
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -19,7 +20,7 @@ _DEFINED = re.compile(
 @cache
 def definitions() -> dict[str, str]:
     """Every function, macro and struct by name, with its comment."""
-    found = {}
+    found = gate_tables.definitions()
     for path in sorted(KERNELS.glob("*.c")):
         for text in path.read_text().strip().split("\n\n"):
             if not (match := _DEFINED.search(_COMMENT.sub("", text))):

@@ -12,7 +12,11 @@ KERNEL void op_copy_T(volatile T *y, const T *x, int n) {
         T a = x[0], b = x[1], c = x[2], d = x[3];
         y[0] = a, y[1] = b, y[2] = c, y[3] = d;
     }
-    for (int left = n & 3; left; left--) *y++ = *x++;
+    if (n & 2) {
+        T a = x[0], b = x[1];
+        y[0] = a, y[1] = b;
+    }
+    if (n & 1) y[n & 2] = x[n & 2];
 }
 
 /* At least one element. */
