@@ -1,11 +1,14 @@
 """The front end on a model, whole or as far as its graph."""
 
+from functools import partial
+
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.interpreter import evaluate
 from optrail._compiler.frontend.original import Original
 from optrail._compiler.frontend.passes.rerolling import reroll
 from optrail._compiler.frontend.passes.simplification import simplify
-from optrail._compiler.frontend.pipeline import PASSES, lower
+from optrail._compiler.frontend.passes.streaming import stream
+from optrail._compiler.frontend.pipeline import PASSES, lower, traced_at_length
 from optrail._compiler.frontend.tracing import trace
 from optrail._compiler.frontend.verifier import verify
 from optrail._torch.job import make_job
@@ -30,8 +33,11 @@ def rolled(*built):
 
 def streamed(*built):
     """The graph after every pass, and how to call it."""
-    graph, results = trace(original_of(*built)), {}
-    for name, rewrite in PASSES.items():
+    original, results = original_of(*built), {}
+    graph, retrace = trace(original), partial(traced_at_length, original)
+    for name, rewrite in (
+        PASSES | {"stream": partial(stream, retrace=retrace)}
+    ).items():
         results[name] = rewrite(graph)
         verify(graph, name)
     return graph, results["stream"]

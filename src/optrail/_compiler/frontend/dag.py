@@ -18,6 +18,8 @@ from torch.fx.operator_schemas import normalize_function
 from optrail._graph.stages import Origin
 
 aten = torch.ops.aten
+#: The name of the layer for a call whose module and line are not known.
+WHOLE_MODEL = "the model"
 
 
 @dataclasses.dataclass(eq=False)
@@ -158,7 +160,12 @@ def origin(node: Node) -> Origin:
 
 
 def layer_name(where: Origin) -> str:
-    return where.module or where.source or "the model"
+    return where.module or where.source or WHOLE_MODEL
+
+
+def layer_path(name: str) -> str:
+    """``encoder.lstm`` for ``encoder.lstm (LSTM)``, and "" for any other layer name."""
+    return name.rpartition(" (")[0]
 
 
 def layer_of(node: Node) -> str:

@@ -12,9 +12,21 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.interpreter import evaluate, memory_of
+from optrail._compiler.frontend.interpreter import evaluate, in_layer, memory_of
 from optrail._recurrent import ScanPlanningPass
 from optrail._recurrent.stateful import keeping_state
+
+
+def attribute_names(graph: Graph) -> dict[Node, str]:
+    """The attribute of the exported module that holds each state and each weight."""
+    names: dict[Node, str] = {}
+    for node in dag.kept_state(graph):
+        kind = "history" if node.meta.get("is_history") else "state"
+        names[node] = f"{kind}_{len(names)}"
+    for node in dag.marked(graph, dag.constant):
+        if isinstance(dag.example(node), Tensor):
+            names[node] = f"weight_{len(names)}"
+    return names
 
 
 class _Exportable(nn.Module):
@@ -23,18 +35,14 @@ class _Exportable(nn.Module):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.source = graph
-        #: The attribute that holds each weight and each state.
-        self.stored: dict[Node, str] = {}
-        for node in dag.kept_state(graph):
-            first = dag.example(node.args[0])
-            kind = "history" if node.meta.get("is_history") else "state"
-            self.stored[node] = f"{kind}_{len(self.stored)}"
-            self.register_buffer(self.stored[node], first.contiguous().clone())
-        for node in dag.marked(graph, dag.constant):
-            if isinstance(value := dag.example(node), Tensor):
-                self.stored[node] = f"weight_{len(self.stored)}"
-                weight = nn.Parameter(value.contiguous().clone(), requires_grad=False)
-                self.register_parameter(self.stored[node], weight)
+        self.stored = attribute_names(graph)
+        for node, name in self.stored.items():
+            if node.target is dag.carry:
+                first = dag.example(node.args[0])
+                self.register_buffer(name, first.contiguous().clone())
+            else:
+                weight = dag.example(node).contiguous().clone()
+                self.register_parameter(name, nn.Parameter(weight, requires_grad=False))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         stored = {node: getattr(self, name) for node, name in self.stored.items()}
@@ -46,7 +54,8 @@ class _Exportable(nn.Module):
             base = node.args[0] if node.target is dag.aten.view.default else node
             # Export follows any view of the state, and would give its new contents.
             shared = base in from_these or memory_of(node) in state
-            return values[node].clone() if shared else values[node]
+            with in_layer(dag.origin(node)):
+                return values[node].clone() if shared else values[node]
 
         # Each output is a tensor of its own, which writing the state cannot change.
         outputs = []

@@ -19,14 +19,14 @@ Values = dict[Any, Any]
 _PLAIN_READERS = (aten.cat.default, aten.flip.default, aten.addmm.default)
 
 
-def _in_layer(where: Origin) -> Any:
+def in_layer(where: Origin) -> Any:
     """What is exported meanwhile has the layer's name as its origin's module."""
     return annotate({ORIGIN: ("", dag.layer_name(where))})
 
 
 def _compute(node: Node, values: Values) -> None:
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-    with _in_layer(dag.origin(node)):
+    with in_layer(dag.origin(node)):
         if isinstance(node.target, dag.Pick):
             key = node.target.operator, frozen((node.args, node.kwargs))
             if key not in values:
@@ -154,7 +154,7 @@ def evaluate(
     values: Values = {**dict(zip(dag.inputs_of(graph), inputs, strict=True)), **stored}
     for unit in schedule(graph):
         if isinstance(unit, Body):
-            with _in_layer(unit.loop.origin):
+            with in_layer(unit.loop.origin):
                 _Looping(unit, values).run(values)
         elif unit not in values and unit.op != "output":
             _compute(unit, values)

@@ -1,7 +1,8 @@
 """The user's model in eager PyTorch: its ports, inputs to try, and what it gives."""
 
+import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -93,6 +94,20 @@ class Original:
         if not self.is_exported:
             model.eval()
         return model
+
+    def with_length(self, time_axes: Mapping[int, int], length: int) -> "Original":
+        """The same model, with its example repeated to ``length`` samples.
+
+        ``time_axes`` has time's axis for some inputs, by their number.
+        """
+        longer = copy.copy(self)
+        longer.example = list(self.example)
+        for number, axis in time_axes.items():
+            window = self.example[number]
+            samples = torch.arange(length) % window.shape[axis]
+            longer.example[number] = window.index_select(axis, samples)
+        longer.arguments = self.arguments_from(longer.example)
+        return longer
 
     def arguments_from(self, window: Sequence[Tensor]) -> Any:
         # Clones, for a model that writes to its input.

@@ -1,7 +1,8 @@
 """The front end: a model to a graph, through the graph's passes, to a .pte."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch.export import ExportedProgram
@@ -11,7 +12,7 @@ from optrail._base import progress
 from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend import changes, dag
 from optrail._compiler.frontend.emission import emit, export
-from optrail._compiler.frontend.layer_names import layers_of
+from optrail._compiler.frontend.layer_names import names_in
 from optrail._compiler.frontend.original import Original, output_names
 from optrail._compiler.frontend.passes import streaming
 from optrail._compiler.frontend.passes.complex_numbers import split_complex
@@ -24,6 +25,7 @@ from optrail._compiler.frontend.printing import text_of
 from optrail._compiler.frontend.schedule import copied
 from optrail._compiler.frontend.tracing import trace
 from optrail._compiler.frontend.verifier import verify
+from optrail._compiler.origins import Origins
 from optrail._pte.program import Pte
 from optrail._pte.reader import load_pte
 from optrail._torch.job import Job
@@ -43,6 +45,7 @@ _NOTICEABLE_STEPS = 20
 
 class Emitted(NamedTuple):
     pte: Pte
+    origins: Origins
     layers: Layers
 
 
@@ -50,6 +53,7 @@ class Emitted(NamedTuple):
 class Lowered:
     pte: Pte
     graph: Graph
+    origins: Origins
     layers: Layers
     #: A sentence for each change to the model.
     changes: tuple[str, ...]
@@ -59,6 +63,22 @@ class Lowered:
     can_stream: bool
     #: What ExecuTorch runs instead, if a portable kernel that ``pte`` calls is wrong.
     portable: Emitted | None
+
+
+def traced_at_length(
+    original: Original, time_axes: Mapping[int, int], length: int
+) -> Graph | None:
+    """The graph as streaming finds it, for a window of ``length`` samples.
+
+    None if the model takes no such window.
+    """
+    try:
+        graph = trace(original.with_length(time_axes, length))
+    except Exception:  # The user's code may fail in any way on a size that is new.
+        return None
+    for rewrite in (split_complex, simplify, reroll):
+        rewrite(graph)
+    return graph
 
 
 def lower(
@@ -81,7 +101,10 @@ def lower(
     graph = trace(original)
     before: dict[str, Graph] = {}
     results: dict[str, Any] = {}
-    for name, rewrite in {"trace": dag.drop_unused, **PASSES}.items():
+    retrace = partial(traced_at_length, original)
+    passes = {"trace": dag.drop_unused, **PASSES}
+    passes["stream"] = partial(streaming.stream, retrace=retrace)
+    for name, rewrite in passes.items():
         before[name] = copied(graph)
         if stream or name != "stream":
             results[name] = rewrite(graph)
@@ -91,7 +114,7 @@ def lower(
 
     whole, samples = before["stream"], results.get("stream")
     keeps_state = bool(dag.kept_state(whole))
-    can_stream = not stream and streaming.would_stream(whole)
+    can_stream = not stream and streaming.would_stream(whole, retrace)
     said = [*changes.of_the_call(job, original), *changes.of_the_state(whole)]
     if samples:
         said += changes.of_the_stream(graph, samples, output_names(original.result))
@@ -105,12 +128,20 @@ def lower(
     def emitted(program: ExportedProgram) -> Emitted:
         manager = emit(program, job.edge_config)
         pte = load_pte(manager.buffer)
-        return Emitted(pte, layers_of(graph, manager, pte.methods[0]))
+        return Emitted(pte, *names_in(graph, manager, pte.methods[0]))
 
     program = export(graph)
     mended = for_portable_kernels(program)
-    pte, layers = emitted(program)
+    pte, origins, layers = emitted(program)
     portable = emitted(mended) if mended else None
     return Lowered(
-        pte, graph, layers, tuple(said), keeps_state, samples, can_stream, portable
+        pte,
+        graph,
+        origins,
+        layers,
+        tuple(said),
+        keeps_state,
+        samples,
+        can_stream,
+        portable,
     )

@@ -93,7 +93,23 @@ def trace(original: Original) -> Graph:
             dag.add(graph, Origin(), dag.update, *pair)
         graph.output(results[:count])
         choice.settle()
+    _give_layers_to_stored(graph)
     return graph
+
+
+def _give_layers_to_stored(graph: Graph) -> None:
+    """Give each weight and each kept state the layer that reads it.
+
+    Of several, that is the first that is a module, since ``forward`` itself often
+    only hands state on.
+    """
+    for node in [*dag.kept_state(graph), *dag.marked(graph, dag.constant)]:
+        origins = [dag.origin(reader) for reader in node.users]
+        in_modules = [where for where in origins if where.module]
+        if origins:
+            node.meta["origin"] = (in_modules or origins)[0]
+        if node.target is dag.carry:
+            dag.update_of(node).meta["origin"] = dag.origin(node)
 
 
 def _export(original: Original, state: State) -> Any:

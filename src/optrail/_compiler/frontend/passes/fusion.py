@@ -5,24 +5,18 @@ Each move saves a window's worth of RAM.
 
 import math
 
-import torch
 from torch.fx import Graph, Node
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.dag import Loop, aten, beside, example, shape_of
+from optrail._compiler.frontend.dag import Loop, aten, beside, shape_of
 from optrail._compiler.frontend.passes import time_axis
 from optrail._compiler.frontend.passes.folding import name_of
+from optrail._compiler.frontend.passes.pooling import running_pool
 from optrail._compiler.frontend.passes.rerolling import span_of
 from optrail._compiler.frontend.passes.simplification import simplify
 from optrail._compiler.frontend.passes.time_axis import Strides, is_elementwise
 from optrail._compiler.frontend.schedule import constant_value
 
-#: For each pool: where its running result starts, and how that takes in a sample.
-_POOLS = {
-    aten.sum.dim_IntList: (0.0, aten.add.Tensor),
-    aten.mean.dim: (0.0, aten.add.Tensor),
-    aten.amax.default: (-math.inf, aten.maximum.default),
-}
 _BOUNDS = (*dag.ENTRIES, *dag.EXITS)
 
 
@@ -92,30 +86,11 @@ def _from_last_iteration(node: Node, window: Node) -> Node | None:
     return dag.reshaped_as(node, part)
 
 
-def _pooled(node: Node, window: Node) -> Node | None:
-    """A sum, mean or maximum over time, as a running one."""
-    value, loop, stride, shape = window.args
-    axis = dag.axis_of(shape, stride, loop.length)
-    if node.target not in _POOLS or node.kwargs or dag.dims_of(node) != [axis]:
-        return None
-    if shape[axis] != loop.length or not example(value).is_floating_point():
-        return None
-    start, combine = _POOLS[node.target]
-    first = dag.constant_beside(node, torch.full_like(example(value), start))
-    so_far = beside(node, dag.carry, first, loop)
-    total = beside(node, combine, so_far, value)
-    beside(node, dag.update, so_far, total)
-    total = beside(node, dag.last, total, loop)
-    if node.target is aten.mean.dim:
-        total = beside(node, aten.mul.Tensor, total, 1 / loop.length)
-    return dag.reshaped_as(node, total)
-
-
 def _fuse_consumer(graph: Graph, window: Node) -> bool:
     """Move a call that follows a loop into it."""
     _, loop, stride, _ = window.args
     for node in list(window.users):
-        if final := _from_last_iteration(node, window) or _pooled(node, window):
+        if final := _from_last_iteration(node, window) or running_pool(node, window):
             node.replace_all_uses_with(final)
             return True
         strides = _movable(node, window, loop, stride)

@@ -14,6 +14,7 @@ from torch.fx import Node
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, example, settings, shape_of
+from optrail._compiler.frontend.passes.streaming.crops import Crop
 from optrail._compiler.frontend.passes.streaming.refusals import refuse
 from optrail._compiler.frontend.passes.streaming.signals import Builder, Signal, divided
 from optrail._compiler.frontend.passes.time_axis import per_axis
@@ -37,6 +38,12 @@ def _padded(b: Builder, signal: Signal, left: int, right: int, fill: Tensor) -> 
     if not left and not right:
         return signal
     signal, axis = b.delayed(signal), signal.axis
+    if left > 0:
+        b.depends_on_start(signal)
+    elif left < 0:
+        drops_only_padding = signal.lag - left <= 0
+        crop = Crop(dag.origin(b.at), -left, signal.length, drops_only_padding)
+        signal = replace(signal, crops=(*signal.crops, crop))
     kept = signal.length + min(left, 0) + min(right, 0)
     ends = [fill.expand(signal.shape(max(amount, 0))) for amount in (left, right)]
     whole = signal.whole.narrow(axis, max(-left, 0), kept)
@@ -187,12 +194,33 @@ def _slice(b: Builder, node: Node, signal: Signal) -> Signal:
     return _slide(b, signal, (1, step, 1), call)
 
 
+def _stretch(
+    b: Builder, node: Node, signal: Signal, places: list[int]
+) -> Signal | None:
+    """The columns ``places``, if they follow one another as those of a slice do."""
+    if not places or type(places[0]) is not int:
+        return None
+    start = places[0] % signal.length
+    end = start + len(places)
+    if [place % signal.length for place in places] != list(range(start, end)):
+        return None
+    no_fill = signal.whole.new_zeros(())
+    return _result(node, _padded(b, signal, -start, end - signal.length, no_fill))
+
+
+def _index_select(b: Builder, node: Node, signal: Signal) -> Signal | None:
+    places = constant_value(settings(node)["index"]).flatten().tolist()
+    return _stretch(b, node, signal, places)
+
+
 def _index(b: Builder, node: Node, signal: Signal) -> Signal | None:
     """Upsampling, and padding by reflection or replication."""
     *skipped, table = node.args[1]
     if any(skipped) or len(skipped) != signal.axis or len(shape_of(table)) != 1:
         return None
     places, length = constant_value(table).tolist(), signal.length
+    if stretch := _stretch(b, node, signal, places):
+        return stretch
     signal, times = b.delayed(signal), len(places) // length
     if times and places == [it // times for it in range(length * times)]:
         width = signal.width * times
@@ -204,7 +232,9 @@ def _index(b: Builder, node: Node, signal: Signal) -> Signal | None:
     left = next((at for at in starts if places[at : at + length] == middle), None)
     if left is None or not all(0 <= it <= left for it in places[:left]):
         return None
-    signal = b.delayed(signal, 0) if left else signal
+    if left:
+        b.depends_on_start(signal)
+        signal = b.delayed(signal, 0)
     made = _result(node, signal, lag=signal.lag - left, known=signal.known + left)
     edge = [left + it for it in places[:left]]
     return replace(made, edge=edge, padder=dag.origin(node))
@@ -214,6 +244,7 @@ def _overlap_add(
     b: Builder, signal: Signal, axis: int, step: int, spread: Callable[[Node], Node]
 ) -> Signal:
     """``spread`` gives the sum of what one call's columns add to the result."""
+    b.depends_on_start(signal)
     signal = b.delayed(signal, 0)
     width = signal.width * step
     columns = spread(b.filled(signal, signal.whole.new_zeros(())))
@@ -263,6 +294,7 @@ _RULES: dict[Any, Callable[[Builder, Node, Signal], Signal | None]] = {
     aten.unfold.default: _unfold,
     aten.slice.Tensor: _slice,
     aten.index.Tensor: _index,
+    aten.index_select.default: _index_select,
     aten.index_put.default: _index_put,
 }
 

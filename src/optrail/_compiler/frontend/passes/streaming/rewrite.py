@@ -19,6 +19,7 @@ from optrail._compiler.frontend.passes.folding import name_of
 from optrail._compiler.frontend.passes.rerolling import span_of
 from optrail._compiler.frontend.passes.streaming.along_time import along_time
 from optrail._compiler.frontend.passes.streaming.contract import Columns, Stream
+from optrail._compiler.frontend.passes.streaming.crops import joined
 from optrail._compiler.frontend.passes.streaming.refusals import blame, named, refuse
 from optrail._compiler.frontend.passes.streaming.signals import Builder, Signal, divided
 from optrail._compiler.frontend.passes.time_axis import on_fewer_samples, strides_in
@@ -129,6 +130,7 @@ class Rewrite:
         if varies or signals[1:]:
             signals = self.b.aligned(signals, 0 if varies else None)
         like = min(signals, key=lambda signal: signal.known)
+        like = replace(like, crops=joined([signal.crops for signal in signals]))
         chunks = {a: it.chunk for a, it in zip(timed, signals, strict=True)}
         for a in node.all_input_nodes:
             if a in strides and a not in timed:
@@ -248,6 +250,8 @@ class Rewrite:
                 rate = signal.length, signal.width
                 if not along or rate != (body.loop.length, like.width):
                     blame(node)
+        for window in timed:
+            b.depends_on_start(self.signals[window])
         is_whole = like.length * self.hop == self.length * like.width
         self.loops[body.loop] = is_whole and not (like.lag or self.length % self.hop)
         loop = Loop(like.width, body.loop.origin)
@@ -354,6 +358,7 @@ class Rewrite:
         for y in results:
             if it := signals.get(y):
                 b.at = y
+                b.depends_on_start(it)
                 signals[y] = it = b.delayed(it, delay * it.width)
                 ports.append(Columns(it.shape(it.width), it.axis, it.width, it.known))
             else:

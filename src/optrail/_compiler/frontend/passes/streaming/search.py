@@ -1,21 +1,26 @@
 """Finding time's axis and the hop, by trying the rewrite on copies of the graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node
 
+from optrail._base.quantities import ceiling
 from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, shape_of
 from optrail._compiler.frontend.passes.simplification import simplify
 from optrail._compiler.frontend.passes.streaming import refusals
 from optrail._compiler.frontend.passes.streaming.contract import Stream
+from optrail._compiler.frontend.passes.streaming.crops import Crop, check_crops
 from optrail._compiler.frontend.passes.streaming.handover import check_handover
 from optrail._compiler.frontend.passes.streaming.rewrite import Rewrite
 from optrail._compiler.frontend.passes.streaming.signals import LongerHop
 from optrail._compiler.frontend.schedule import copied
 
+#: Given time's axis in some inputs and a number of samples, the model's graph for a
+#: window of that length. None if the model takes no such window.
+Retrace = Callable[[Mapping[int, int], int], Graph | None]
 #: An axis that one of these mixes, before any layer runs along it, is one of features.
 _ON_FEATURES = (
     aten.addmm.default,
@@ -96,7 +101,21 @@ def _check_kept_state(graph: Graph, rewrite: Rewrite, state: list[Node]) -> None
         )
 
 
-def stream(graph: Graph) -> Stream | None:
+def _crops_when_longer(found: Rewrite, retrace: Retrace | None) -> list[Crop] | None:
+    """The crops of the same stream on a window about twice as long, if it has one."""
+    length = found.length + ceiling(found.length, found.hop) * found.hop
+    graph = retrace(found.axes, length) if retrace else None
+    if graph is None:
+        return None
+    longer = Rewrite(graph, found.axes, found.hop)
+    try:
+        longer.run()
+    except (Refused, LongerHop):
+        return None
+    return longer.b.crops
+
+
+def stream(graph: Graph, retrace: Retrace | None = None) -> Stream | None:
     """Rewrite the graph, or refuse. None if each call takes one sample already."""
     inputs = dag.inputs_of(graph)
     if not inputs:
@@ -112,6 +131,8 @@ def stream(graph: Graph) -> Stream | None:
     if not (best and has_time):
         refusals.refuse_without_time(inputs[0])
     found = best.rewrite
+    if found.b.crops:
+        check_crops(found.b.crops, _crops_when_longer(found, retrace))
     state = [n for loop in found.loops for n in dag.marks(graph, loop, dag.carry)]
     _check_kept_state(graph, found, state)
 
@@ -126,8 +147,8 @@ def stream(graph: Graph) -> Stream | None:
     return made._replace(starters=starters, count_of_calls=calls or made.count_of_calls)
 
 
-def would_stream(graph: Graph) -> bool:
+def would_stream(graph: Graph, retrace: Retrace | None = None) -> bool:
     try:
-        return stream(copied(graph)) is not None
+        return stream(copied(graph), retrace) is not None
     except Refused:
         return False

@@ -20,6 +20,7 @@ from torch.fx import Node
 from optrail._base.quantities import ceiling
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten, example, shape_of
+from optrail._compiler.frontend.passes.streaming.crops import Crop
 from optrail._compiler.frontend.passes.streaming.refusals import refuse
 from optrail._graph.stages import Origin
 
@@ -47,6 +48,8 @@ class Signal:
     padder: Origin | None = None
     #: The first columns are still to be copied from these, as a reflection's are.
     edge: Sequence[int] = ()
+    #: The calls that dropped columns before its first.
+    crops: tuple[Crop, ...] = ()
 
     @property
     def stride(self) -> int:
@@ -72,6 +75,12 @@ class Builder:
         self.keepers: list[Origin] = []
         #: In a loop along another axis, a call has no past of its own to keep.
         self.is_in_loop = False
+        #: The crops whose start shows in the results, for `check_crops`.
+        self.crops: list[Crop] = []
+
+    def depends_on_start(self, signal: Signal) -> None:
+        """Note that the results would change if the signal started elsewhere."""
+        self.crops += signal.crops
 
     def refuse(self, reason: str) -> NoReturn:
         refuse(dag.origin(self.at), reason)
