@@ -49,9 +49,14 @@ def fit(
     ``output``; with none, nothing is written. The other arguments match the flags of
     ``optrail fit``. With the bytes of a ``.pte``, ``args`` replaces the random inputs.
 
-    ``data`` is the path of an ``.npz`` file; or a tensor for each input and optionally
-    labels, in a tuple or in a dict with that file's names; or a ``DataLoader`` or other
-    iterable of such batches.
+    ``data`` is the path of an ``.npz`` file; a dict with that file's names; a tuple of
+    a tensor for each input; or a ``DataLoader`` or other iterable of such batches. A
+    tuple may end in labels, or in targets if any of those has a fraction. Targets that
+    are whole numbers, or that have the input's shape, need the dict.
+
+    ``tolerance`` limits each output channel's error, as a share of that channel's
+    standard deviation, and a tenth of it limits the share of decisions that change.
+    For integer weights it is 0.1 unless given.
 
     A model that exceeds a limit or the tolerance still gives its firmware, with
     ``fits`` False. One that cannot be lowered, streamed or translated raises
@@ -80,18 +85,16 @@ def fit(
             )
         with noise.silenced(verbose):
             progress.step("loading PyTorch")
-            from optrail._fit import model_subject, pipeline, subject
+            from optrail._fit import from_model, from_pte, pipeline
 
             if pte:
-                only = subject.of_pte(pte, found.label, options, args)
-                result = pipeline.fitted(lambda _: only, options, source)
+                spec = from_pte.specification_of(pte, found.label, options, args)
+                result = pipeline.fitted(lambda _: spec, options, source)
             else:
                 assert found.job is not None
-                with model_subject.lent(found.job):
-                    model = model_subject.Model(
-                        found.job, found.label, options, max_steps
-                    )
-                    result = pipeline.fitted(model.subject, options, source)
+                with from_model.model_left_unchanged(found.job):
+                    model = from_model.Model(found.job, found.label, options, max_steps)
+                    result = pipeline.fitted(model.specification, options, source)
     if output is not None:
         result.write(output, overwrite=overwrite)
     return result

@@ -31,7 +31,9 @@ FLOAT32 = TOLERANCES["float32"]
 #: Two builds of rounded weights may round an activation to different integers.
 BETWEEN_BUILDS = Tolerance(1e-3, 1e-3)
 #: Another order of summing rounds several times as much as one jittered input does.
-_ROUNDINGS = 8
+ROUNDINGS = 8
+#: Smaller floats are denormal, and a kernel or an FPU may flush them to zero.
+SMALLEST_NORMAL = 2e-38
 
 
 class Bound(NamedTuple):
@@ -98,15 +100,17 @@ def _bound(expected: list[Any], jittered: list[Any], tolerance: Tolerance) -> Bo
     # A value near zero is often the difference of two typical ones.
     typical = tolerance.relative * float(np.median(sizes) if sizes.size else 0)
     if tolerance.atol is not None:
-        return Bound(tolerance.relative, typical + tolerance.atol)
+        return Bound(tolerance.relative, typical + max(tolerance.atol, SMALLEST_NORMAL))
     peak = float(sizes.max(initial=0))
     pairs = zip(jittered, expected, strict=False)
-    moved = [_errors(a, b) for a, b in pairs if _is_array(a) and not _mismatch(a, b)]
+    moved = [
+        absolute_errors(a, b) for a, b in pairs if _is_array(a) and not _mismatch(a, b)
+    ]
     # A jitter that crosses a threshold moves the output by far more than rounding.
     ceiling = max(FLOAT32.relative, peak / 100)
-    noise = min(_ROUNDINGS * float(_sizes(moved).max(initial=0)), ceiling)
+    noise = min(ROUNDINGS * float(_sizes(moved).max(initial=0)), ceiling)
     floor = tolerance.absolute * min(peak, 1)
-    return Bound(tolerance.relative, typical + max(floor, noise))
+    return Bound(tolerance.relative, typical + max(floor, noise, SMALLEST_NORMAL))
 
 
 def _difference(actual: Any, expected: Any, bound: Bound) -> tuple[float, str]:
@@ -116,7 +120,7 @@ def _difference(actual: Any, expected: Any, bound: Bound) -> tuple[float, str]:
     actual, expected = _comparable(actual), _comparable(expected)
     if (wrong := _mismatch(actual, expected)) or not _is_array(expected):
         return math.inf if wrong else 0.0, wrong
-    errors = _errors(actual, expected)
+    errors = absolute_errors(actual, expected)
     error = float(errors.max(initial=0))
     sizes = np.nan_to_num(np.abs(_wide(expected)), posinf=0)
     is_wrong = (errors > bound.absolute + bound.relative * sizes).any()
@@ -133,8 +137,8 @@ def _mismatch(actual: Any, expected: Any) -> str:
     return ""
 
 
-def _errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """NaN matches only NaN, and an infinity only itself."""
+def absolute_errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The error of each value. NaN matches only NaN, and an infinity only itself."""
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.abs(_wide(actual) - _wide(expected))

@@ -144,13 +144,15 @@ def add_fit(commands: Any) -> None:
     parser.add_argument(
         "--data",
         metavar="FILE.npz",
-        help="check on these samples: an array for each input, and optionally labels",
+        help="also check on these samples: an array for each input, and optionally "
+        "labels or targets",
     )
     parser.add_argument(
         "--tolerance",
         type=at_least_zero(float),
         metavar="T",
-        help="the relative error to accept (default: 0.1, and no changed decision)",
+        help="the error to accept in each output channel, as a share of its standard "
+        "deviation (default for integer weights: 0.1)",
     )
     add_limits(parser)
     parser.add_argument(

@@ -1,34 +1,38 @@
-"""Whether firmware computes what its reference does, and how nearly."""
+"""Whether float firmware computes what its reference does."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from math import prod
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from optrail._base import progress
 from optrail._base.compare import (
     BETWEEN_BUILDS,
+    FLOAT32,
+    ROUNDINGS,
     Bound,
     Comparison,
     Results,
+    absolute_errors,
     bounds,
     compare,
 )
 from optrail._base.errors import InputError
-from optrail._fit import decisions
-from optrail._fit.options import DEFAULT_TOLERANCE
-from optrail._fit.result import DataCheck, Figures, OutputError
-from optrail._fit.subject import Subject
-from optrail._fit.trials import Runs, Trial, is_telling, joined
+from optrail._fit import channels, verdict
+from optrail._fit.specification import Specification
+from optrail._fit.trials import Kind, Outcomes, Runs, Trial, by_call
 
 #: Runs a firmware, with words for its progress, and gives the outputs of each call.
 Runner = Callable[[Runs, str], Results]
-#: Each trial, with the firmware's outputs for its calls.
-Outcomes = list[tuple[Trial, Results]]
 
-#: With a decision for each sample, even ties may change no more than this share.
-_MOST_CHANGED = 0.01
+#: The share of a channel's variation by which float firmware may be off; and the same
+#: under the made-up offset, where a float holds the inputs to two or three digits.
+_MOST_LOST, _MOST_LOST_WITH_OFFSET = 0.01, 0.1
+#: A sum of many products is off by this share of its size, in any order of adding.
+_ROUNDING = 2e-6
+_EXACT_SUMS = (
+    "On {name}, PyTorch's float32 sums lose digits that the firmware keeps. The errors "
+    "are therefore against the model with its sums taken in float64."
+)
 
 
 class Wrong(InputError):
@@ -36,6 +40,7 @@ class Wrong(InputError):
 
 
 def outcomes(trials: Iterable[Trial], run: Runner, what: str) -> Outcomes:
+    """Run the firmware on each trial. ``what`` names it in the progress line."""
     found = []
     for trial in trials:
         progress.step(doing := f"running {what} on {trial.name}")
@@ -43,127 +48,135 @@ def outcomes(trials: Iterable[Trial], run: Runner, what: str) -> Outcomes:
     return found
 
 
-def verified(subject: Subject, found: Outcomes) -> tuple[Outcomes, tuple[str, ...]]:
+def verified(spec: Specification, found: Outcomes) -> tuple[Outcomes, tuple[str, ...]]:
     """The outcomes that count, and warnings. Raises if float weights are not right."""
-    options, kept, warnings = subject.options, [], []
-    allowed = options.tolerance if options.weights == "float32" else None
+    kept: Outcomes = []
+    warnings: dict[str, str] = {}  # One for each kind.
     for trial, outputs in found:
-        _, sample, difference = _compared(subject, trial, outputs)
-        if difference and allowed is not None:
-            errors = _errors(subject, *_columns([(trial, outputs)]))
-            difference = _past(errors, allowed) and difference
-        if difference:
-            is_made_up = trial is not subject.trials[0] and trial is not subject.data
-            if is_made_up and not is_telling(trial, subject.tolerance):
-                continue
-            place = f" in sample {sample + 1}" * (len(trial.windows) > 1)
-            wrong = f"on {trial.name}, {difference}{place}"
-            if not (caveat := trial.caveat or subject.doubt):
-                raise Wrong(f"it does not compute what the model does: {wrong}")
-            warnings.append(caveat.format(wrong=wrong))
-            if trial.caveat:
-                continue
-        kept.append((trial, outputs))
-    return kept, tuple(warnings[:1])
+        differences = _differences(spec, trial, outputs)
+        if differences and (exact := _with_exact_sums(trial)):
+            remaining = _differences(spec, exact, outputs)
+            if len(remaining) < len(differences):
+                trial, differences = exact, remaining
+                if not trial.kind.is_made_up:
+                    warnings[_EXACT_SUMS] = _EXACT_SUMS.format(name=trial.name)
+        if differences and trial.kind.is_made_up and not _is_stable(spec, trial):
+            continue
+        for output, difference in differences.items():
+            said, caveat = f"on {trial.name}, {difference}", trial.caveat
+            if caveat is None or not caveat.covers(output):
+                raise Wrong(f"it does not compute what the model does: {said}")
+            warnings.setdefault(caveat.text, caveat.text.format(difference=said))
+        if not (differences and trial.kind.is_made_up):
+            kept.append((trial, outputs))
+    return kept, tuple(warnings.values())
 
 
-def _compared(subject: Subject, trial: Trial, outputs: Results) -> Comparison:
-    names = [port.name for port in subject.interface.outputs]
-    actual, expected = trial.by_window(outputs), trial.expected
-    comparison = compare(actual, expected, subject.tolerance, names=names)
+def trials_for_rounded_weights(spec: Specification, passed: Outcomes) -> list[Trial]:
+    """Every trial that float weights have ``passed``, and a longer run."""
+    trials, longer = [trial for trial, _ in passed], spec.very_long_run
+    long = [number for number, trial in enumerate(trials) if trial.kind is Kind.LONG]
+    if long and longer:
+        progress.step(f"running the reference on {longer.name}")
+        if longer.has_an_answer():
+            trials.insert(long[0] + 1, longer)
+    return trials
+
+
+def _with_exact_sums(trial: Trial) -> Trial | None:
+    exact = trial.with_exact_sums
+    try:
+        return exact if exact and exact.calls else None
+    except InputError:
+        return None
+
+
+def _differences(spec: Specification, trial: Trial, outputs: Results) -> dict[int, str]:
+    """Words for each output that is wrong, by its position."""
+    if spec.reference is None:
+        return {}
+    actual, found = trial.by_window(outputs), {}
+    for number, port in enumerate(spec.interface.outputs):
+        difference = ""
+        if trial.kind is not Kind.OFFSET:
+            comparison = _compared(spec, trial, actual, number)
+            difference = comparison.difference
+            if difference and len(trial.windows) > 1:
+                difference += f" in sample {comparison.call + 1}"
+        if difference := difference or _lost_signal(spec, trial, actual, number):
+            found[number] = f"{port.label or port.name}{difference}"
+    options = spec.options
+    is_judged_by_tolerance = options.weights == "float32" and options.tolerance
+    if (
+        found
+        and is_judged_by_tolerance
+        and not verdict.excess(spec, [(trial, outputs)])
+    ):
+        return {}
+    return found
+
+
+def _compared(
+    spec: Specification, trial: Trial, actual: Results, number: int
+) -> Comparison:
+    """Each value of one output against its own size."""
+    ours, theirs = _only(actual, number), _only(trial.expected, number)
+    comparison = compare(ours, theirs, spec.float_tolerance, names=[""])
     if not comparison.difference:
         return comparison
-    moved = trial.jittered
-    return compare(actual, expected, subject.tolerance, names=names, jittered=moved)
+    moved = _only(trial.jittered, number)
+    return compare(ours, theirs, spec.float_tolerance, names=[""], jittered=moved)
+
+
+def _lost_signal(
+    spec: Specification, trial: Trial, actual: Results, number: int
+) -> str:
+    """Words if a channel's errors are large for its variation, whatever its offset."""
+    (ours,), expected = by_call([_only(actual, number)]), spec.expected([trial])[number]
+    is_half = spec.float_tolerance.relative > FLOAT32.relative
+    if is_half or ours.dtype.kind != "f" or not ours.size:
+        return ""
+    sizes = np.nan_to_num(np.abs(expected.values), posinf=0)
+    rounding = _ROUNDING * sizes + FLOAT32.absolute * min(sizes.max(), 1)
+    errors = np.maximum(channels.errors_of(ours, expected.values) - rounding, 0)
+    limit = _MOST_LOST_WITH_OFFSET if trial.kind is Kind.OFFSET else _MOST_LOST
+    at_least_usual = trial.kind.is_made_up
+    worst = channels.worst_channel(errors, expected, at_least_usual=at_least_usual)
+    if worst.relative > limit:  # The model itself may magnify rounding that much.
+        (moved,) = by_call([_only(trial.jittered, number)])
+        noise = ROUNDINGS * absolute_errors(moved, expected.values)
+        worst = channels.worst_channel(
+            errors, expected, at_least_usual=at_least_usual, noise=noise
+        )
+    return f"{worst.index} {worst.text}" if worst.relative > limit else ""
+
+
+def _only(results: Results, number: int) -> Results:
+    return [[outputs[number]] for outputs in results]
+
+
+def _is_stable(spec: Specification, trial: Trial) -> bool:
+    """Whether the reference's own answer survives a rounding error in its inputs."""
+    moved, tolerance = trial.jittered, spec.float_tolerance
+    return not compare(moved, trial.expected, tolerance, jittered=moved).difference
 
 
 def for_the_self_test(
-    subject: Subject, found: Outcomes, rounded: bool
+    spec: Specification, found: Outcomes, rounded: bool
 ) -> tuple[Results, list[Bound]] | None:
-    """The reference's outputs; or the firmware's own, where it is allowed to differ."""
-    first = subject.trials[0]
-    count = len(first.runs[0])
-    if found and (rounded or _compared(subject, *found[0]).difference):
-        own = found[0][1][:count]
-        return own, bounds(own, BETWEEN_BUILDS)
-    if rounded or subject.reference is None:
+    """The outputs that the self-test expects, and their bounds.
+
+    They are the reference's; or the firmware's own, where it is allowed to differ.
+    """
+    example = found[0][0] if found else spec.trials[0]
+    count, tolerance = len(example.runs[0]), spec.float_tolerance
+    if found:
+        own = found[0][1]
+        actual, moved = example.by_window(own), example.jittered
+        comparison = compare(actual, example.expected, tolerance, jittered=moved)
+        if rounded or comparison.difference:
+            return own[:count], bounds(own[:count], BETWEEN_BUILDS)
+    if rounded or spec.reference is None:
         return None
-    expected = [call.outputs for call in first.calls[:count]]
-    return expected, bounds(first.expected, subject.tolerance, first.jittered)
-
-
-def scored(
-    figures: Figures, subject: Subject, found: Outcomes, rounded: bool = False
-) -> Figures:
-    """With the errors on the user's data, or else on inputs like the example."""
-    counted = [(t, outputs) for t, outputs in found if subject.is_reported(t)]
-    if subject.reference is None or not counted:
-        return figures
-    actual, expected = _columns(counted)
-    outputs = _errors(subject, actual, expected)
-    choices = decisions.deciders(expected)
-    decider, labels = subject.labels or (choices[0] if choices else None, None)
-    data, changed = None, 0
-    if decider:
-        ours, theirs = decider.classes(actual), decider.classes(expected)
-        changed = decider.clear_changes(actual, expected)
-        if subject.data:
-            data = DataCheck(len(subject.data.windows), float(np.mean(ours == theirs)))
-            if len(ours) == data.samples and data.agreement < 1 - _MOST_CHANGED:
-                changed = int((ours != theirs).sum())
-        if data and labels is not None:
-            scores = (float(np.mean(classes == labels)) for classes in (ours, theirs))
-            data = replace(data, accuracy=next(scores), reference_accuracy=next(scores))
-    excess = ""
-    if subject.options.tolerance is not None:
-        excess = _past(outputs, subject.options.tolerance)
-    elif rounded:
-        pairs = zip(outputs, expected, strict=True)
-        excess = _past([e for e, y in pairs if y.dtype.kind != "f"], 0)
-        excess = _past(outputs, DEFAULT_TOLERANCE) or excess
-        if changed:
-            excess = f"{changed:,} of {len(ours):,} decisions change"
-    return replace(figures, errors=outputs, data=data, _excess=excess)
-
-
-def _columns(found: Outcomes) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The firmware's outputs and the reference's, each call as a window of its own."""
-
-    def flat(trials: Iterable[Results]) -> list[np.ndarray]:
-        return [
-            np.concatenate([y.reshape(prod(y.shape[:2]), 1, *y.shape[2:]) for y in ys])
-            for ys in zip(*map(joined, trials), strict=True)
-        ]
-
-    actual = flat(trial.by_window(outputs) for trial, outputs in found)
-    return actual, flat(trial.expected for trial, _ in found)
-
-
-def _errors(
-    subject: Subject, actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]
-) -> tuple[OutputError, ...]:
-    errors, ports = [], subject.interface.outputs
-    for port, got, wanted in zip(ports, actual, expected, strict=True):
-        largest = compare([[got]], [[wanted]]).max_abs_error
-        relative = _relative(got, wanted) if largest < np.inf else largest
-        errors.append(OutputError(port.label or port.name, largest, relative))
-    return tuple(errors)
-
-
-def _relative(actual: np.ndarray, expected: np.ndarray) -> float:
-    if expected.dtype.kind != "f":
-        return int((actual != expected).sum()) / max(expected.size, 1)
-    finite = np.isfinite(expected)
-    wanted = expected[finite].astype(np.float64)
-    error, size = np.linalg.norm(actual[finite] - wanted), np.linalg.norm(wanted)
-    return float(error / size if size else np.inf if error else 0)
-
-
-def _past(outputs: Iterable[OutputError], tolerance: float) -> str:
-    worst = max(outputs, key=lambda output: output.relative_error, default=None)
-    if worst is None or worst.relative_error <= tolerance:
-        return ""
-    return (
-        f"`{worst.name}` has a relative error of {worst.relative_error:.2g}, and the "
-        f"tolerance is {tolerance:g}"
-    )
+    expected = [call.outputs for call in example.calls[:count]]
+    return expected, bounds(example.expected, tolerance, example.jittered)

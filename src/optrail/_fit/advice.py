@@ -2,64 +2,100 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import ceil, inf
+from math import ceil
+from typing import NamedTuple
 
 from optrail._fit.fit_report import RESOURCES, listed
 from optrail._fit.options import WEIGHTS, Limits, Options
 from optrail._fit.result import Figures, Share
-from optrail._fit.subject import Subject
+from optrail._fit.specification import Specification
+from optrail._target.timing import duration
 
-#: The figures of what other options would write, or None if they are refused.
-Trial = Callable[[Options], Figures | None]
+#: Gives the figures of what other options would write, or None if they are refused.
+FiguresWith = Callable[[Options], Figures | None]
+
+#: No larger or faster part is advised. Common Cortex-M4 parts end about here.
+_MOST_BYTES = {"flash": 2 << 20, "ram": 1 << 20}
+_MOST_MHZ = 240
+
+
+class _Alternative(NamedTuple):
+    """Other options to try."""
+
+    options: Options
+    #: The flags to add.
+    flags: tuple[str, ...] = ()
+    #: Whether `--runtime executorch` must go.
+    drops_runtime: bool = False
+
+    @property
+    def changes(self) -> set[str]:
+        """The flags that it changes, without their values."""
+        names = {flag.split()[0] for flag in self.flags}
+        return names | {"--runtime"} if self.drops_runtime else names
+
+    def adding(self, flag: str, options: Options) -> "_Alternative":
+        return _Alternative(options, (*self.flags, flag), self.drops_runtime)
+
+    def __str__(self) -> str:
+        added = f"`{' '.join(self.flags)}`"
+        if not self.drops_runtime:
+            return added
+        if self.flags:
+            return f"{added} in place of `--runtime executorch`"
+        return "Plain C, without `--runtime executorch`,"
 
 
 def advice_on(
-    subject: Subject, chosen: Figures, largest: tuple[Share, ...], trial: Trial
+    spec: Specification,
+    chosen: Figures,
+    largest: tuple[Share, ...],
+    figures_with: FiguresWith,
 ) -> tuple[str, ...]:
-    fitting: list[set[str]] = []
+    """Sentences on what would bring the ``chosen`` firmware within its limits."""
+    fitting: list[_Alternative] = []
     enough, closer = [], []
-    for flags, other in _alternatives(subject, chosen):
+    for other in _alternatives(spec, chosen):
         # Once a format fits, a less accurate one is no better advice.
-        kinds = {flag.split()[0] for flag in flags}
-        if any(found <= kinds for found in fitting):
+        if any(found.changes <= other.changes for found in fitting):
             continue
-        if (figures := trial(other)) is None:
+        if (figures := figures_with(other.options)) is None:
             continue
         if figures.fits is not False:
-            fitting.append(kinds)
-            unmeasured = f"`{' '.join(flags)}` may fit, but could not be measured."
+            fitting.append(other)
+            unmeasured = f"{other} may fit, but could not be measured."
             enough.append(
-                _outcome(flags, "would fit", figures) if figures.cycles else unmeasured
+                _outcome(other, "would fit", figures) if figures.cycles else unmeasured
             )
         elif figures.cycles and _helps(figures, chosen):
             over = listed(RESOURCES[name] for name in figures.exceeds)
             verdict = f"would help, but misses the limit on {over}"
-            closer.append(_outcome(flags, verdict, figures))
-    if chosen.exceeds == ("tolerance",):
-        worst = max(error.relative_error for error in chosen.errors)
-        accept = (
-            f"`--tolerance {worst * 1.1:.2g}` accepts the error, whatever it decides."
-        )
-        return (*enough, *closer, *[accept] * (worst < inf))
-    if enough:
+            closer.append(_outcome(other, verdict, figures))
+    if enough and chosen.exceeds != ("tolerance",):
         return tuple(enough)
-    if subject.reference != "eager":
-        closer.append(
+    advice = [*enough, *closer]
+    if "tolerance" in chosen.exceeds and chosen._tolerance_needed < float("inf"):
+        advice.append(
+            f"`--tolerance {chosen._tolerance_needed * 1.1:.2g}` accepts the error, if "
+            "your application can bear it."
+        )
+    if chosen.exceeds == ("tolerance",):
+        return tuple(advice)
+    if spec.reference != "eager":
+        advice.append(
             "Give `fit` the model's script in place of its .pte. It can then make "
             "loops of unrolled layers, fold constants, and stream."
         )
-    return (*closer, _last_resort(chosen, subject.options.limits, largest))
+    return (*advice, _last_resort(chosen, spec.options.limits, largest))
 
 
-def _alternatives(
-    subject: Subject, chosen: Figures
-) -> list[tuple[tuple[str, ...], Options]]:
+def _alternatives(spec: Specification, chosen: Figures) -> list[_Alternative]:
     """The fewest changes first, and of those the most accurate."""
-    options = subject.options
-    found: list[tuple[tuple[str, ...], Options]] = [((), options)]
+    options = spec.options
+    found = [_Alternative(options)]
     if options.runtime == "executorch":
-        found.append((("--runtime c",), replace(options, runtime="c")))
-    flags, plain = found[-1]
+        found.append(_Alternative(replace(options, runtime="c"), drops_runtime=True))
+    plain = found[-1]
     formats = list(WEIGHTS)
     if "tolerance" in chosen.exceeds:
         formats = formats[: formats.index(options.weights)]
@@ -67,10 +103,14 @@ def _alternatives(
         formats = []
     else:
         formats = formats[formats.index(options.weights) + 1 :]
-    found += [((*flags, f"--weights {w}"), replace(plain, weights=w)) for w in formats]
-    if subject.can_stream and not options.stream and chosen.exceeds != ("tolerance",):
-        found += [((*f, "--stream"), replace(o, stream=True)) for f, o in found]
-    return sorted(found[1:], key=lambda alternative: len(alternative[0]))
+    for weights in formats:
+        changed = replace(plain.options, weights=weights)
+        found.append(plain.adding(f"--weights {weights}", changed))
+    if spec.can_stream and not options.stream and chosen.exceeds != ("tolerance",):
+        found += [
+            it.adding("--stream", replace(it.options, stream=True)) for it in found
+        ]
+    return sorted(found[1:], key=lambda alternative: len(alternative.changes))
 
 
 def _amount(figures: Figures, resource: str) -> int:
@@ -79,45 +119,72 @@ def _amount(figures: Figures, resource: str) -> int:
 
 
 def _helps(figures: Figures, chosen: Figures) -> bool:
-    """By a tenth or more, where it is over."""
+    """Whether it saves a tenth or more of a resource in which ``chosen`` is over."""
     return any(
         0 < _amount(figures, resource) <= 0.9 * _amount(chosen, resource)
         for resource in chosen.exceeds
     )
 
 
-def _outcome(flags: tuple[str, ...], verdict: str, figures: Figures) -> str:
-    call = "a streamed call" if "--stream" in flags else "a call"
+def _outcome(other: _Alternative, verdict: str, figures: Figures) -> str:
+    call = "a streamed call" if "--stream" in other.changes else "a call"
+    about = "about " if figures.estimated else ""
     text = (
-        f"`{' '.join(flags)}` {verdict}: {'about ' * figures.estimated}"
-        f"{figures.flash_bytes:,} bytes of flash, {figures.ram_bytes:,} of RAM and "
-        f"{figures.cycles:,} cycles {call}"
+        f"{other} {verdict}: {about}{figures.flash_bytes:,} bytes of flash, "
+        f"{figures.ram_bytes:,} of RAM and {figures.cycles:,} cycles {call}"
     )
-    if "--weights" in text and figures.max_abs_error is not None:
+    if "--weights" in other.changes and figures.max_abs_error is not None:
         text += f", with an error of {figures.max_abs_error:.1e}"
     return f"{text}."
 
 
-def _seconds_at(mhz: int, chosen: Figures, limits: Limits) -> float:
-    assert limits.clock and chosen._cost
-    return replace(limits.clock, mhz=mhz).timing(chosen._cost).seconds
-
-
 def _last_resort(chosen: Figures, limits: Limits, largest: tuple[Share, ...]) -> str:
-    parts = [
-        f"`--{resource} {ceil(_amount(chosen, resource) / 1024)}K`"
-        for resource in chosen.exceeds
-        if resource != "time" and _amount(chosen, resource)
-    ]
-    timing = chosen.timing
-    if "time" in chosen.exceeds and timing and timing.deadline_seconds:
-        # A faster clock needs more wait states, unless the user has fixed them.
-        mhz, deadline = ceil(timing.mhz), timing.deadline_seconds
-        while mhz < 5000 and (seconds := _seconds_at(mhz, chosen, limits)) > deadline:
-            mhz = ceil(mhz * seconds / deadline)
-        parts.append(f"`--mhz {mhz}`")
+    """A smaller model; or a larger or faster part, if there is such a part."""
+    flags, impossible = [], []
+    for memory, most in _MOST_BYTES.items():
+        if memory not in chosen.exceeds or not (needed := _amount(chosen, memory)):
+            continue
+        flags.append(f"`--{memory} {ceil(needed / 1024)}K`")
+        if needed > most:
+            impossible.append(
+                f"Common Cortex-M4 parts have at most about {most >> 20} MB of "
+                f"{RESOURCES[memory]}."
+            )
+    if "time" in chosen.exceeds:
+        if mhz := _slowest_clock_that_meets(chosen, limits):
+            flags.append(f"`--mhz {mhz}`")
+        else:
+            impossible.append(_about_the_fastest_clock(chosen, limits))
     text = "Otherwise, make the model smaller"
     shares = (s for s in largest if s.resource in chosen.exceeds and s.name != "code")
     if first := next(shares, None):
         text += f", starting with `{first.name}`"
-    return f"{text}, or find a part with {listed(parts)}." if parts else f"{text}."
+    if flags and not impossible:
+        text += f", or find a part with {listed(flags)}"
+    return " ".join([f"{text}.", *impossible])
+
+
+def _seconds_at(mhz: float, chosen: Figures, limits: Limits) -> float:
+    """A faster clock needs more wait states, unless the user has fixed them."""
+    assert limits.clock and chosen._cost
+    return replace(limits.clock, mhz=mhz).timing(chosen._cost).seconds
+
+
+def _slowest_clock_that_meets(chosen: Figures, limits: Limits) -> int | None:
+    """In MHz, or None if no Cortex-M4 is fast enough."""
+    assert limits.clock and limits.clock.deadline_seconds
+    for mhz in range(ceil(limits.clock.mhz), _MOST_MHZ + 1):
+        if _seconds_at(mhz, chosen, limits) <= limits.clock.deadline_seconds:
+            return mhz
+    return None
+
+
+def _about_the_fastest_clock(chosen: Figures, limits: Limits) -> str:
+    assert limits.clock and limits.clock.deadline_seconds
+    mhz = max(limits.clock.mhz, _MOST_MHZ)
+    seconds = _seconds_at(mhz, chosen, limits)
+    return (
+        f"No common Cortex-M4 meets the deadline: even at {mhz:g} MHz, a call takes "
+        f"{duration(seconds)}, or {seconds / limits.clock.deadline_seconds:,.1f} times "
+        "as long."
+    )

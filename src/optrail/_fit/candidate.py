@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from optrail._compiler.backend import Translation
-from optrail._fit.accuracy import Outcomes
 from optrail._fit.largest import Sizes
 from optrail._fit.options import Limits
 from optrail._fit.result import Figures
+from optrail._fit.trials import Outcomes
 from optrail._target.image import Image
 from optrail._target.timing import Cost
 
@@ -25,6 +25,8 @@ class Candidate:
     #: Of plain C only. The image is the linked code, or why there is none.
     translation: Translation | None = None
     image: Image | str = ""
+    #: Whether plain C was refused for an operator or a dtype that it does not have.
+    lacks_support: bool = False
 
     @property
     def rounded(self) -> set[int]:
@@ -41,12 +43,17 @@ def judged(figures: Figures, limits: Limits, cost: Cost | None) -> Figures:
         "tolerance": figures._excess,
     }
     exceeds = tuple(name for name, is_over in over.items() if is_over)
+    fits = None
+    if exceeds:
+        fits = False
+    elif limits.given and cost:
+        fits = True
     return replace(
         figures,
         instructions=cost.instructions if cost else None,
         cycles=cost.cycles if cost else None,
         timing=timing,
-        fits=False if exceeds else True if limits.given and cost else None,
+        fits=fits,
         exceeds=exceeds,
         _cost=cost,
     )

@@ -48,7 +48,9 @@ def fit_blocks(fit: Fit) -> list[Block]:
             (e.name, _error(e.max_abs_error), _error(e.relative_error))
             for e in fit.errors
         ]
-        blocks.append(Table(("Output", "Largest error", "Relative error"), errors))
+        blocks.append(
+            Table(("Output", "Largest error", "Error over variation"), errors)
+        )
     blocks += [
         Paragraph(f"{figures.refusal.rstrip('.')}.", f"Not with {NAMES[name]}:", "note")
         for name, figures in fit.runtimes.items()
@@ -79,12 +81,12 @@ def _verdict(fit: Fit) -> Paragraph:
     ):
         if needed is not None and limit is not None:
             spare = f"{abs(limit - needed):,} {'over' if needed > limit else 'spare'}"
-            about = "about " * fit.estimated
+            about = "about " if fit.estimated else ""
             text += f" {memory}: {about}{needed:,} bytes of {limit:,} ({spare})."
     if fit._excess:
-        worst = next(iter(fit.weight_errors), "")
-        blame = worst and f", most of all by `{worst}`"
-        text += f" Against the original, {fit._excess}{blame}."
+        text += f" {fit._excess}."
+        if fit.weight_errors:
+            text += f" Rounding `{next(iter(fit.weight_errors))}` does the most harm."
     if fit.exceeds == ("tolerance",):
         return Paragraph(text, "Not accurate enough.", "error")
     verdicts = {True: ("Fits.", "ok"), False: ("Does not fit.", "error")}
@@ -96,10 +98,16 @@ def _verdict(fit: Fit) -> Paragraph:
 
 
 def _on_the_data(data: DataCheck) -> Paragraph:
-    text = (
-        f"On {counted(data.samples, 'sample')}, the firmware makes "
-        f"{_percent(data.agreement)} of the original's decisions."
-    )
+    text = f"On {counted(data.samples, 'sample')}, the firmware "
+    if data.agreement is None:
+        text += "was compared with the original."
+    else:
+        text += f"makes {_percent(data.agreement)} of the original's decisions."
+    if data.rmse is not None and data.reference_rmse is not None:
+        text += (
+            f" Its RMSE against the targets is {data.rmse:.4g}, and the original's "
+            f"{data.reference_rmse:.4g}."
+        )
     if data.accuracy is not None and data.reference_accuracy is not None:
         text += (
             f" Its accuracy is {_percent(data.accuracy)}, and the original's "
@@ -109,7 +117,7 @@ def _on_the_data(data: DataCheck) -> Paragraph:
 
 
 def _percent(share: float) -> str:
-    """Only all of them is 100%."""
+    """As text. A share just short of all is not rounded up to 100%."""
     return f"{share if share == 1 else min(share, 0.999):.1%}"
 
 
@@ -134,7 +142,9 @@ def _side_by_side(fit: Fit) -> Table:
 
 
 def _error(error: float | None) -> str | None:
-    return None if error is None else f"{error:.1e}" if error else "0"
+    if error is None:
+        return None
+    return f"{error:.1e}" if error else "0"
 
 
 def _method(fit: Fit) -> Paragraph:
@@ -157,7 +167,7 @@ def _method(fit: Fit) -> Paragraph:
 def compile_line(fit: Fit) -> str:
     if fit.runtime == "c":
         return f"arm-none-eabi-gcc {CORTEX_M4.flags} -O2 -c {fit._interface.name}.c"
-    return f"{CORTEX_M4.flags} {fit.build.split()[-1]}"
+    return f"{CORTEX_M4.flags} -{fit._optimization}"
 
 
 def fit_json(fit: Fit) -> str:
@@ -181,14 +191,19 @@ def nothing_written_json(refusal: str, report: Report | None) -> str:
 
 def _figures_json(figures: Figures) -> dict[str, Any]:
     errors = [{k: _finite(v) for k, v in asdict(e).items()} for e in figures.errors]
-    scores = asdict(figures.data) if figures.data else {}
     return (
         pick(figures, f"{_FIXED_KEYS} stack_bytes exceeds estimated build")
         | pick(figures, "refusal profile")
         | {"max_abs_error": _finite(figures.max_abs_error), "errors": errors}
         | {"timing": timing_json(figures.timing)}
-        | {"data": {k: v for k, v in scores.items() if v is not None} or None}
+        | {"data": _data_json(figures.data) if figures.data else None}
     )
+
+
+def _data_json(data: DataCheck) -> dict[str, Any]:
+    """A score is there only if its labels or targets were given."""
+    scores = {k: _finite(v) for k, v in asdict(data).items() if v is not None}
+    return pick(data, "samples agreement") | scores
 
 
 def _finite(value: Any) -> Any:

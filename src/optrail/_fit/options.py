@@ -12,7 +12,7 @@ from optrail._target.timing import Clock
 RUNTIMES = ("c", "executorch")
 #: The bytes of a weight in each format, the most accurate first.
 WEIGHTS = {"float32": 4, "int16": 2, "int8": 1}
-#: The relative error that rounded weights may cause. Silero VAD's int8 gives 0.06.
+#: The error that rounded weights may cause, as a share of each channel's variation.
 DEFAULT_TOLERANCE = 0.1
 #: Twice the flash of the largest common Cortex-M4 parts.
 _MOST_WEIGHT_BYTES = 4 << 20
@@ -60,15 +60,16 @@ class Options:
             raise InputError(f"the tolerance is a share such as 0.05, not {share!r}")
 
     def require_room_for(self, float_bytes: int) -> None:
-        """Writing and compiling weights takes time in proportion to them."""
+        """Refuse weights that no part could hold, which would take long to compile."""
         most = max(_MOST_WEIGHT_BYTES, self.limits.flash or 0)
         sizes = {name: float_bytes // 4 * size for name, size in WEIGHTS.items()}
         if (stored := sizes[self.weights]) > most:
-            small = (name for name, size in sizes.items() if size <= most)
-            smaller = next((f"use --weights {name} or " for name in small), "")
+            fix = "give a --flash that holds them"
+            if smaller := [name for name, size in sizes.items() if size <= most]:
+                fix = f"use --weights {smaller[0]} or {fix}"
             raise InputError(
                 f"the weights would take {stored:,} bytes, and the limit is {most:,}; "
-                f"{smaller}give a --flash that holds them"
+                f"{fix}"
             )
 
     @property

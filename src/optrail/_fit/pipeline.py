@@ -23,7 +23,7 @@ from optrail._fit.plain_c import errors_by_layer, plain_c
 from optrail._fit.project_files import possible_files, project_files
 from optrail._fit.result import Figures, Fit
 from optrail._fit.selftest import selftest_path, selftest_text
-from optrail._fit.subject import Subject
+from optrail._fit.specification import Specification
 from optrail._fit.with_executorch import executorch_candidate
 from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
@@ -32,29 +32,40 @@ from optrail._target.interface import header_text
 
 
 def fitted(
-    subject_for: Callable[[bool], Subject], options: Options, source: Path | None
+    specification_for: Callable[[bool], Specification],
+    options: Options,
+    source: Path | None,
 ) -> Fit:
-    """``subject_for`` prepares the model, streamed or not."""
-    subject_for, name = functools.cache(subject_for), options.name
-    subject, weights = subject_for(options.stream), options.weights
-    plain = plain_c(subject)
-    wanted = options.runtime == "executorch" or bool(plain.figures.refusal)
-    both = {"executorch": executorch_candidate(subject.portable, wanted), "c": plain}
-    usable = (both[each] for each in options.runtimes if not both[each].figures.refusal)
-    chosen = next(usable, None) or _refuse(subject, both)
-    built, figures = subject if chosen is plain else subject.portable, chosen.figures
+    """Build both firmwares, and give the preferred one that works, with its files.
 
-    def trial(other: Options) -> Figures | None:
+    ``specification_for`` prepares the model, streamed or not.
+    """
+    specification_for, name = functools.cache(specification_for), options.name
+    spec = specification_for(options.stream)
+    plain = plain_c(spec)
+    wanted = options.runtime == "executorch" or bool(plain.figures.refusal)
+    both = {"executorch": executorch_candidate(spec.portable, wanted), "c": plain}
+    usable = [both[each] for each in options.runtimes if not both[each].figures.refusal]
+    if not usable:
+        _refuse(spec, both)
+    chosen = usable[0]
+    built = spec if chosen is plain else spec.portable
+    figures = chosen.figures
+
+    def figures_with(other: Options) -> Figures | None:
         progress.step("trying what would help")
         try:
-            changed = replace(subject_for(other.stream), options=other)
+            changed = replace(specification_for(other.stream), options=other)
         except InputError:
             return None
         for runtime in other.runtimes:
             if runtime == "executorch":
                 found = executorch_candidate(changed.portable, wanted=True)
             else:
-                is_same = other.stream == options.stream and other.weights == weights
+                is_same = (other.stream, other.weights) == (
+                    options.stream,
+                    options.weights,
+                )
                 found = plain if is_same else plain_c(changed)
             if not found.figures.refusal:
                 return found.figures
@@ -64,7 +75,7 @@ def fitted(
     if chosen is plain:
         files |= project_files(built.interface, files)
     else:
-        level, libraries = figures.build[-2:], flags.libraries(built.pte)
+        level, libraries = figures._optimization, flags.libraries(built.pte)
         files |= project_files(built.interface, files, level, libraries)
     if expected := for_the_self_test(built, chosen.outcomes, bool(chosen.rounded)):
         calls = built.trials[0].runs[0]
@@ -74,50 +85,57 @@ def fitted(
     own = (name + suffix for suffix in (*sources.SUFFIXES, *backend.SUFFIXES))
     return Fit(
         **{each.name: getattr(figures, each.name) for each in fields(figures)},
-        target=subject.label,
+        target=spec.label,
         runtimes={runtime: each.figures for runtime, each in both.items()},
-        reference=subject.reference,
-        hop=subject.interface.hop,
-        delay=subject.interface.delay,
-        changes=(*subject.changes, *_about_rounding(subject, plain)),
-        warnings=(*dict.fromkeys(chosen.warnings + plain.warnings + subject.warnings),),
+        reference=spec.reference,
+        hop=spec.interface.hop,
+        delay=spec.interface.delay,
+        changes=(*spec.changes, *_about_rounding(spec, plain)),
+        warnings=(*dict.fromkeys(chosen.warnings + plain.warnings + spec.warnings),),
         largest=largest,
-        advice=advice_on(subject, figures, largest, trial) if figures.exceeds else (),
-        weight_errors=errors_by_layer(subject, plain),
+        advice=advice_on(spec, figures, largest, figures_with)
+        if figures.exceeds
+        else (),
+        weight_errors=errors_by_layer(spec, plain),
         files=files,
         pte=built.pte._data,
-        listing=_listing(subject, plain),
-        passes={**subject.passes, **{f"back end: {k}": v for k, v in back_end.items()}},
+        listing=_listing(spec, plain),
+        passes={**spec.passes, **{f"back end: {k}": v for k, v in back_end.items()}},
         _limits=options.limits,
-        _interface=subject.interface,
+        _interface=spec.interface,
         _image=plain.image,
         _possible_files=(*own, selftest_path(name), *possible_files(name)),
         _source=source,
     )
 
 
-def _refuse(subject: Subject, both: dict[str, Candidate]) -> NoReturn:
-    options, others = subject.options, needs_of(subject.pte.operators).others
+def _refuse(spec: Specification, both: dict[str, Candidate]) -> NoReturn:
+    """Raise why no runtime that was allowed can run the model."""
+    options, others = spec.options, needs_of(spec.pte.operators).others
     reasons = [
         f"Not with {NAMES[name]}: {both[name].figures.refusal.rstrip('.')}."
         for name in options.runtimes
     ]
-    floats = " without --weights" * (options.weights != "float32")
     able = [name for name, each in both.items() if not each.figures.refusal]
-    reasons += [f"--runtime {name} can run it{floats}." for name in able]
-    if "c" in options.runtimes and "does not support" in both["c"].figures.refusal:
+    if "c" in able:
+        reasons.append("Plain C can run it: leave out --runtime.")
+    elif able and options.weights != "float32":
+        reasons.append("--runtime executorch can run it without --weights.")
+    elif able:
+        reasons.append("--runtime executorch can run it.")
+    if "c" in options.runtimes and both["c"].lacks_support:
         reasons.append(
             "`optrail inspect --kernels c` tries replacements for operators."
         )
     report = None
     if any("aten::" in name for name in others) and not able:
         lists = Libraries.only(options.kernels)
-        report = for_fit(pte_report.report_on(subject.pte, subject.label, lists))
-    raise Refused(f"no firmware for {subject.label}. {' '.join(reasons)}", report)
+        report = for_fit(pte_report.report_on(spec.pte, spec.label, lists))
+    raise Refused(f"no firmware for {spec.label}. {' '.join(reasons)}", report)
 
 
-def _about_rounding(subject: Subject, plain: Candidate) -> Iterator[str]:
-    options, values = subject.options, subject.interface.method._values
+def _about_rounding(spec: Specification, plain: Candidate) -> Iterator[str]:
+    options, values = spec.options, spec.interface.method._values
     if count := sum(values[index].numel for index in plain.rounded):
         yield (
             f"Stored {count:,} weights as {options.weights}. Their layers round their "
@@ -127,9 +145,9 @@ def _about_rounding(subject: Subject, plain: Candidate) -> Iterator[str]:
         yield f"No layer is large enough for {options.weights}, so all stay float."
 
 
-def _listing(subject: Subject, plain: Candidate) -> Table:
+def _listing(spec: Specification, plain: Candidate) -> Table:
     lines = plain.translation.lines if plain.translation else {}
     code = {n: f"`{' '.join(line.split())}`" for n, line in lines.items()}
-    calls = enumerate(subject.interface.method._instructions)
+    calls = enumerate(spec.interface.method._instructions)
     rows = [(n, f"`{call.target or call.kind}`", code.get(n)) for n, call in calls]
     return Table(("Instruction", "Operator", "C"), rows)

@@ -10,14 +10,21 @@ import numpy as np
 from optrail._base import progress
 from optrail._base.compare import BETWEEN_BUILDS, Results, compare
 from optrail._compiler.backend import Translation, Unsupported, translate
-from optrail._fit.accuracy import Runner, Wrong, outcomes, scored, verified
+from optrail._fit.accuracy import (
+    Runner,
+    Wrong,
+    outcomes,
+    trials_for_rounded_weights,
+    verified,
+)
 from optrail._fit.blockers import located
 from optrail._fit.candidate import Candidate, judged
 from optrail._fit.data import Window
 from optrail._fit.largest import layer_that_uses
 from optrail._fit.result import Figures
-from optrail._fit.subject import LONG_CALLS, Subject
-from optrail._fit.trials import Runs
+from optrail._fit.specification import Specification
+from optrail._fit.trials import LONG_CALLS, Runs
+from optrail._fit.verdict import scored
 from optrail._target.branches import with_costliest_arms
 from optrail._target.compilers import Unavailable, find_compiler
 from optrail._target.core import Fault
@@ -31,22 +38,25 @@ from optrail._target.measure import measure
 _HELD_SAMPLES, _HELD_INSTRUCTIONS = 3, 60_000_000
 
 
-def plain_c(subject: Subject) -> Candidate:
+def plain_c(subject: Specification) -> Candidate:
     try:
         progress.step("writing the C")
         return _measured(subject, _checked(subject, _translated(subject)))
     except (Unsupported, BuildFailed, Fault, Wrong) as refusal:
         reason = located(str(refusal), subject.lines)
-        return Candidate(Figures("c", refusal=reason), image=reason)
+        figures, lacks = Figures("c", refusal=reason), isinstance(refusal, Unsupported)
+        return Candidate(figures, image=reason, lacks_support=lacks)
 
 
-def _translated(subject: Subject, only: Collection[int] | None = None) -> Translation:
+def _translated(
+    subject: Specification, only: Collection[int] | None = None
+) -> Translation:
     options = subject.options
     arguments = subject.pte, options.name, options.weights, only
     return translate(*arguments, layers=subject.layers, explain=options.explain)
 
 
-def _checked(subject: Subject, c: Translation) -> Candidate:
+def _checked(subject: Specification, c: Translation) -> Candidate:
     """Float weights must be right first, so that no mistake passes for rounding."""
     candidate = Candidate(Figures("c"), c.files, translation=c)
     try:
@@ -61,12 +71,12 @@ def _checked(subject: Subject, c: Translation) -> Candidate:
         if wrong := compare(again, once[: len(calls)]).difference:
             raise Wrong(f"a reset does not restore its state: {wrong}")
     if c.rounded:
-        typical = (trial for trial, _ in found if trial.typical)
-        found = outcomes(typical, _runner(subject, c), "the rounded weights")
+        trials = trials_for_rounded_weights(subject, found)
+        found = outcomes(trials, _runner(subject, c), "the rounded weights")
     return replace(candidate, outcomes=found, warnings=warnings)
 
 
-def _measured(subject: Subject, candidate: Candidate) -> Candidate:
+def _measured(subject: Specification, candidate: Candidate) -> Candidate:
     options, interface, c = subject.options, subject.interface, candidate.translation
     assert c is not None
     weights, tensors = c.weight_bytes, c.arena_bytes + c.state_bytes
@@ -129,7 +139,7 @@ def _sources(interface: Interface, translation: Translation) -> Mapping[str, str
     return {**translation.files, f"{interface.name}.h": header_text(interface)}
 
 
-def _runner(subject: Subject, translation: Translation) -> Runner:
+def _runner(subject: Specification, translation: Translation) -> Runner:
     """This machine is hundreds of times as fast as the emulator."""
     interface, sources = subject.interface, _sources(subject.interface, translation)
     progress.step("compiling for this machine")
@@ -158,7 +168,7 @@ def _emulated(image: Image, interface: Interface, runs: Runs) -> Iterator[Window
         yield from map(emulator._call, run)
 
 
-def errors_by_layer(subject: Subject, plain: Candidate) -> dict[str, float]:
+def errors_by_layer(subject: Specification, plain: Candidate) -> dict[str, float]:
     """The largest error when one layer alone is rounded, largest first."""
     method, layers, errors = subject.interface.method, defaultdict(list), {}
     for index in sorted(plain.rounded) if plain.figures.errors else ():

@@ -23,22 +23,27 @@ class OutputError:
     name: str
     #: The largest difference in any one value.
     max_abs_error: float
-    #: The root mean square of the differences, over that of the reference's values.
-    #: For integers and booleans, the share of values that differ.
+    #: In the worst channel, the root mean square of the differences over the standard
+    #: deviation of the reference's values. For an arg-max or a bool, the share that
+    #: differ.
     relative_error: float
 
 
 @dataclass(frozen=True)
 class DataCheck:
-    """What the firmware decides on your data, beside the original."""
+    """How the firmware does on your data, beside the original."""
 
     samples: int
-    #: The share of decisions in which they agree.
-    agreement: float
+    #: The share of decisions in which they agree; None unless the outputs are classes.
+    agreement: float | None = None
     #: The share of the labels that the firmware gets right; None without labels.
     accuracy: float | None = None
     #: The same for the original.
     reference_accuracy: float | None = None
+    #: The firmware's root mean square error against the targets; None without targets.
+    rmse: float | None = None
+    #: The same for the original.
+    reference_rmse: float | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Figures:
     cycles: int | None = None
     #: Against :attr:`Fit.reference`, on your data or else on inputs like the example.
     errors: tuple[OutputError, ...] = ()
-    #: The decisions on your data, if you gave any.
+    #: The scores on your data, if you gave any.
     data: DataCheck | None = None
     #: The time of one call, if a clock was given.
     timing: Timing | None = None
@@ -78,6 +83,10 @@ class Figures:
     _cost: Cost | None = field(default=None, repr=False)
     #: How it goes past the tolerance.
     _excess: str = field(default="", repr=False)
+    #: The least tolerance that would accept that excess.
+    _tolerance_needed: float = field(default=0.0, repr=False)
+    #: The compiler's level that the figures are for.
+    _optimization: str = field(default="O2", repr=False)
 
     @property
     def max_abs_error(self) -> float | None:

@@ -34,6 +34,8 @@ ATTRIBUTES = {
     "_schema": "torch.ops:aten.add.Tensor",
     "_native_batch_norm_legit": "torch.ops:aten",
     "_native_batch_norm_legit_no_training": "torch.ops:aten",
+    "_adaptive_avg_pool2d": "torch.ops:aten",
+    "_adaptive_avg_pool3d": "torch.ops:aten",
     "_to_copy": "torch.ops:aten",
     "_version": "torch:Tensor",
     "_expr": "torch.fx.experimental.sym_node:SymNode",

@@ -1,0 +1,342 @@
+"""From the user's model to a program, and to trials with the model's own results."""
+
+import contextlib
+import functools
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from executorch.exir import EdgeCompileConfig
+
+from optrail._base import opnames, progress
+from optrail._base.compare import as_array
+from optrail._base.errors import InputError, summary
+from optrail._compiler import kernel_list
+from optrail._compiler.errors import Refused
+from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.original import Original, output_names
+from optrail._compiler.frontend.passes.streaming.contract import Columns, Stream
+from optrail._compiler.frontend.pipeline import PASSES, Emitted, Lowered, lower
+from optrail._compiler.frontend.tracing import trace
+from optrail._display.values import counted
+from optrail._fit import made_up, trials
+from optrail._fit.blockers import for_fit, located
+from optrail._fit.data import Samples, Window, samples_of
+from optrail._fit.exact_sums import ExactSums
+from optrail._fit.fit_report import NAMES
+from optrail._fit.made_up import Variations
+from optrail._fit.options import Options
+from optrail._fit.specification import Specification
+from optrail._fit.trials import Call, Caveat, Kind, Reference, Trial
+from optrail._inspect.findings.coverage import Libraries
+from optrail._inspect.findings.report import Blocked, Report
+from optrail._inspect.model.model_report import report_on
+from optrail._recurrent.intercept import LayersAsLoops
+from optrail._target.interface import Interface, Port, interface_of
+from optrail._torch import eager
+from optrail._torch.capture import operator_name
+from optrail._torch.job import Entry, Job, tensors_in
+
+#: Eager PyTorch takes about a second for this many steps of a Python loop.
+_LONG_PYTHON_STEPS = 5000
+#: A model with state of its own is called for each window, which takes as long.
+_MOST_WINDOWS = 5000
+
+
+@contextlib.contextmanager
+def model_left_unchanged(job: Job) -> Iterator[None]:
+    """Restore the user's model and random state afterwards."""
+    with torch.random.fork_rng(devices=[]), eager.borrowed(job.entries["forward"]):
+        yield
+
+
+class Model:
+    """The user's model and samples, which every option that is tried shares."""
+
+    def __init__(self, job: Job, label: str, options: Options, max_steps: int) -> None:
+        self._job, self._label, self._options = job, label, options
+        entry = job.entries["forward"]
+        options.require_room_for(sum(p.nbytes for p in entry.model.parameters()))
+        progress.step("running in eager PyTorch")
+        self._original = original = Original(entry, max_steps)
+        self._example = list(map(as_array, original.example))
+        self._samples: Samples | None = None
+        # A stream's recordings can only be read once its time axis is known.
+        if options.data is not None and not options.stream:
+            names = original.input_names
+            self._samples = samples_of(options.data, names, self._example)
+
+    def specification(self, stream: bool) -> Specification:
+        """Raises ``Blocked`` or ``Refused`` rather than return another function."""
+        lowered, passes = self._lowered(stream)
+        original, name = self._original, self._options.name
+
+        def program(built: Lowered | Emitted) -> dict[str, Any]:
+            labels = original.input_names, output_names(original.result)
+            interface = interface_of(built.pte, name, *labels)
+            if stream:
+                interface = self._streamed(interface, lowered)
+            return {"pte": built.pte, "interface": interface, "layers": built.layers}
+
+        reference = Reference(
+            functools.partial(self._replay, lowered.stream),
+            functools.partial(self._replay_with_exact_sums, lowered.stream),
+            resets=bool(lowered.stream) and not lowered.keeps_state,
+        )
+        spec = Specification(
+            self._label,
+            self._options,
+            **program(lowered),
+            trials=[self._example_trial(reference, lowered.keeps_state)],
+            reference="eager",
+            changes=lowered.changes,
+            stream=lowered.stream,
+            can_stream=lowered.can_stream,
+            passes={f"front end: {title}": text for title, text in passes},
+            for_executorch=program(lowered.portable) if lowered.portable else {},
+            lines=_lines(lowered.graph),
+        )
+        spec = self._with_made_up_trials(spec, lowered.keeps_state)
+        return spec if self._options.data is None else self._with_data(spec, reference)
+
+    def _lowered(self, stream: bool) -> tuple[Lowered, list[tuple[str, str]]]:
+        """The program and, if it was asked for, the graph's text after each pass."""
+        passes: list[tuple[str, str]] = []
+        try:
+            explain = passes if self._options.explain else None
+            lowered = lower(self._job, self._original, stream=stream, explain=explain)
+        except Refused as refused:
+            for title, text in passes:  # The graph shows what the message speaks of.
+                refused.add_note(f"\nAfter front end: {title}\n{text}")
+            raise
+        except InputError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            self._diagnose()
+            cause = summary(error)
+            raise Refused(f"{self._label} gives no firmware: {cause}") from error
+        return lowered, passes
+
+    def _streamed(self, interface: Interface, lowered: Lowered) -> Interface:
+        """The interface, with what its header must say of a stream."""
+        if not (stream := lowered.stream):
+            return replace(interface, hop=1, delay=0)
+
+        def given(port: Port, axis: int | None) -> Port:
+            note = f"The next {counted(stream.hop, 'sample')}; time is axis {axis}."
+            if axis is None and port.label in stream.starters:
+                note = "The first state: read only in the first call after a reset."
+            elif axis is None:
+                note = "Read whole in every call."
+            return replace(port, note=note)
+
+        def result(port: Port, whole: torch.Tensor) -> Port:
+            note = "The result for all the samples since the last reset."
+            if port.shape != whole.shape:
+                note = "The next part of the output sequence."
+            return replace(port, note=note)
+
+        wholes = tensors_in(self._original.result)
+        return replace(
+            interface,
+            inputs=tuple(map(given, interface.inputs, stream.input_axes)),
+            outputs=tuple(map(result, interface.outputs, wholes)),
+            hop=stream.hop,
+            delay=stream.delay,
+            window=None if lowered.keeps_state else stream.length,
+        )
+
+    def _example_trial(self, reference: Reference, keeps_state: bool) -> Trial:
+        """The example, and a stand-in that has its values in another order."""
+        first: Window = self._example
+        accepted = (
+            window
+            for window in made_up.stand_ins(first)
+            if Trial("a stand-in", Kind.VARIED, [window], reference).has_an_answer()
+        )
+        second = next(accepted, first)
+        # A board's self-test replays the first calls, and flat ones teach little.
+        if first and made_up.is_flat(first[0]):
+            first, second = second, first
+        windows = [first, second, first] if keeps_state else [first, second]
+        return Trial("the example", Kind.EXAMPLE, windows, reference)
+
+    def _with_made_up_trials(
+        self, spec: Specification, keeps_state: bool
+    ) -> Specification:
+        (first,) = spec.trials
+        example, reference = first.windows[0], first.reference
+
+        def windows_for(calls: int) -> int:
+            calls_a_window = len(first.calls) // len(first.windows)
+            in_python = _LONG_PYTHON_STEPS // max(self._original.python_steps, 1)
+            in_c = trials.windows_for(calls, spec.interface, calls_a_window)
+            return min(in_c, in_python, _MOST_WINDOWS)
+
+        count = windows_for(trials.LONG_CALLS)
+        varied, variations = trials.varied_trial(example, reference, count)
+        found = [varied, *trials.extreme_trials(example, variations, reference, count)]
+        if keeps_state or spec.stream:
+            found.append(_long_run(spec, variations, max(count, 2), "a long"))
+            if (more := windows_for(trials.VERY_LONG_CALLS)) > 2 * count:
+                longer = _long_run(spec, variations, more, "a very long")
+                spec = replace(spec, very_long_run=longer)
+        return spec.with_trials(found)
+
+    def _with_data(self, spec: Specification, reference: Reference) -> Specification:
+        original, stream = self._original, spec.stream
+        samples = self._samples or samples_of(
+            self._options.data,
+            original.input_names,
+            self._example,
+            time_axes=stream.input_axes if stream else (),
+            takes_one_step=not stream,
+        )
+        if not stream:
+            data = Trial("your data", Kind.DATA, samples.windows, reference)
+            return spec.with_data(data, samples)
+        recording = samples.windows[0]
+        result = original.run(original.copy(), self._tensors(recording), "on sample 1")
+        shapes = [tuple(y.shape) for y in tensors_in(result)]
+        length = recording[0].shape[stream.input_axes[0] or 0]
+        windows = samples.windows
+        if extra := (length - stream.length) % stream.hop:
+            windows = [_shortened(window, stream, length - extra) for window in windows]
+            warning = (
+                f"A call takes {stream.hop} samples, so only the first "
+                f"{length - extra:,} of each recording's {length:,} were checked."
+            )
+            spec = replace(spec, warnings=(*spec.warnings, warning))
+        data = Trial("your data", Kind.DATA, windows, reference)
+        return spec.with_data(data, samples, shapes)
+
+    def _tensors(self, window: Window) -> list[torch.Tensor]:
+        pairs = zip(window, self._original.example, strict=True)
+        return [torch.tensor(x, dtype=like.dtype) for x, like in pairs]
+
+    def _replay_with_exact_sums(
+        self, stream: Stream | None, windows: Sequence[Window]
+    ) -> list[Call]:
+        return self._replay(stream, windows, ExactSums())
+
+    def _replay(
+        self,
+        stream: Stream | None,
+        windows: Sequence[Window],
+        mode: contextlib.AbstractContextManager[Any] | None = None,
+    ) -> list[Call]:
+        """Run a fresh copy of the model on the windows, in a torch ``mode``."""
+        original, calls = self._original, []
+        model = original.copy()
+        for number, window in enumerate(windows, 1):
+            if number % 50 == 0:
+                progress.step(f"running the original: {number:,} of {len(windows):,}")
+            inputs = self._tensors(window)
+            with mode or contextlib.nullcontext():
+                result = original.run(model, inputs, f"on sample {number}")
+            ys = [y.clone() for y in tensors_in(result)]
+            try:
+                calls += stream.calls(inputs, ys) if stream else [(inputs, ys)]
+            except (RuntimeError, IndexError):
+                raise InputError(
+                    "the model's outputs do not follow its input"
+                ) from None
+        return [
+            Call(list(map(as_array, xs)), [y if y is None else as_array(y) for y in ys])
+            for xs, ys in calls
+        ]
+
+    def _diagnose(self) -> None:
+        """Raise what `inspect` finds, but with loops, so that nothing is unrolled."""
+        progress.step("finding out why it does not lower")
+        libraries, original = Libraries.only(self._options.kernels), self._original
+        model, (args, kwargs) = original.copy(), original.arguments
+        # As `fit` lowers it: an operator needs a kernel, and need not be Core ATen.
+        config = self._job.edge_config or EdgeCompileConfig()
+        config = replace(config, _check_ir_validity=False)
+        with LayersAsLoops():
+            if original.is_exported:
+                model = torch.export.export(model, args, kwargs)
+            plain = Job({"forward": Entry(model, args, kwargs)}, config)
+            report, _ = report_on(plain, self._label, libraries, max_steps=sys.maxsize)
+        report = for_fit(report)
+        if report.blocked_at in ("edge", "executorch", "kernels"):
+            self._name_every_blocker(report)
+        if report.blocked_at:
+            raise Blocked(report)
+
+    def _name_every_blocker(self, report: Report) -> None:
+        """Refuse with every operator that lacks a kernel; lowering names only one."""
+        runtime = self._options.runtimes[0]
+        kernels = kernel_list.kernel_list("c" if runtime == "c" else "portable")
+        known = {opnames.base(name).removesuffix("_copy") for name in kernels}
+        graph = trace(self._original)
+        PASSES["split-complex"](graph)
+        PASSES["simplify"](graph)
+        lines, varying = _lines(graph), dag.varying(graph)
+        used = (_operator(node) for node in graph.nodes if node in varying)
+        culprits = set(map(opnames.base, report.culprits))
+        lacking = [
+            name
+            for name in dict.fromkeys(used)
+            if name in culprits or ("aten::" in name and name not in known)
+        ]
+        if lacking:
+            raise Refused(
+                f"no firmware for {self._label}. Not with {NAMES[runtime]}: it has no "
+                f"kernel for {located('; '.join(lacking), lines)}.",
+                report,
+            )
+
+
+def _long_run(
+    spec: Specification, variations: Variations, count: int, length: str
+) -> Trial:
+    """So many windows without a reset. ``length`` starts the trial's name."""
+    windows, reference = variations.windows(count), spec.trials[0].reference
+    if not (spec.stream and reference.resets):
+        return Trial(f"{length} run", Kind.LONG, windows, reference)
+    stream = spec.stream
+    recording = [
+        parts[0] if axis is None else np.concatenate(parts, axis)
+        for *parts, axis in zip(*windows, stream.input_axes, strict=True)
+    ]
+    # A reset after each window mends a sequence. A final result has no such excuse:
+    # the header says that it holds for all the samples so far.
+    sequences = [n for n, y in enumerate(stream.outputs) if isinstance(y, Columns)]
+    caveat = Caveat(
+        f"Call `{spec.interface.name}_reset` after every {stream.length:,} samples. "
+        "The stream is not the model on a longer window: {difference}.",
+        sequences,
+    )
+    return Trial(f"{length} stream", Kind.LONG, [recording], reference, caveat)
+
+
+def _shortened(recording: Window, stream: Stream, length: int) -> Window:
+    return [
+        x if axis is None else x.take(range(length), axis)
+        for x, axis in zip(recording, stream.input_axes, strict=True)
+    ]
+
+
+def _operator(node: torch.fx.Node) -> str:
+    return opnames.base(operator_name(dag.operator_of(node))).removesuffix("_copy")
+
+
+def _lines(graph: torch.fx.Graph) -> dict[str, list[str]]:
+    """The user's lines that use each operator, and the first that gives each dtype."""
+    lines: dict[str, list[str]] = {}
+    for node in graph.nodes:
+        if (origin := dag.origin(node)).source:
+            line = f"{origin.source} (`{origin.code}`)"
+        elif not (line := origin.module):
+            continue
+        lines.setdefault(_operator(node), []).append(line)
+        dtype = getattr(node.meta.get("val"), "dtype", None)
+        lines.setdefault(str(dtype).removeprefix("torch."), [line])
+    return lines
