@@ -75,7 +75,7 @@ class Spectrum(nn.Module):
 
 def image_of(pte: Pte, files: dict[str, str], *flags: str) -> Image:
     gcc = find_compiler("gcc")
-    compiler = Compiler(gcc.label, ((*gcc.commands[0], *flags),))
+    compiler = Compiler(gcc.label, ((*gcc.commands[0], *flags),), gcc.chip)
     return build(
         {**files, "model.h": header_text(interface_of(pte))}, "model", compiler
     )

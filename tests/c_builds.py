@@ -1,6 +1,7 @@
 """Builds a model's C as readers do: with any compiler and flags, for any core."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 from c_host import STRICT, succeed, write
@@ -46,7 +47,8 @@ def object_file(folder, files, compiler, core, flags):
 def m4_image(path, files, *flags):
     """Links an object file for the emulator, with the headers and C in ``files``."""
     quiet = "-Wl,--no-enum-size-warning,-z,noexecstack"
-    linker = Compiler("", ((*find_compiler("gcc").commands[0], quiet, *flags, path),))
+    gcc = find_compiler("gcc")
+    linker = replace(gcc, commands=((*gcc.commands[0], quiet, *flags, path),))
     others = {name: text for name, text in files.items() if name != "model.c"}
     return build(others, "model", linker)
 

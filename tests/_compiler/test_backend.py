@@ -1,4 +1,4 @@
-"""The pipeline itself: its verifier, its dumps, its names, and whom it blames."""
+"""The pipeline itself: its verifier, its dumps, and whom it blames."""
 
 import re
 
@@ -7,12 +7,14 @@ import torch
 from c_assembler import Assembler
 from c_host import assert_same, run_c
 
-from optrail._base.errors import InputError
 from optrail._compiler import passes
 from optrail._compiler.backend import refusals, translate
-from optrail._compiler.codegen.names import Layers
+from optrail._compiler.errors import CompilerBug
+from optrail._compiler.ir.locations import NOWHERE, Layer
 from optrail._compiler.ir.nodes import Call, Op
 from optrail._compiler.operators import OPERATORS
+from optrail._compiler.origins import Origins
+from optrail._compiler.passes.quantization import Rounding
 from optrail._pte.reader import load_pte
 
 
@@ -29,7 +31,7 @@ def layer():
 def test_the_ir_is_shown_after_each_pass(layer):
     pte = load_pte(layer[0])
     shown = translate(pte, weights="int8", explain=True).explanation
-    assert list(shown) == ["import", *passes.pipeline({})]
+    assert list(shown) == ["import", *passes.pipeline(Rounding())]
     assert "= sin(" in shown["import"] and "= sin(" not in shown["eliminate-dead-code"]
     assert re.search(r"matmul\(.*w1: float32\[1, 32, 40\]", shown["import"])
     assert "w1: packed int8" in shown["quantize-weights"]
@@ -43,7 +45,7 @@ def _drop_the_first(program):
 
 def _write_the_input(program):
     first = program.run[0]
-    program.run.append(Op(0, "copy", first.reads[:1], (), print))
+    program.run.append(Op(NOWHERE, "copy", first.reads[:1], (), print))
 
 
 @pytest.mark.parametrize(
@@ -51,51 +53,36 @@ def _write_the_input(program):
     [
         ("eliminate_dead_code", _drop_the_first, "nothing has written"),
         ("eliminate_dead_code", _write_the_input, "writes to a constant or an input"),
-        ("select_kernels", lambda p: p.run.append(Call(0, "op_no", ())), "no kernel"),
-        ("plan_memory", lambda p: p.offsets.clear(), "no place in the arena"),
+        (
+            "select_kernels",
+            lambda p: p.run.append(Call(NOWHERE, "op_no", ())),
+            "no kernel",
+        ),
+        ("plan_memory", lambda p: p.plan.offsets.clear(), "no place in the arena"),
     ],
 )
 def test_the_verifier_names_a_faulty_pass(layer, monkeypatch, after, fault, message):
     right = getattr(passes, after)
     monkeypatch.setattr(passes, after, lambda program: (right(program), fault(program)))
     with pytest.raises(
-        InputError, match=f"{after.replace('_', '-')}.*{message}.*a bug"
+        CompilerBug, match=f"{after.replace('_', '-')}.*{message}.*a bug"
     ):
         translate(load_pte(layer[0]))
 
 
 def test_a_bug_in_an_operator_is_not_blamed_on_the_file(layer, monkeypatch):
     monkeypatch.setitem(OPERATORS, "aten::tanh.out", lambda p, out, x: x.reshaped(7))
-    with pytest.raises(InputError, match="a bug in optrail") as caught:
+    with pytest.raises(CompilerBug, match="a bug in optrail") as caught:
         translate(load_pte(layer[0]))
     assert "damaged" not in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    ("label", "name"),
-    [
-        ("lstm.weight_hh_l0", "lstm_weight_hh"),
-        ("lstm.weight_hh_l1_reverse", "lstm_weight_hh_l1_reverse"),
-        ("lstm.bias_hh_l0 and lstm.bias_ih_l0", "lstm_bias"),
-        ("0.weight", "layer0_weight"),
-        ("a constant of head (Linear)", "head_w1"),
-        ("model.run", "model_run_data"),
-        ("float", "float_data"),
-        ("größe", "gr_e_data"),
-        ("*/ #error", "w1"),
-    ],
-)
-def test_arrays_are_named_after_layers(layer, label, name):
-    layers = Layers({0: "head (Linear)"}, {1: label})
-    text = translate(load_pte(layer[0]), layers=layers).files["model.c"]
-    assert re.search(rf"/\* Layer: head \(Linear\) \*/\n.*\b{name}\b", text)
 
 
 @pytest.mark.slow
 def test_any_names_give_c_that_runs(layer, tmp_path):
     pte, x, y = layer
-    layers = Layers({0: "*/ #error\n", 2: "??/"}, dict.fromkeys(range(20), "weight"))
-    assert_same(*run_c(tmp_path, pte, [[x]], layers=layers), [y])
+    layers = {0: Layer("*/ #error\n", "*/"), 2: Layer("??/", "??/")}
+    origins = Origins(layers, dict.fromkeys(range(20), "weight"))
+    assert_same(*run_c(tmp_path, pte, [[x]], origins=origins), [y])
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.half])

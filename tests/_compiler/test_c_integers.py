@@ -70,10 +70,14 @@ def test_large_weights_shrink(weights):
     _, pte, _, shrunk = assembled()
     plain, small = (translate(load_pte(pte), weights=w) for w in ("float32", weights))
     assert not plain.rounded
-    for index, weight in zip(sorted(small.rounded), shrunk, strict=True):
+
+    def stored_bytes(translation, symbol):
+        return sum(b.nbytes for b in translation.program.buffers if b.symbol == symbol)
+
+    for symbol, weight in zip(sorted(small.rounded), shrunk, strict=True):
         least = np.dtype(weights).itemsize * weight.numel()
-        assert plain.weights[index] == 4 * weight.numel()
-        assert least < small.weights[index] < least + 0.9 * weight.numel()
+        assert stored_bytes(plain, symbol) == 4 * weight.numel()
+        assert least < stored_bytes(small, symbol) < least + 0.9 * weight.numel()
 
 
 @pytest.mark.slow
@@ -179,8 +183,8 @@ int model_run(const float *x, const float *h0, const float *c0, float *h, float 
 
 def test_only_the_chosen_weights_shrink():
     pte = load_pte(assembled()[1])
-    chosen = sorted(translate(pte, weights="int8").rounded)[1:3]
-    assert sorted(translate(pte, weights="int8", only=chosen).rounded) == chosen
+    chosen = translate(pte, weights="int8").rounded_layers[1:3]
+    assert translate(pte, weights="int8", only=chosen).rounded_layers == chosen
     assert translate(pte, weights="int8", only=[]).files == translate(pte).files
 
 
@@ -205,6 +209,7 @@ def test_weights_that_look_alike_are_each_rounded_as_they_are_used(tmp_path):
     weights = calls.call("t_copy.out", symmetric), calls.constant(half), twice
     outputs = [calls.call("mm.out", x, w) for w in weights]
     pte = calls.pte(outputs)
-    assert translate(load_pte(pte), weights="int8").rounded == {0, 1, 3}
+    rounded = translate(load_pte(pte), weights="int8").rounded
+    assert {symbol.number for symbol in rounded} == {0, 1, 3}
     for pair in zip(*run_c(tmp_path, pte, [[x]], weights="int8"), outputs, strict=True):
         assert_close(*pair, 1, "int8")

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from dataclasses import replace
 
 import pytest
 from c_assembler import Assembler
@@ -23,7 +24,7 @@ from optrail._compiler.codegen import library
 from optrail._compiler.operators import OPERATORS
 from optrail._compiler.operators.registry import ON_COMPLEX
 from optrail._pte.reader import load_pte, read_pte
-from optrail._target.compilers import Compiler, find_compiler
+from optrail._target.compilers import find_compiler
 from optrail._target.image import build
 from optrail._target.interface import interface_of
 from optrail._target.measure import measure
@@ -74,7 +75,7 @@ def test_every_kernel_is_right_on_the_m4_and_gives_no_warning(name):
         tool("arm-none-eabi-gcc")
     calls, pte = assembled(tuple(FAMILIES), seed=1)
     compiler = find_compiler(name)
-    strict = Compiler(compiler.label, ((*compiler.commands[-1], *STRICT),))
+    strict = replace(compiler, commands=((*compiler.commands[-1], *STRICT),))
     image = build(sources(pte), "model", strict)
     measured = measure(image, interface_of(load_pte(pte)), [calls.inputs])
     assert_same(measured.outputs[0], calls.results.values(), calls.labels.values())

@@ -28,7 +28,8 @@ from torch._higher_order_ops.map import map as map_
 from torch._higher_order_ops.scan import scan
 
 import optrail
-from optrail._compiler.backend import SUFFIXES, translate
+from optrail._compiler.backend import translate
+from optrail._compiler.codegen.files import SUFFIXES
 from optrail._pte.reader import load_pte
 
 pytestmark = pytest.mark.slow
@@ -305,9 +306,7 @@ def test_two_models_link_with_no_library_and_weights_in_flash(tmp_path):
 def test_the_sizes_of_weights_and_tensors_are_reported():
     pte = load_pte(step()[1])
     translation = translate(pte)
-    assert list(translation.weights.values()) == [4 * (2 + 5) * 20, 4 * 20]
-    assert f"w{next(iter(translation.weights))}," in translation.files["model.c"]
-    assert next(iter(translation.tensors.values())) == 4 * 20
+    assert translation.weight_bytes == 4 * (2 + 5) * 20 + 4 * 20
     assert 4 * 20 <= translation.arena_bytes < pte.methods[0].arenas[0] / 2
 
 

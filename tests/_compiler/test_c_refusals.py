@@ -13,7 +13,9 @@ from support import Function, lower
 from torch import nn
 
 from optrail._base.errors import InputError
-from optrail._compiler.backend import Translation, Unsupported, translate
+from optrail._compiler.backend import translate
+from optrail._compiler.errors import Unsupported
+from optrail._compiler.translation import Translation
 from optrail._pte.reader import load_pte
 
 
@@ -93,6 +95,7 @@ def test_shapes_that_do_not_fit_their_call_are_not_translated():
 
 @pytest.mark.slow
 def test_a_damaged_file_is_translated_or_refused_but_never_crashes(walk):
+    """A crash that is not traced to the damage is a `CompilerBug`, and fails this."""
     draw, outcomes = random.Random(0), set()
     for _ in range(150):
         data = bytearray(walk.pte)

@@ -14,6 +14,7 @@ from support import tool
 
 from optrail._compiler import passes
 from optrail._compiler.backend import translate
+from optrail._compiler.passes.quantization import Rounding, quantize_weights
 from optrail._pte.reader import load_pte
 from optrail._target.emulator import Emulator
 from optrail._target.interface import interface_of
@@ -35,11 +36,15 @@ def model():
     outputs.append(Cells(calls, bias=False).linear(h, 24))
     outputs.append(cells.linear(x, 4))
     pte = calls.pte(outputs)
-    large = sorted(translate(load_pte(pte), weights="int8").rounded)
-    formats = dict.fromkeys(large[:6], "int16") | dict.fromkeys(large[6:12], "int8")
+    layers = translate(load_pte(pte), weights="int8").rounded_layers
+
+    def mixed(program):
+        quantize_weights(program, Rounding("int16", layers[:3]))
+        quantize_weights(program, Rounding("int8", layers[3:6]))
+
     with pytest.MonkeyPatch.context() as patch:
-        mixed = passes.pipeline(formats)
-        patch.setattr(passes, "pipeline", lambda _: mixed)
+        steps = passes.pipeline(Rounding()) | {"quantize-weights": mixed}
+        patch.setattr(passes, "pipeline", lambda _: steps)
         files = sources(pte)
     return files, interface_of(load_pte(pte)), calls.inputs, outputs
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from optrail import InputError
 from optrail._base.quantities import parse_size
-from optrail._target.timing import Cost, duration, parse_clock
+from optrail._target.costs import Cost
+from optrail._target.timing import duration, parse_clock
 
 SIZES = {
     65536: (

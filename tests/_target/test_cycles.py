@@ -9,7 +9,9 @@ from torch import nn
 import optrail
 from optrail._pte.reader import load_pte
 from optrail._target import measure as measuring
+from optrail._target.chip import CORTEX_M4
 from optrail._target.compilers import find_compiler
+from optrail._target.costs import cycles_by_function, total
 from optrail._target.counting import CycleCounter
 from optrail._target.emulator import Emulator
 from optrail._target.image import build
@@ -49,7 +51,7 @@ def test_instructions_cost_what_the_manual_says(assembly):
     code, expected = TIMINGS[assembly]
     block = Disassembler().instructions(bytes.fromhex(code))
     assert len(block) == len(assembly.split(";"))
-    assert cycles(block) == expected
+    assert cycles(block, CORTEX_M4) == expected
 
 
 @pytest.fixture(scope="module")
@@ -72,9 +74,8 @@ def counted(image, exact_events):
     """The cost, and the work that counting it took."""
     emulator = Emulator(*image)
     counter = CycleCounter(emulator._core, exact_events)
-    cost, profile = counter.count(lambda: emulator.run(np.ones(1)))
-    assert profile.total() == cost.cycles
-    return cost, counter.events
+    profile = counter.count(lambda: emulator.run(np.ones(1)))
+    return total(profile.values()), counter.events
 
 
 def test_a_taken_branch_refills_the_pipeline(built):
@@ -146,7 +147,7 @@ def test_the_costliest_call_counts_and_a_long_one_gives_no_outputs(built):
     assert every.cost == longest.cost and len(every.outputs) == 3
     run = measuring.measure(*built(STEPS, LAYERS, STEPS=10_000, ROWS=64), calls)
     assert run.outputs == [] and run.stack_bytes > 0
-    assert run.profile.most_common(1)[0][0].startswith("layer")
+    assert next(iter(cycles_by_function(run.profile))) == "layer"
 
 
 @pytest.mark.slow

@@ -27,5 +27,9 @@ class Unsupported(InputError):
         return Unsupported, (self.reasons,)
 
 
-class Refusal(Exception):
-    """One call is refused. The message continues "the operator X ..."."""
+class UnsupportedCall(Exception):
+    """The C kernels cannot do one call. The message continues "the operator X ..."."""
+
+
+class CompilerBug(Exception):
+    """The back end failed on a sound file. It is no fault of the input."""

@@ -9,6 +9,8 @@ from optrail._compiler.literals import FLOAT, initializer
 #: backwards, so that the sigmoid's small values have positive indices.
 CUBIC_STEPS = -4
 LINE_STEPS = 12
+#: What one look-up reads of each table.
+ENTRY_BYTES = {"gate_cubics": 16, "gate_scales": 4, "gate_lines": 8}
 
 #: The cubics come in groups of four. The last group starts at this index, and is
 #: stored this many times too small.

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from optrail._target.interface import C_TYPES
-
 FLOAT = "float32"
-#: The element types that the kernels compute with.
+#: The element types that the kernels compute with, and their names in C.
 TYPES = {
-    dtype: C_TYPES[dtype]
-    for dtype in (FLOAT, "int64", "int32", "int16", "int8", "uint8", "bool")
+    FLOAT: "float",
+    **{dtype: f"{dtype}_t" for dtype in ("int64", "int32", "int16", "int8", "uint8")},
+    "bool": "bool",
 }
 _SPECIAL = {
     "inf": "INFINITE",
@@ -28,6 +27,7 @@ def typed(kernel: str, dtype: str) -> str:
 
 
 def converted(numbers: Any, dtype: str) -> np.ndarray:
+    """A cast that overflows silently, as ATen's does."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray(numbers).astype(dtype)
 
@@ -35,12 +35,13 @@ def converted(numbers: Any, dtype: str) -> np.ndarray:
 def literals(array: np.ndarray) -> list[str]:
     """The shortest text that reads back as each element."""
     suffix = {FLOAT: "f", "uint64": "u"}.get(str(array.dtype), "")
-    return [_SPECIAL.get(t, t + suffix) for t in array.ravel().astype(str).tolist()]
+    texts = array.ravel().astype(str).tolist()
+    return [_SPECIAL.get(text, text + suffix) for text in texts]
 
 
 def initializer(array: np.ndarray, width: int) -> str:
-    """Between braces, with ``width`` elements to a line. C has no empty array."""
-    items = literals(array) or ["0"]
+    """An array's elements between braces, with ``width`` of them to a line."""
+    items = literals(array) or ["0"]  # C has no empty array.
     rows = (", ".join(items[i : i + width]) for i in range(0, len(items), width))
     return "{\n" + "".join(f"    {row},\n" for row in rows) + "}"
 

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from optrail._compiler.ir.locations import Layer
+
 
 @dataclass(frozen=True)
 class Origins:
-    """The layers and parameters behind the method ``forward`` of a .pte."""
+    """What the front end knows of the method ``forward``. A bare .pte has none."""
 
-    #: For each instruction, by its index, the path of its module, such as
-    #: ``encoder.lstm``. The model's own ``forward`` has the path "".
-    layers: Mapping[int, str] = field(default_factory=dict)
-    #: For a constant, by its value's index, its name, such as ``lstm.weight_ih_l0``.
-    #: One that is computed from several has their names, joined by " and ".
-    weights: Mapping[int, str] = field(default_factory=dict)
+    #: The layer of each instruction, by the instruction's index.
+    layers: Mapping[int, Layer] = field(default_factory=dict)
+    #: The name of a weight or a state, such as ``lstm.weight_ih_l0``, by its value's
+    #: index. One that is computed from several has their names, joined by " and ".
+    names: Mapping[int, str] = field(default_factory=dict)

@@ -15,7 +15,15 @@ from pygments.lexers import TextLexer, get_lexer_by_name
 from pygments.util import ClassNotFound
 
 from optrail._display import panes
-from optrail._display.values import Link, Tag, cell_text, fold, numeric_columns, spans
+from optrail._display.values import (
+    Bar,
+    Link,
+    Tag,
+    cell_text,
+    fold,
+    numeric_columns,
+    spans,
+)
 
 if TYPE_CHECKING:
     from optrail._display.blocks import Block, Diagram, Dump, Heading, Paragraph, Table
@@ -80,6 +88,9 @@ def _cell(cell: object) -> str:
     if isinstance(cell, Tag):
         return panes.label_html(cell)
     text = inline(cell_text(cell))
+    if isinstance(cell, Bar):
+        share = cell.amount / cell.whole if cell.whole else 0
+        return f'<span class="optrail-bar" style="--share: {share:.1%}">{text}</span>'
     if isinstance(cell, Link) and cell.url.startswith("https://"):
         return f'<a href="{escape(cell.url)}">{text}</a>'
     return text

@@ -27,6 +27,14 @@ class Link:
     url: str
 
 
+@dataclass(frozen=True)
+class Bar:
+    """A table cell with a number, behind which HTML draws its share of a whole."""
+
+    amount: int
+    whole: int
+
+
 class Tag(str):
     """Text that HTML sets on a colour. Everywhere else it is just its text."""
 
@@ -51,6 +59,8 @@ def cell_text(cell: object) -> str:
         return "yes" if cell else "no"
     if isinstance(cell, int):
         return f"{cell:,}"
+    if isinstance(cell, Bar):
+        return f"{cell.amount:,}"
     if isinstance(cell, float):
         return f"{cell:.3g}"
     return printable(cell.text if isinstance(cell, Link) else str(cell))
@@ -72,7 +82,7 @@ def counted(number: int, noun: str) -> str:
 
 def numeric_columns(table: Table) -> list[bool]:
     return [
-        any(type(row[column]) in (int, float) for row in table.rows)
+        any(type(row[column]) in (int, float, Bar) for row in table.rows)
         for column in range(len(table.headers))
     ]
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from optrail._display.blocks import Block, View
 from optrail._executorch.budget_report import budget_blocks, budget_json
 from optrail._executorch.measured import RELEASE, STACK_BYTES, STATIC_BYTES
-from optrail._target.timing import Clock, Cost, Timing
+from optrail._target.costs import Cost
+from optrail._target.timing import Clock, Timing
 
 
 @dataclass(frozen=True)

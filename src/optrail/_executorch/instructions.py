@@ -9,7 +9,7 @@ from optrail._pte import control
 from optrail._pte.calls import MISMATCHES, KernelCall
 from optrail._pte.program import Instruction, Method
 from optrail._target.chip import CORTEX_M4
-from optrail._target.timing import Cost
+from optrail._target.costs import Cost
 
 #: A measured kernel, and the unmeasured ones whose loops are most like its own.
 _ALIKE = {

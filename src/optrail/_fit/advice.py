@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
+from optrail._compiler.costs.by_layer import SHARED
 from optrail._fit.fit_report import RESOURCES, listed
 from optrail._fit.options import WEIGHTS, Limits, Options
 from optrail._fit.result import Figures, Share
@@ -156,7 +157,7 @@ def _last_resort(chosen: Figures, limits: Limits, largest: tuple[Share, ...]) ->
         else:
             impossible.append(_about_the_fastest_clock(chosen, limits))
     text = "Otherwise, make the model smaller"
-    shares = (s for s in largest if s.resource in chosen.exceeds and s.name != "code")
+    shares = (s for s in largest if s.resource in chosen.exceeds and s.name != SHARED)
     if first := next(shares, None):
         text += f", starting with `{first.name}`"
     if flags and not impossible:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from optrail._compiler.backend import Translation
-from optrail._fit.largest import Sizes
+from optrail._compiler.translation import Translation
 from optrail._fit.options import Limits
-from optrail._fit.result import Figures
+from optrail._fit.result import Figures, Share
 from optrail._fit.trials import Outcomes
+from optrail._target.costs import Cost
 from optrail._target.image import Image
-from optrail._target.timing import Cost
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,7 @@ class Candidate:
     #: What it computed in the trials.
     outcomes: Outcomes = field(default_factory=list)
     warnings: tuple[str, ...] = ()
-    flash: Sizes = field(default_factory=dict)
-    ram: Sizes = field(default_factory=dict)
+    largest: tuple[Share, ...] = ()
     #: Of plain C only. The image is the linked code, or why there is none.
     translation: Translation | None = None
     image: Image | str = ""
@@ -29,8 +27,9 @@ class Candidate:
     lacks_support: bool = False
 
     @property
-    def rounded(self) -> set[int]:
-        return self.translation.rounded if self.translation else set()
+    def rounded(self) -> bool:
+        """Whether some of its weights are stored as integers."""
+        return bool(self.translation and self.translation.rounded)
 
 
 def judged(figures: Figures, limits: Limits, cost: Cost | None) -> Figures:

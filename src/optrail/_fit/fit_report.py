@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from optrail._display.blocks import Block, Dump, Paragraph, Table
 from optrail._display.json import document, pick
 from optrail._display.values import counted
+from optrail._fit.layer_table import layer_table
 from optrail._target.chip import CORTEX_M4
 from optrail._target.timing import duration, timing_json, timing_paragraph
 
@@ -39,6 +40,8 @@ def fit_blocks(fit: Fit) -> list[Block]:
         Dump(ir, f"After {name}", _whole=True) for name, ir in fit.passes.items()
     ]
     blocks += [_verdict(fit), _side_by_side(fit), _method(fit)]
+    if fit.layers:
+        blocks.append(layer_table(fit.layers))
     if fit.timing:
         blocks.append(timing_paragraph(fit.timing))
     if fit.data:
@@ -65,7 +68,7 @@ def fit_blocks(fit: Fit) -> list[Block]:
         blocks.append(Table(("Layer", "Error"), rows, title))
     for resource, (title, unit) in _TITLES.items():
         parts = [(s.name, s.amount) for s in fit.largest if s.resource == resource]
-        if parts and resource in fit.exceeds:
+        if parts and resource in fit.exceeds and not fit.layers:
             blocks.append(Table(("Part", unit), parts, title))
     blocks += [Paragraph(advice, "Next:", "note") for advice in fit.advice]
     blocks += [Paragraph(warning, "Warning:", "warning") for warning in fit.warnings]
@@ -194,6 +197,7 @@ def _figures_json(figures: Figures) -> dict[str, Any]:
     return (
         pick(figures, f"{_FIXED_KEYS} stack_bytes exceeds estimated build")
         | pick(figures, "refusal profile")
+        | {"layers": list(map(asdict, figures.layers))}
         | {"max_abs_error": _finite(figures.max_abs_error), "errors": errors}
         | {"timing": timing_json(figures.timing)}
         | {"data": _data_json(figures.data) if figures.data else None}

@@ -80,7 +80,7 @@ class Model:
             interface = interface_of(built.pte, name, *labels)
             if stream:
                 interface = self._streamed(interface, lowered)
-            return {"pte": built.pte, "interface": interface, "layers": built.layers}
+            return {"pte": built.pte, "interface": interface, "origins": built.origins}
 
         reference = Reference(
             functools.partial(self._replay, lowered.stream),

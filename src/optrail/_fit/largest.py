@@ -1,47 +1,98 @@
 """The layers and tensors that take most of a firmware's flash, RAM and time."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
 
 from optrail._base import opnames
-from optrail._compiler.codegen.names import Layers
+from optrail._compiler.costs.by_layer import LayerCost, sizes_by_layer
+from optrail._compiler.importing.layers import locations_of
+from optrail._compiler.origins import Origins
+from optrail._compiler.translation import Translation
+from optrail._executorch.budget import Budget
 from optrail._fit.result import Share
 from optrail._pte import control
 from optrail._pte.calls import KernelCall
+from optrail._pte.dataflow import access
 from optrail._pte.program import Method
 from optrail._target.interface import Interface
 
 _SHOWN = 5
 #: Which argument is the left matrix.
 _PRODUCTS = {"addmm": 1, "mm": 0, "bmm": 0, "linear": 0}
-#: Bytes, by a value's index or by the name of something that is no tensor.
-Sizes = Mapping[Any, int]
 
 
-def largest_parts(
-    interface: Interface, layers: Layers, flash: Sizes, ram: Sizes
-) -> tuple[Share, ...]:
-    method = interface.method
-    parts = {resource: Counter[str]() for resource in ("flash", "ram", "time")}
-    # More are named than are shown, since several may have one name.
-    for key, size in Counter(flash).most_common(4 * _SHOWN):
-        parts["flash"][_value_name(interface, layers, key)] += size
-    places = set()
-    for key, size in Counter(ram).most_common(8 * _SHOWN):
-        value = None if isinstance(key, str) else method._values[key]
-        # A view takes no memory of its own.
-        if (place := (value.arena, value.offset, size) if value else key) not in places:
-            places.add(place)
-            parts["ram"].setdefault(_value_name(interface, layers, key), size)
-    for number, count in enumerate(operations(method)):
-        parts["time"][_instruction_name(method, layers, number)] += count
+def _largest(**by_resource: Mapping[str, int]) -> tuple[Share, ...]:
     return tuple(
         Share(resource, name, amount)
-        for resource, amounts in parts.items()
-        for name, amount in (+amounts).most_common(_SHOWN)
+        for resource, amounts in by_resource.items()
+        for name, amount in Counter(amounts).most_common(_SHOWN)
+        if amount
     )
+
+
+def largest_layers(layers: Sequence[LayerCost]) -> tuple[Share, ...]:
+    """Of plain C that was measured."""
+    return _largest(
+        flash={layer.name: layer.flash_bytes for layer in layers},
+        ram={layer.name: layer.ram_bytes for layer in layers},
+        time={layer.name: layer.cycles for layer in layers},
+    )
+
+
+def largest_planned(c: Translation) -> tuple[Share, ...]:
+    """Of plain C that could not be built, so that only its arrays are known."""
+    flash, ram = sizes_by_layer(c, list(c.owners))
+    return _largest(
+        flash={layer.name: size for layer, size in flash.items() if layer},
+        ram={layer.name: size for layer, size in ram.items() if layer},
+    )
+
+
+def largest_under_executorch(
+    interface: Interface, origins: Origins, budget: Budget
+) -> tuple[Share, ...]:
+    method = interface.method
+    layers = [
+        each.layer.name if each.layer else "" for each in locations_of(method, origins)
+    ]
+    flash = Counter({"ExecuTorch's code": budget.code_bytes[budget.optimization]})
+    flash["the .pte's instructions"] = budget.program_bytes
+    ram = Counter({"the method allocator": budget.method_allocator_bytes})
+    ram["the stack"] = budget.stack_bytes
+    counted = set()  # A view has the data or the place of its base.
+    for index, name in _tensor_names(interface, origins, layers).items():
+        value = method._values[index]
+        place = value.data_index, value.arena, value.offset, value.nbytes
+        if place in counted:
+            continue
+        counted.add(place)
+        if value.arena:
+            ram[f"{name} {list(value.shape)}"] = value.nbytes
+        elif value.data_index:
+            flash[f"{name} {list(value.shape)}"] += value.nbytes
+    time = Counter[str]()
+    for layer, count in zip(layers, operations(method), strict=True):
+        time[layer] += count
+    return _largest(flash=flash, ram=ram, time=time)
+
+
+def _tensor_names(
+    interface: Interface, origins: Origins, layers: list[str]
+) -> dict[int, str]:
+    """By their value's index. ``layers`` has the layer of each instruction."""
+    method = interface.method
+    names = {state.index: "state" for state in interface.state}
+    names |= {p.index: f"input {p.label or p.name}" for p in interface.inputs}
+    names |= origins.names
+    for layer, call in zip(layers, method._instructions, strict=True):
+        uses = access(call, method)
+        for index in uses.writes:
+            names.setdefault(index, f"output of {layer}")
+        for index in uses.reads:
+            if method._values[index].data_index:
+                names.setdefault(index, f"weight of {layer}")
+    return names
 
 
 def operations(method: Method) -> list[int]:
@@ -61,32 +112,6 @@ def _operations_in(call: KernelCall) -> int:
     if name in _PRODUCTS:
         return call.out.numel * call[_PRODUCTS[name]].shape[-1]
     if name == "convolution":
-        transposed = call[6]
-        return (call[0] if transposed else call.out).numel * prod(call[1].shape[1:])
+        x, weight, is_transposed = call[0], call[1], call[6]
+        return (x if is_transposed else call.out).numel * prod(weight.shape[1:])
     return call.tensors[-1].numel
-
-
-def layer_that_uses(method: Method, layers: Layers, index: int) -> str:
-    for number, call in enumerate(method._instructions):
-        if any(index in (i, *method._values[i].members) for i in call.arguments):
-            return _instruction_name(method, layers, number)
-    return f"value {index}"
-
-
-def _instruction_name(method: Method, layers: Layers, number: int) -> str:
-    call = method._instructions[number]
-    operator = opnames.short(opnames.base(call.target or call.kind))
-    return layers.instructions.get(number, f"{operator} (instruction {number})")
-
-
-def _value_name(interface: Interface, layers: Layers, index: int | str) -> str:
-    if isinstance(index, str):
-        return index
-    value = interface.method._values[index]
-    ports = {port.index: f"output {port.name}" for port in interface.outputs}
-    ports |= {port.index: f"input {port.name}" for port in interface.inputs}
-    ports |= {state.index: "state" for state in interface.state}
-    kind = "output" if value.arena else "weight"
-    name = layers.values.get(index) or ports.get(index)
-    name = name or f"{kind} of {layer_that_uses(interface.method, layers, index)}"
-    return f"{name} {list(value.shape)}"

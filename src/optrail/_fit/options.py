@@ -6,6 +6,7 @@ from typing import Any
 
 from optrail._base.ctext import require_header_name
 from optrail._base.errors import InputError
+from optrail._target.chip import CORTEX_M4, Chip
 from optrail._target.compilers import require_known
 from optrail._target.timing import Clock
 
@@ -42,6 +43,7 @@ class Options:
     #: An absolute path, or tensors in any form that `samples_of` takes.
     data: Any = None
     explain: bool = False
+    chip: Chip = CORTEX_M4
 
     def __post_init__(self) -> None:
         require_header_name(self.name)

@@ -8,16 +8,17 @@ from typing import NoReturn
 
 from optrail._base import progress
 from optrail._base.errors import InputError
-from optrail._compiler import backend
+from optrail._compiler.codegen import files as c_files
 from optrail._compiler.errors import Refused
+from optrail._compiler.translation import Translation
 from optrail._display.blocks import Table
+from optrail._display.values import code_list
 from optrail._executorch.glue import flags, sources
 from optrail._fit.accuracy import for_the_self_test
 from optrail._fit.advice import advice_on
 from optrail._fit.blockers import for_fit
 from optrail._fit.candidate import Candidate
 from optrail._fit.fit_report import NAMES
-from optrail._fit.largest import largest_parts
 from optrail._fit.options import Options
 from optrail._fit.plain_c import errors_by_layer, plain_c
 from optrail._fit.project_files import possible_files, project_files
@@ -77,12 +78,12 @@ def fitted(
     else:
         level, libraries = figures._optimization, flags.libraries(built.pte)
         files |= project_files(built.interface, files, level, libraries)
-    if expected := for_the_self_test(built, chosen.outcomes, bool(chosen.rounded)):
+    if expected := for_the_self_test(built, chosen.outcomes, chosen.rounded):
         calls = built.trials[0].runs[0]
         files[selftest_path(name)] = selftest_text(built.interface, calls, *expected)
-    largest = largest_parts(built.interface, built.layers, chosen.flash, chosen.ram)
+    largest = chosen.largest
     back_end = plain.translation.explanation if plain.translation else {}
-    own = (name + suffix for suffix in (*sources.SUFFIXES, *backend.SUFFIXES))
+    own = (name + suffix for suffix in (*sources.SUFFIXES, *c_files.SUFFIXES))
     return Fit(
         **{each.name: getattr(figures, each.name) for each in fields(figures)},
         target=spec.label,
@@ -90,7 +91,7 @@ def fitted(
         reference=spec.reference,
         hop=spec.interface.hop,
         delay=spec.interface.delay,
-        changes=(*spec.changes, *_about_rounding(spec, plain)),
+        changes=(*spec.changes, *_about_rounding(options, plain.translation)),
         warnings=(*dict.fromkeys(chosen.warnings + plain.warnings + spec.warnings),),
         largest=largest,
         advice=advice_on(spec, figures, largest, figures_with)
@@ -134,15 +135,29 @@ def _refuse(spec: Specification, both: dict[str, Candidate]) -> NoReturn:
     raise Refused(f"no firmware for {spec.label}. {' '.join(reasons)}", report)
 
 
-def _about_rounding(spec: Specification, plain: Candidate) -> Iterator[str]:
-    options, values = spec.options, spec.interface.method._values
-    if count := sum(values[index].numel for index in plain.rounded):
+def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
+    if c is None or options.weights == "float32":
+        return
+    centred, kept = c.program.centred_layers, c.program.layers_kept_in_float
+    if c.rounded:
+        count = sum(weight.type.size for weight in c.rounded)
         yield (
             f"Stored {count:,} weights as {options.weights}. Their layers round their "
             f"inputs to int16 at run time. State and `{options.name}.pte` stay float."
         )
-    elif options.weights != "float32":
+    elif not kept:
         yield f"No layer is large enough for {options.weights}, so all stay float."
+    if centred:
+        yield (
+            f"The bias of {code_list(layer.name for layer in centred)} shows that the "
+            "input has a large offset, so the firmware subtracts it before rounding."
+        )
+    if kept:
+        yield (
+            f"Kept {code_list(layer.name for layer in kept)} in float. A large bias "
+            "there points to an offset in the input, which would use up the digits of "
+            "integers. To round such a layer too, subtract the offset before it."
+        )
 
 
 def _listing(spec: Specification, plain: Candidate) -> Table:

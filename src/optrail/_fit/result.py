@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from optrail._base.errors import InputError
+from optrail._compiler.costs.by_layer import LayerCost
 from optrail._display.blocks import Block, Table, View
 from optrail._fit import folder
 from optrail._fit.fit_report import fit_blocks, fit_json
 from optrail._fit.options import Limits
+from optrail._target.costs import Cost
 from optrail._target.emulator import Emulator
 from optrail._target.image import Image
 from optrail._target.interface import Interface
-from optrail._target.timing import Cost, Timing
+from optrail._target.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,9 @@ class Figures:
     ram_bytes: int | None = None
     #: The part of the RAM that is stack.
     stack_bytes: int | None = None
-    #: For one call.
+    #: For one call; in plain C, on the slowest input.
     instructions: int | None = None
-    #: For one call, modelled from the core's manual, with no wait states.
+    #: For that call, modelled from the core's manual, with no wait states.
     cycles: int | None = None
     #: Against :attr:`Fit.reference`, on your data or else on inputs like the example.
     errors: tuple[OutputError, ...] = ()
@@ -78,6 +80,8 @@ class Figures:
     build: str = ""
     #: Why this runtime cannot run the model; empty if it can.
     refusal: str = ""
+    #: For plain C, what each layer takes, and then what they share.
+    layers: tuple[LayerCost, ...] = field(default=(), repr=False)
     #: For plain C, the cycles of that call in each C function, the most first.
     profile: Mapping[str, int] = field(default_factory=dict, repr=False)
     _cost: Cost | None = field(default=None, repr=False)
@@ -98,7 +102,8 @@ class Figures:
 class Share:
     """One of the largest parts of a firmware."""
 
-    #: ``flash`` or ``ram``, in bytes; or ``time``, in arithmetic operations a call.
+    #: ``flash`` or ``ram``, in bytes; or ``time``, which is cycles a call in plain C,
+    #: and arithmetic operations a call under ExecuTorch.
     resource: str
     #: A layer, a tensor, or a part of the runtime.
     name: str

@@ -8,8 +8,8 @@ import numpy as np
 
 from optrail._base import progress
 from optrail._base.compare import Results, Tolerance, tolerance_for
-from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend.passes.streaming.contract import Columns, Stream
+from optrail._compiler.origins import Origins
 from optrail._display.values import counted
 from optrail._fit import decisions
 from optrail._fit.channels import Expected
@@ -41,7 +41,7 @@ class Specification:
     labels: decisions.Labels | None = None
     targets: decisions.Targets | None = None
     warnings: tuple[str, ...] = ()
-    layers: Layers = Layers()
+    origins: Origins = field(default_factory=Origins)
     changes: tuple[str, ...] = ()
     stream: Stream | None = None
     can_stream: bool = False

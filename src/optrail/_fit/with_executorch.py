@@ -11,7 +11,7 @@ from optrail._executorch.glue.sources import glue_files
 from optrail._fit.accuracy import outcomes, verified
 from optrail._fit.blockers import located
 from optrail._fit.candidate import Candidate, judged
-from optrail._fit.largest import Sizes
+from optrail._fit.largest import largest_under_executorch
 from optrail._fit.pte_runner import run_pte
 from optrail._fit.result import Figures
 from optrail._fit.specification import Specification
@@ -43,21 +43,10 @@ def executorch_candidate(spec: Specification, wanted: bool) -> Candidate:
     figures = scored(figures, spec, found)
     if spec.reference != "eager":  # A .pte is its own reference.
         figures = replace(figures, errors=())
-    tensors = [(i, v) for i, v in enumerate(method._values) if v.kind == "Tensor"]
-    weights = {v.data_index: i for i, v in reversed(tensors) if not v.arena}
-    flash: Sizes = {
-        **{i: method._values[i].nbytes for stored, i in weights.items() if stored},
-        "ExecuTorch's code": budget.code_bytes[level],
-        "the .pte's instructions": budget.program_bytes,
-    }
-    ram: Sizes = {
-        **{index: value.nbytes for index, value in tensors if value.arena},
-        "the method allocator": budget.method_allocator_bytes,
-        "the stack": budget.stack_bytes,
-    }
     figures = judged(figures, limits, budget._costs[level])
     warnings += tuple(_warnings(spec, budget))
-    return Candidate(figures, files, found, warnings, flash, ram)
+    largest = largest_under_executorch(spec.interface, spec.origins, budget)
+    return Candidate(figures, files, found, warnings, largest)
 
 
 def _checked(spec: Specification) -> tuple[Outcomes, tuple[str, ...]]:

@@ -11,16 +11,17 @@ from optrail._target.interface import Port
 
 
 def numpy_type(port: Port) -> np.dtype:
-    """NumPy has no bfloat16; float32 holds every one."""
+    """The port's type in NumPy, where float32 stands in for bfloat16."""
     return np.dtype("float32" if port.dtype == "bfloat16" else port.dtype)
 
 
 def long_axes(shape: Sequence[int]) -> list[int]:
-    """Axes of length 1 may come and go, but a transposed array must not pass."""
+    """The sizes that two shapes must share: axes of length 1 may come and go."""
     return [size for size in shape if size != 1]
 
 
 def packed(value: Any, port: Port) -> bytes:
+    """A tensor or an array as the bytes of a port, whose type and shape it needs."""
     try:
         array = as_array(value)
     except ValueError:

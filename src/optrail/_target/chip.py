@@ -23,6 +23,7 @@ class Chip(NamedTuple):
     flash_speeds: tuple[tuple[int, float], ...]
 
     def usual_wait_states(self, mhz: float) -> int:
+        """The most that any of the common parts needs at this clock."""
         return max(ceil(min(mhz, top) / each) for each, top in self.flash_speeds) - 1
 
 
@@ -31,14 +32,11 @@ CORTEX_M4 = Chip(
     zig_flags="-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
     emulator_model="UC_CPU_ARM_CORTEX_M4",
     cycles={
-        name: cycles
-        for cycles, names in {
-            2: "vstr tbb tbh",
-            3: "ldrd strd vmla vmls vnmla vnmls vfma vfms vfnma vfnms",
-            12: "sdiv udiv",  # At most: it depends on the operands.
-            14: "vdiv vsqrt",
-        }.items()
-        for name in names.split()
+        **dict.fromkeys(("vstr", "tbb", "tbh"), 2),
+        **dict.fromkeys(("ldrd", "strd", "vmla", "vmls", "vnmla", "vnmls"), 3),
+        **dict.fromkeys(("vfma", "vfms", "vfnma", "vfnms"), 3),
+        **dict.fromkeys(("sdiv", "udiv"), 12),  # At most: it depends on the operands.
+        **dict.fromkeys(("vdiv", "vsqrt"), 14),
     },
     late_results=frozenset(("vadd", "vsub", "vmul", "vnmul", "vdiv", "vsqrt", "vcvt")),
     # An STM32F4's flash; then the speeds of an STM32L4's and an STM32F4's.

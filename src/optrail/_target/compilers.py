@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from optrail._base.errors import InputError
-from optrail._target.chip import CORTEX_M4
+from optrail._target.chip import CORTEX_M4, Chip
 
 COMPILERS = ("gcc", "zig")
 _GCC = "arm-none-eabi-gcc"
 # -P, or a ziglang.py in the working folder would stand in for the package.
 _ZIG = (sys.executable, "-P", "-m", "ziglang", "cc")
+#: They change no code, and tell which layer each call belongs to.
+_LINE_NUMBERS = "-g1"
 _INSTALL = "install optrail with its extra, as optrail[emulator]"
 
 
@@ -29,22 +31,24 @@ class Compiler:
     label: str
     #: Each is tried if the one before it leaves a symbol undefined.
     commands: tuple[tuple[str, ...], ...]
+    #: What it builds for; None for this machine.
+    chip: Chip | None = None
 
 
-def find_compiler(choice: str | None = None) -> Compiler:
+def find_compiler(choice: str | None = None, chip: Chip = CORTEX_M4) -> Compiler:
     """``gcc``, ``zig``, or with None the first of them that is installed."""
     require_known(choice)
     missing = [m for m in ("unicorn", "elftools", "capstone") if not _installed(m)]
     if missing:
         raise Unavailable(f"the emulator is not installed: {_INSTALL}")
     path = shutil.which(_GCC) if choice != "zig" else None
-    if path and (gcc := _gcc(path)):
+    if path and (gcc := _gcc(path, chip)):
         return gcc
     if choice == "gcc":
         raise InputError(f"no {_GCC} with newlib-nano is on the PATH")
     if not _installed("ziglang"):
         raise Unavailable(f"no compiler for the Cortex-M4 is installed: {_INSTALL}")
-    return _zig()
+    return _zig(chip)
 
 
 def host_compiler() -> Compiler:
@@ -59,7 +63,7 @@ def host_compiler() -> Compiler:
 
 
 def _installed(module: str) -> bool:
-    """Importing also notices a package that is there but cannot load."""
+    """Whether it imports: a package may be there, and yet fail to load."""
     try:
         importlib.import_module(module)
     except ImportError:
@@ -72,29 +76,28 @@ def require_known(choice: str | None) -> None:
         raise InputError(f"the compiler is gcc or zig, not {choice!r}")
 
 
-@functools.cache
-def _gcc(path: str) -> Compiler | None:
-    def ask(flag: str) -> str:
-        return subprocess.run([path, flag], capture_output=True, text=True).stdout
-
+def _gcc(path: str, chip: Chip) -> Compiler | None:
     # Debian packs the compiler and its C library separately.
-    if not os.path.isabs(ask("-print-file-name=nano.specs")):
+    if not os.path.isabs(_answer_of(path, "-print-file-name=nano.specs")):
         return None
-    command = (
-        path,
-        *CORTEX_M4.flags.split(),
-        "-O2",
-        "--specs=nano.specs",
-        "-nostartfiles",
-    )
-    return Compiler(f"{_GCC} {ask('-dumpfullversion').strip()} -O2", (command,))
+    flags = f"{chip.flags} -O2 {_LINE_NUMBERS} --specs=nano.specs -nostartfiles"
+    label = f"{_GCC} {_answer_of(path, '-dumpfullversion')} -O2"
+    return Compiler(label, ((path, *flags.split()),), chip)
 
 
-def _zig() -> Compiler:
+@functools.cache
+def _answer_of(program: str, flag: str) -> str:
+    return subprocess.run(
+        [program, flag], capture_output=True, text=True
+    ).stdout.strip()
+
+
+def _zig(chip: Chip) -> Compiler:
     from importlib.metadata import version
 
-    flags = "-O2 -g0 -fomit-frame-pointer -fno-unwind-tables"
+    flags = f"-O2 {_LINE_NUMBERS} -fomit-frame-pointer -fno-unwind-tables"
     headers = ("-isystem", str(Path(__file__).parent))
-    command = (*_ZIG, *CORTEX_M4.zig_flags.split(), *flags.split(), *headers)
+    command = (*_ZIG, *chip.zig_flags.split(), *flags.split(), *headers)
     # zig compiles its support library on first use, in 12 s. Few models need it.
-    return Compiler(f"zig {version('ziglang')} -O2", ((*command, "-nostdlib"), command))
+    commands = (*command, "-nostdlib"), command
+    return Compiler(f"zig {version('ziglang')} -O2", commands, chip)

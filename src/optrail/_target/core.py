@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from optrail._base.errors import InputError
-from optrail._target.chip import CORTEX_M4
+from optrail._base.quantities import ceiling
 from optrail._target.image import Image
 
+#: Where the caller's inputs and outputs lie.
 BUFFERS = 0x60000000
-_RAM, _PAGE = 0x20000000, 0x1000
-_STACK_TOP, _STACK_BYTES = 0x80000000, 1 << 20
+_RAM = 0x20000000
+_PAGE = 0x1000
+_STACK_TOP = 0x80000000
+_STACK_BYTES = 1 << 20
 #: Where a function returns to. The image starts on the next page.
 _EXIT = 0x100
+#: The stack is filled with this, so that its use shows.
 _PAINT = b"\xa5"
 _IT_BITS = 0x0600FC00
 #: A compiler also parks integers in the FPU's registers.
@@ -36,7 +40,7 @@ class Core:
         self.image, self._unicorn, self._arm = image, unicorn, arm_const
         mode = unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS
         self._cpu: Any = unicorn.Uc(unicorn.UC_ARCH_ARM, mode)
-        self._cpu.ctl_set_cpu_model(getattr(arm_const, CORTEX_M4.emulator_model))
+        self._cpu.ctl_set_cpu_model(getattr(arm_const, image.chip.emulator_model))
         ends = [address + len(data) for address, data in image.sections.values()]
         code = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
         data = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
@@ -47,7 +51,7 @@ class Core:
             (_STACK_TOP - _STACK_BYTES, _STACK_BYTES + _PAGE * 16, data),
         ):
             if size:
-                self._cpu.mem_map(start, size + -size % _PAGE, rights)
+                self._cpu.mem_map(start, ceiling(size, _PAGE) * _PAGE, rights)
         for address, contents in image.sections.values():
             self.write(address, contents)
         self.write(_STACK_TOP - _STACK_BYTES, _PAINT * _STACK_BYTES)
@@ -64,20 +68,21 @@ class Core:
         """The deepest that any call so far has written."""
         stack = self.read(_STACK_TOP - _STACK_BYTES, _STACK_BYTES)
         used = len(stack.lstrip(_PAINT))
-        return used + -used % 8
+        return ceiling(used, 8) * 8
 
     def call(self, function: str, arguments: Sequence[int] = ()) -> int:
-        """Four arguments go in registers, and the rest in the caller's frame."""
+        """Run a function to its end, and return its result."""
         cpu, arm = self._cpu, self._arm
+        # Four arguments go in registers, and the rest in the caller's frame.
         for number, argument in enumerate(arguments[:4]):
             cpu.reg_write(arm.UC_ARM_REG_R0 + number, argument)
         self.write(_STACK_TOP, struct.pack(f"<{len(arguments[4:])}I", *arguments[4:]))
         cpu.reg_write(arm.UC_ARM_REG_SP, _STACK_TOP)
         cpu.reg_write(arm.UC_ARM_REG_LR, _EXIT | 1)
         try:
-            cpu.emu_start(self.image.functions[function][0] | 1, _EXIT)
+            cpu.emu_start(self.image.functions[function].address | 1, _EXIT)
         except self._unicorn.UcError as error:
-            where = self.function_at(cpu.reg_read(arm.UC_ARM_REG_PC))
+            where = self.image.function_at(cpu.reg_read(arm.UC_ARM_REG_PC))
             raise Fault(f"the emulated core stopped in {where}: {error}") from None
         return cpu.reg_read(arm.UC_ARM_REG_R0)
 
@@ -85,6 +90,7 @@ class Core:
     def watched(
         self, on_block: Callable[..., None], on_flash_read: Callable[..., None]
     ) -> Iterator[None]:
+        """Meanwhile, call back before each block of code and each read of the flash."""
         cpu, unicorn = self._cpu, self._unicorn
         hooks = (
             cpu.hook_add(unicorn.UC_HOOK_BLOCK, on_block),
@@ -99,8 +105,12 @@ class Core:
                 cpu.hook_del(hook)
             cpu.ctl_flush_tb()
 
+    def return_at_once(self) -> None:
+        """From a callback at a function's entry: go back to its caller."""
+        self._cpu.reg_write(self._number("pc"), self.register("lr"))
+
     def clear_if_then(self) -> None:
-        """After a hook on a load inside an ``IT``, Unicorn forgets that it ends."""
+        """End an ``IT`` block. After a callback inside one, Unicorn forgets to."""
         self._cpu.reg_write(self._number("cpsr"), self.register("cpsr") & ~_IT_BITS)
 
     def register(self, name: str) -> int:
@@ -121,9 +131,3 @@ class Core:
         for name, word in zip(_REGISTERS, words.tolist(), strict=False):
             self._cpu.reg_write(self._number(name), word)
         self.write(self.register("sp"), words[len(_REGISTERS) :].tobytes())
-
-    def function_at(self, address: int) -> str:
-        for name, (start, size) in self.image.functions.items():
-            if start <= address < start + size:
-                return name
-        return "the C library"

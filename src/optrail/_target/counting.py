@@ -5,232 +5,315 @@ loop is advanced to near its end, and each iteration left out costs what the cos
 one so far did. So counting takes about as long for any window and any layer.
 """
 
-from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from optrail._base.quantities import ceiling
 from optrail._target import induction, pricing
-from optrail._target.chip import CORTEX_M4
 from optrail._target.core import Core, Fault
-from optrail._target.timing import Cost
+from optrail._target.costs import Cost, Place, Profile
+from optrail._target.flash import FlashCache, LookupTable
 
 #: Blocks and flash reads that are counted one by one before any loop is advanced.
 EXACT_EVENTS = 200_000
-#: How long a loop runs before it is watched, in cycles; then for how many iterations.
-_LONG_LOOP, _WATCHED = 10_000, 3
-#: A loop whose costliest iteration is this far above its mean would be overpriced, so
-#: it is run for that many times more events.
-_UNEVEN, _PATIENCE = 1.05, 5
+#: How many cycles a loop runs before it is watched.
+_LONG_LOOP = 10_000
+#: How many of its iterations are then watched.
+_WATCHED = 3
+#: A loop whose costliest iteration is this far above its mean would be overpriced.
+_UNEVEN = 1.05
+#: Such a loop is run for this many times the events before it is advanced.
+_PATIENCE = 5
+#: Is told the line of each call that the run function is about to make, and returns
+#: whether to make it.
+Interceptor = Callable[[int], bool]
 
 
 class _Block(NamedTuple):
+    """Instructions that the emulator runs in one go."""
+
     address: int
     end: int
-    function: str
-    instructions: int
-    cycles: int
-    refill: int
-    calls: bool
-    has_if_then: bool
+    function: str = ""
+    #: In the run function, the source line of the last instruction; elsewhere None.
+    line: int | None = None
+    instructions: int = 0
+    cycles: int = 0
+    #: What it costs more when it is jumped to.
+    refill: int = 0
+    ends_in_call: bool = False
+    has_if_then: bool = False
     #: The branch targets in it. The emulator's blocks run on through them.
-    labels: list[int]
-    comparisons: list[induction.Comparison]
+    labels: tuple[int, ...] = ()
+    comparisons: tuple[induction.Comparison, ...] = ()
 
 
-class _Sample(NamedTuple):
+@dataclass(slots=True)
+class _Tally:
+    instructions: int = 0
+    cycles: int = 0
+    misses: int = 0
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.instructions, self.cycles, self.misses)
+
+
+class _Iteration(NamedTuple):
     """The start of an iteration that is watched."""
 
     block: int
     state: np.ndarray
-    profile: Counter[str]
+    cycles: int
+    profile: Profile
+    #: Each comparison that the iteration makes, with its difference.
     log: list[tuple[object, int]]
 
 
 @dataclass
-class _Loop:
+class _RunningLoop:
     #: The totals when it first came round, and when it last did.
     first: Cost
     last: Cost
+    #: The total of cycles from which it is watched.
     watch_after: int
     iterations: int = 0
     most_instructions: int = 0
     most_cycles: int = 0
-    samples: list[_Sample] = field(default_factory=list)
+    watched: list[_Iteration] = field(default_factory=list)
+    #: A leap whose landing has yet to be checked.
     leap: induction.Leap | None = None
 
 
 @dataclass
 class _Frame:
+    """One call of a function."""
+
     #: The labels on the way from the function's entry. One that recurs heads a loop.
-    path: dict[int, _Loop | None] = field(default_factory=dict)
-    watched: dict[int, _Loop] = field(default_factory=dict)
-
-
-class _Cache(OrderedDict[int, None]):
-    def __init__(self, lines: int) -> None:
-        self._lines = lines
-
-    def misses(self, start: int, end: int) -> int:
-        count, size = 0, CORTEX_M4.flash_line_bytes
-        for line in range(start // size, ceiling(end, size)):
-            if line in self:
-                self.move_to_end(line)
-                continue
-            count += 1
-            self[line] = None
-            if len(self) > self._lines:
-                self.popitem(last=False)
-        return count
+    path: dict[int, _RunningLoop | None] = field(default_factory=dict)
+    watched: dict[int, _RunningLoop] = field(default_factory=dict)
 
 
 class CycleCounter:
-    """Past ``exact_events``, the model's outputs and state mean nothing."""
+    """Past ``exact_events``, the model's outputs and state mean nothing.
 
-    def __init__(self, core: Core, exact_events: float) -> None:
+    ``lookup_tables`` has the bytes of an entry, by the name of each table in flash
+    whose entries the data chooses.
+    """
+
+    def __init__(
+        self,
+        core: Core,
+        exact_events: float,
+        lookup_tables: Mapping[str, int] | None = None,
+    ) -> None:
         self._core, self._disassembler = core, pricing.Disassembler()
         self._blocks: dict[tuple[int, int], _Block] = {}
         self._labels = set[int]()
         for start, size in core.image.functions.values():
             code = core.read(start, size)
             self._labels.update(self._disassembler.branch_targets(code, start))
-        self.events, self._exact_events = 0, exact_events
+        self._tables = [
+            LookupTable(table.address, table.end, entry_bytes)
+            for name, entry_bytes in (lookup_tables or {}).items()
+            if (table := core.image.variables.get(name))
+        ]
+        self.events, self.exact_events = 0, exact_events
 
-    def count(self, call: Callable[[], object]) -> tuple[Cost, Counter[str]]:
-        """A call's cost from cold caches, and the cycles of each C function."""
-        self._instructions = self._cycles = self._misses = self._leaps_in_doubt = 0
-        self._profile = Counter[str]()
-        self._code = _Cache(CORTEX_M4.cached_code_lines)
-        self._data = _Cache(CORTEX_M4.cached_data_lines)
+    def count(
+        self, call: Callable[[], object], interceptor: Interceptor | None = None
+    ) -> Profile:
+        """What a call takes, from cold caches."""
+        chip = self._core.image.chip
+        self._interceptor, self._skips_next = interceptor, False
+        self._total, self._line, self._unchecked_leaps = _Tally(), 0, 0
+        self._tallies: dict[tuple[int, str], _Tally] = defaultdict(_Tally)
+        self._code = FlashCache(chip.flash_line_bytes, chip.cached_code_lines)
+        self._data = FlashCache(
+            chip.flash_line_bytes, chip.cached_data_lines, self._tables
+        )
         #: By return address, since the C library may leave two frames at once.
         self._frames = {0: _Frame()}
         self._frame = self._frames[0]
-        self._previous = _Block(0, 0, "", 0, 0, 0, False, False, [], [])
+        self._previous = _Block(0, 0)
         with self._core.watched(self._enter, self._read_flash):
             call()
-        if self._leaps_in_doubt:
+        if self._unchecked_leaps:
             raise Fault("a loop ended early")
-        return self._totals(), self._profile
+        return self._profile()
 
-    def _totals(self) -> Cost:
-        return Cost(self._instructions, self._cycles, self._misses)
+    def _profile(self) -> Profile:
+        return {Place(*place): tally.cost for place, tally in self._tallies.items()}
 
     def _read_flash(self, _: Any, __: int, address: int, size: int, *___: Any) -> None:
         self.events += 1
-        self._misses += self._data.misses(address, address + size)
+        if misses := self._data.misses(address, address + size):
+            self._add(self._line, self._previous.function, 0, 0, misses)
         if self._previous.has_if_then:
             self._core.clear_if_then()
 
+    def _add(
+        self, line: int, function: str, instructions: int, cycles: int, misses: int
+    ) -> None:
+        for tally in (self._total, self._tallies[line, function]):
+            tally.instructions += instructions
+            tally.cycles += cycles
+            tally.misses += misses
+
     def _enter(self, _: Any, address: int, size: int, __: Any) -> None:
         self.events += 1
+        if self._skips_next:
+            # What follows is still priced as the target of a jump.
+            self._skips_next, self._previous = False, _Block(0, 0)
+            self._core.return_at_once()
+            return
         block = self._blocks.get((address, size)) or self._decode(address, size)
-        previous, frame = self._previous, self._frame
-        if frame.watched:
-            self._log(previous, frame)
-        jumped = address != previous.end
-        if jumped and previous.calls:
-            self._frame = frame = self._frames[previous.end] = _Frame()
+        previous = self._previous
+        if self._frame.watched:
+            self._log_comparisons(previous)
+        was_jumped_to = address != previous.end
+        if was_jumped_to and previous.ends_in_call:
+            self._frame = self._frames[previous.end] = _Frame()
         elif address in self._frames:
-            while self._frames.popitem()[0] != address:
-                pass
-            self._frame = frame = next(reversed(self._frames.values()))
+            self._return_to(address)
         for label in block.labels:
-            if label in frame.path:
-                self._come_round(frame, label, address)
+            if label in self._frame.path:
+                self._come_round(label, address)
             else:
-                frame.path[label] = None
-        cycles = block.cycles + jumped * block.refill
-        self._instructions += block.instructions
-        self._cycles += cycles
-        self._profile[block.function] += cycles
-        if block is not previous:
-            self._misses += self._code.misses(address, block.end)
+                self._frame.path[label] = None
+        if block.line is not None:
+            self._line = block.line
+            if block.ends_in_call and self._interceptor:
+                self._skips_next = not self._interceptor(block.line)
+        cycles = block.cycles + block.refill if was_jumped_to else block.cycles
+        misses = 0 if block is previous else self._code.misses(address, block.end)
+        self._add(self._line, block.function, block.instructions, cycles, misses)
         self._previous = block
 
+    def _return_to(self, address: int) -> None:
+        while address in self._frames:
+            self._frames.popitem()
+        self._frame = next(reversed(self._frames.values()))
+
     def _decode(self, address: int, size: int) -> _Block:
+        image, end = self._core.image, address + size
         code = self._disassembler.instructions(self._core.read(address, size))
         self._blocks[address, size] = block = _Block(
-            address,
-            address + size,
-            self._core.function_at(address),
-            len(code),
-            pricing.cycles(code),
-            pricing.refill_cycles(address, code[0]),
-            code[-1].name in ("bl", "blx"),
-            any(each.name == "it" for each in code),
-            sorted(self._labels.intersection(range(address, address + size, 2))),
-            list(induction.comparisons(code)),
+            address=address,
+            end=end,
+            function=image.function_at(address),
+            line=image.run_lines.get(end - code[-1].size),
+            instructions=len(code),
+            cycles=pricing.cycles(code, image.chip),
+            refill=pricing.refill_cycles(address, code[0]),
+            ends_in_call=code[-1].name in ("bl", "blx"),
+            has_if_then=any(each.name == "it" for each in code),
+            labels=tuple(sorted(self._labels.intersection(range(address, end, 2)))),
+            comparisons=tuple(induction.comparisons(code)),
         )
         return block
 
-    def _log(self, block: _Block, frame: _Frame) -> None:
-        read = self._core.register
-        for number, (left, right, sign) in enumerate(block.comparisons):
-            operand = read(right) if isinstance(right, str) else right
-            word = read(left) - sign * operand
-            entry = (block.address, number), (word + 2**31) % 2**32 - 2**31
-            for loop in frame.watched.values():
-                loop.samples[-1].log.append(entry)
+    def _log_comparisons(self, block: _Block) -> None:
+        for number, comparison in enumerate(block.comparisons):
+            entry = (block.address, number), comparison.difference(self._core.register)
+            for loop in self._frame.watched.values():
+                loop.watched[-1].log.append(entry)
 
-    def _come_round(self, frame: _Frame, label: int, block: int) -> None:
+    def _come_round(self, label: int, block: int) -> None:
+        """An iteration of the loop that starts at ``label`` has ended."""
+        frame = self._frame
         while (inner := next(reversed(frame.path))) != label:
             del frame.path[inner]
             frame.watched.pop(inner, None)
-        now, loop = self._totals(), frame.path[label]
+        now, loop = self._total.cost, frame.path[label]
         if loop is None:
-            frame.path[label] = _Loop(now, now, now.cycles + _LONG_LOOP)
+            frame.path[label] = _RunningLoop(now, now, now.cycles + _LONG_LOOP)
             return
         instructions = now.instructions - loop.last.instructions
         loop.most_instructions = max(loop.most_instructions, instructions)
         loop.most_cycles = max(loop.most_cycles, now.cycles - loop.last.cycles)
         loop.iterations += 1
-        if self.events > self._exact_events and now.cycles > loop.watch_after:
+        if self.events > self.exact_events and now.cycles > loop.watch_after:
             self._watch(loop, block)
             frame.watched.pop(label, None)
-            frame.watched |= {label: loop} if loop.samples else {}
-            now = self._totals()
+            if loop.watched:
+                frame.watched[label] = loop
+            now = self._total.cost
         loop.last = now
 
-    def _watch(self, loop: _Loop, block: int) -> None:
+    def _watch(self, loop: _RunningLoop, block: int) -> None:
         """Sample some iterations, leap, and see one more to check the landing."""
         if loop.leap:
-            if not loop.leap.landed(induction.by_comparison(loop.samples[-1].log)):
+            if not loop.leap.landed(induction.by_comparison(loop.watched[-1].log)):
                 raise Fault("a loop did not advance")
-            self._leaps_in_doubt -= 1
+            self._unchecked_leaps -= 1
             loop.leap = None
         else:
-            loop.samples.append(_Sample(block, self._core.state, +self._profile, []))
-            if len(loop.samples) <= _WATCHED or self._leap(loop):
+            state, cycles = self._core.state, self._total.cycles
+            loop.watched.append(_Iteration(block, state, cycles, self._profile(), []))
+            if len(loop.watched) <= _WATCHED:
                 return
-        loop.samples, loop.watch_after = [], self._cycles + _LONG_LOOP
+            loop.leap = self._safe_leap(loop)
+            if loop.leap:
+                self._skip_iterations(loop, loop.leap.iterations)
+                self._unchecked_leaps += 1
+                return
+        loop.watched, loop.watch_after = [], self._total.cycles + _LONG_LOOP
 
-    def _leap(self, loop: _Loop) -> bool:
-        blocks, states, profiles, logs = zip(*loop.samples, strict=True)
-        before, after = np.diff(np.diff([each.total() for each in profiles]))
+    def _safe_leap(self, loop: _RunningLoop) -> induction.Leap | None:
+        """The longest leap, if the loop's costliest iteration has been seen."""
+        first, second, third = np.diff([each.cycles for each in loop.watched])
         # An inner loop that lengthens, as over a triangle, has no costliest yet.
-        if len(set(blocks)) > 1 or before == after > 0:
-            return False
-        mean = (self._cycles - loop.first.cycles) / loop.iterations
+        is_lengthening = third - second == second - first > 0
+        if is_lengthening or len({each.block for each in loop.watched}) > 1:
+            return None
+        mean = (self._total.cycles - loop.first.cycles) / loop.iterations
         is_uneven = loop.most_cycles > _UNEVEN * mean
-        if is_uneven and self.events < _PATIENCE * self._exact_events:
-            return False
-        loop.leap = induction.longest_leap([*map(induction.by_comparison, logs[:-1])])
-        if loop.leap is None:
-            return False
-        count = loop.leap.iterations
+        if is_uneven and self.events < _PATIENCE * self.exact_events:
+            return None
+        logs = [induction.by_comparison(each.log) for each in loop.watched[:-1]]
+        return induction.longest_leap(logs)
+
+    def _skip_iterations(self, loop: _RunningLoop, count: int) -> None:
+        states = [each.state for each in loop.watched]
         self._core.state = induction.advanced(states, count)
-        shares = profiles[-1] - profiles[0]
-        for function, share in shares.items():
-            cycles = ceiling(count * loop.most_cycles * share, shares.total())
-            self._profile[function] += cycles
-            self._cycles += cycles
-        self._instructions += count * loop.most_instructions
-        # A line serves several iterations, so here the mean is the true figure.
-        misses = self._misses - loop.first.flash_misses
-        self._misses += ceiling(count * misses, loop.iterations)
+        # A line serves several iterations, so for misses the mean is the true figure.
+        misses_so_far = self._total.misses - loop.first.flash_misses
+        skipped = Cost(
+            count * loop.most_instructions,
+            count * loop.most_cycles,
+            ceiling(count * misses_so_far, loop.iterations),
+        )
+        before, after = loop.watched[0].profile, loop.watched[-1].profile
+        for place, share in _shared_out(skipped, before, after).items():
+            self._add(*place, *share)
         loop.iterations += count
-        self._leaps_in_doubt += 1
-        return True
+
+
+def _shared_out(cost: Cost, before: Profile, after: Profile) -> Profile:
+    """Divide a cost among the places as they grew from ``before`` to ``after``."""
+    growth = {
+        place: np.subtract(now, before.get(place, Cost(0, 0))).tolist()
+        for place, now in after.items()
+        if now != before.get(place)
+    }
+    instructions, cycles, misses = zip(*growth.values(), strict=True)
+    shares = zip(
+        _in_proportion(cost.instructions, instructions),
+        _in_proportion(cost.cycles, cycles),
+        _in_proportion(cost.flash_misses, misses if any(misses) else cycles),
+        strict=True,
+    )
+    return {place: Cost(*share) for place, share in zip(growth, shares, strict=True)}
+
+
+def _in_proportion(amount: int, weights: tuple[int, ...]) -> list[int]:
+    """Whole numbers that add up to ``amount``."""
+    whole = sum(weights)
+    ends = [amount * so_far // whole for so_far in accumulate(weights, initial=0)]
+    return [end - start for start, end in pairwise(ends)]

@@ -1,17 +1,17 @@
 """The written C, running on an emulated Cortex-M4."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from optrail._base.errors import InputError
+from optrail._base.quantities import ceiling
 from optrail._display.values import counted
 from optrail._target import arrays
 from optrail._target.core import BUFFERS, Core, Fault
 from optrail._target.image import Image
-from optrail._target.interface import Interface
+from optrail._target.interface import Interface, Port
 
 
 class Emulator:
@@ -22,10 +22,11 @@ class Emulator:
     """
 
     def __init__(self, image: Image, interface: Interface) -> None:
-        self._interface, self._strict = interface, True
-        ports = (*interface.inputs, *interface.outputs)
-        sizes = (port.nbytes + -port.nbytes % 8 for port in ports)
-        *self._pointers, end = accumulate(sizes, initial=BUFFERS)
+        self._interface = interface
+        self._port_addresses, end = {}, BUFFERS
+        for port in (*interface.inputs, *interface.outputs):
+            self._port_addresses[port.name] = end
+            end += ceiling(port.nbytes, 8) * 8
         self._core = Core(image, end - BUFFERS)
         self._must_succeed("init", ())
 
@@ -50,16 +51,17 @@ class Emulator:
         contents = list(map(arrays.packed, inputs, ports))
         # NaN, so that an output that is never written cannot pass for a result.
         contents += [b"\xff" * port.nbytes for port in self._interface.outputs]
-        for pointer, data in zip(self._pointers, contents, strict=True):
+        pointers = list(self._port_addresses.values())
+        for pointer, data in zip(pointers, contents, strict=True):
             self._core.write(pointer, data)
-        self._must_succeed("run", self._pointers)
-        pointers = self._pointers[len(self._interface.inputs) :]
-        return [
-            arrays.unpacked(self._core.read(pointer, port.nbytes), port)
-            for pointer, port in zip(pointers, self._interface.outputs, strict=True)
-        ]
+        self._must_succeed("run", pointers)
+        return [self._contents(port) for port in self._interface.outputs]
+
+    def _contents(self, port: Port) -> np.ndarray:
+        data = self._core.read(self._port_addresses[port.name], port.nbytes)
+        return arrays.unpacked(data, port)
 
     def _must_succeed(self, function: str, arguments: Sequence[int]) -> None:
         name = f"{self._interface.name}_{function}"
-        if (status := self._core.call(name, arguments)) and self._strict:
+        if status := self._core.call(name, arguments):
             raise Fault(f"{name} returned {status}")

@@ -6,12 +6,12 @@ difference reaches zero, so the loop repeats itself until the first of them does
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from optrail._target.pricing import Instruction
+from optrail._target.pricing import Opcode
 
 #: For each comparison in the code, its differences during one iteration.
 Differences = dict[object, list[int]]
@@ -26,17 +26,24 @@ class Comparison(NamedTuple):
     right: str | int = 0
     sign: int = 1
 
+    def difference(self, read_register: Callable[[str], int]) -> int:
+        """Its value now, as a signed word."""
+        right = read_register(self.right) if isinstance(self.right, str) else self.right
+        word = read_register(self.left) - self.sign * right
+        return (word + 2**31) % 2**32 - 2**31
 
-def comparisons(block: list[Instruction]) -> Iterator[Comparison]:
-    """Those whose operands can still be read when the block has ended."""
-    tested = block[-1].name == "b" and all(each.name != "cmp" for each in block)
+
+def comparisons(block: list[Opcode]) -> Iterator[Comparison]:
+    """The block's comparisons whose operands can still be read when it has ended."""
+    # With no cmp, a branch tests the flags that a step has set.
+    tests_a_step = block[-1].name == "b" and all(each.name != "cmp" for each in block)
     for position, each in enumerate(block):
         registers = each.registers
         if each.name in ("cmp", "cmn") and each.operands.count(",") == 1:
             right = each.operands.partition(", ")[2]
             operand = int(right[1:], 0) if right.startswith("#") else right
             found = Comparison(registers[0], operand, 1 if each.name == "cmp" else -1)
-        elif each.name in ("cbz", "cbnz") or tested and _steps(each):
+        elif each.name in ("cbz", "cbnz") or (tests_a_step and _is_step(each)):
             found = Comparison(registers[0])
         else:
             continue
@@ -44,17 +51,18 @@ def comparisons(block: list[Instruction]) -> Iterator[Comparison]:
             yield found
 
 
-def _steps(instruction: Instruction) -> bool:
+def _is_step(instruction: Opcode) -> bool:
+    """Whether it adds to a register, or subtracts from one, in place."""
     registers = instruction.registers
     adds = instruction.name in ("add", "adds", "addw", "sub", "subs", "subw")
     return adds and (len(registers) == 1 or registers[0] == registers[1])
 
 
-def _overwrites(instruction: Instruction, comparison: Comparison) -> bool:
-    if _steps(instruction) or instruction.name.startswith(("st", "cm", "cb", "tst")):
+def _overwrites(instruction: Opcode, comparison: Comparison) -> bool:
+    if _is_step(instruction) or instruction.name.startswith(("st", "cm", "cb", "tst")):
         return False
     written = instruction.registers[: 2 if instruction.name == "ldrd" else 1]
-    return any(register in comparison[:2] for register in written)
+    return comparison.left in written or comparison.right in written
 
 
 def by_comparison(log: Iterable[tuple[object, int]]) -> Differences:
@@ -83,13 +91,15 @@ class Leap(NamedTuple):
 
 
 def longest_leap(iterations: Sequence[Differences]) -> Leap | None:
+    """The leap to just before the first comparison that will change its outcome."""
     leaps = []
     for comparison, last in iterations[-1].items():
         rows = [each.get(comparison, []) for each in iterations]
         if any(len(row) != len(last) for row in rows):
             continue  # Whether it runs depends on the data.
         for occurrence, step in enumerate(_constant_steps(np.array(rows)).tolist()):
-            if step and last[occurrence] * step <= 0:
+            nears_zero = step != 0 and last[occurrence] * step <= 0
+            if nears_zero:
                 count = abs(last[occurrence]) // abs(step) - _MARGIN
                 then = last[occurrence] + (count + 1) * step
                 leaps.append(Leap(count, comparison, occurrence, then))
@@ -101,6 +111,7 @@ def advanced(states: Sequence[np.ndarray], iterations: int) -> np.ndarray:
     """The words of the last state, that many iterations later."""
     last = states[-1]
     # The bits of a float sum may step evenly too. No address or count looks like one.
-    is_float = abs((last >> 23 & 0xFF).astype(int) - 127) < 30
+    exponents = (last >> 23 & 0xFF).astype(int) - 127
+    is_float = abs(exponents) < 30
     steps = np.where(is_float, 0, _constant_steps(np.array(states)))
     return (last + iterations * steps).astype(np.uint32)

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from optrail._target.chip import CORTEX_M4
+from optrail._target.chip import Chip
 
 _LOADS = {"ldr", "ldrb", "ldrh", "ldrsb", "ldrsh", "vldr"}
 _STORES = {"str", "strb", "strh"}
@@ -14,7 +15,7 @@ _REGISTER = re.compile(r"\b(?:[rsd]\d+|sb|sl|fp|ip|sp|lr|pc)\b")
 _BRANCH = re.compile(r"(b(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.w)?|cbn?z)")
 
 
-class Instruction(NamedTuple):
+class Opcode(NamedTuple):
     size: int
     #: Without its condition or its width.
     name: str
@@ -33,9 +34,9 @@ class Disassembler:
         self._capstone: Any = capstone.Cs(capstone.CS_ARCH_ARM, mode)
         self._capstone.skipdata = True  # Constants lie among the code.
 
-    def instructions(self, code: bytes) -> list[Instruction]:
+    def instructions(self, code: bytes) -> list[Opcode]:
         return [
-            Instruction(each.size, each.insn_name(), each.op_str)
+            Opcode(each.size, each.insn_name(), each.op_str)
             for each in self._capstone.disasm(code, 0)
         ]
 
@@ -45,33 +46,38 @@ class Disassembler:
                 yield int(operands.rpartition("#")[2], 0)
 
 
-def cycles(block: list[Instruction]) -> int:
+def cycles(block: list[Opcode], chip: Chip) -> int:
     """From the first instruction to the last, with no branch taken."""
-    return sum(map(_cycles, block, [Instruction(4, "", ""), *block]))
+    pairs = pairwise([Opcode(4, "", ""), *block])
+    return sum(_cycles(this, before, chip) for before, this in pairs)
 
 
-def refill_cycles(address: int, first: Instruction) -> int:
+def refill_cycles(address: int, first: Opcode) -> int:
     """What a taken branch adds: more if its target straddles two words."""
     return 2 if address % 4 and first.size == 4 else 1
 
 
-def _cycles(this: Instruction, before: Instruction) -> int:
+def _cycles(this: Opcode, before: Opcode, chip: Chip) -> int:
     name, registers = this.name, this.registers
-    reads_all = _READS_ITS_FIRST.match(name)
-    waits = not {*before.registers[:1]}.isdisjoint(registers[not reads_all :])
+    read = registers if _READS_ITS_FIRST.match(name) else registers[1:]
+    needs_last_result = bool(before.registers) and before.registers[0] in read
     if name in _LOADS:
         # Loads overlap, unless one gives the address of the next.
-        second_word = registers[0].startswith("d")
-        return (1 if before.name in _LOADS and not waits else 2) + second_word
+        overlaps = before.name in _LOADS and not needs_last_result
+        return _words(registers[0]) + (0 if overlaps else 1)
     if name in _STORES:
         # The write buffer hides the second cycle, unless the offset is a register.
         return 2 if len(registers) > 2 and before.name not in _LOADS else 1
     if _MULTIPLE.match(name):
         listed = _REGISTER.findall(this.operands.partition("{")[2])
-        return 1 + sum(2 if each.startswith("d") else 1 for each in listed)
+        return 1 + sum(map(_words, listed))
     if name == "it":
         return 0 if before.size == 2 else 1  # It is fetched with a short instruction.
     if name == "vmov" and len(registers) > 2:
         return 2
-    stalls = waits and before.name in CORTEX_M4.late_results
-    return CORTEX_M4.cycles.get(name, 1) + stalls
+    own = chip.cycles.get(name, 1)
+    return own + 1 if needs_last_result and before.name in chip.late_results else own
+
+
+def _words(register: str) -> int:
+    return 2 if register.startswith("d") else 1

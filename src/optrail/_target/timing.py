@@ -3,27 +3,25 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 from optrail._base import quantities
 from optrail._base.errors import InputError
 from optrail._display.blocks import Paragraph
 from optrail._display.json import pick
 from optrail._display.values import counted
-from optrail._target.chip import CORTEX_M4
+from optrail._target.chip import CORTEX_M4, Chip
+from optrail._target.costs import Cost
 
 _HERTZ = {"hz": 1, "khz": 10**3, "mhz": 10**6, "ghz": 10**9}
 _PER_SECOND = {
-    name: count
-    for count, names in {
-        1: "s sec second",
-        10**3: "ms msec millisecond",
-        10**6: "us μs usec μsec microsecond",
-        10**9: "ns nsec nanosecond",
-    }.items()
-    for name in names.split()
+    **dict.fromkeys(("s", "sec", "second"), 1),
+    **dict.fromkeys(("ms", "msec", "millisecond"), 10**3),
+    **dict.fromkeys(("us", "μs", "usec", "μsec", "microsecond"), 10**6),
+    **dict.fromkeys(("ns", "nsec", "nanosecond"), 10**9),
 }
-_FASTEST_MHZ, _MOST_WAIT_STATES = 5000, 255
+_FASTEST_MHZ = 5000
+_MOST_WAIT_STATES = 255
 #: How far the modelled cycles may be from a board's.
 _MARGIN = 0.1
 _VERDICTS = {
@@ -31,16 +29,6 @@ _VERDICTS = {
     "misses": ("Misses the deadline.", "error"),
     None: ("Time.", "note"),
 }
-
-
-class Cost(NamedTuple):
-    """What one call takes, on any clock."""
-
-    instructions: int
-    #: With no wait states.
-    cycles: int
-    #: The lines of code and of weights that come from the flash, not from its cache.
-    flash_misses: int = 0
 
 
 @dataclass(frozen=True)
@@ -92,28 +80,39 @@ class Timing:
 
 @dataclass(frozen=True)
 class Clock:
+    """How fast a chip runs, and how long a call may take."""
+
+    chip: Chip
     mhz: float
     deadline_seconds: float | None = None
     wait_states: int | None = None
 
     def timing(self, cost: Cost) -> Timing:
-        given = self.wait_states
-        waits = CORTEX_M4.usual_wait_states(self.mhz) if given is None else given
-        instructions, cycles, misses = cost
-        modelled = cycles, waits * misses, waits, given is None
-        return Timing(instructions, self.mhz, self.deadline_seconds, *modelled)
+        wait_states = self.wait_states
+        if wait_states is None:
+            wait_states = self.chip.usual_wait_states(self.mhz)
+        return Timing(
+            instructions=cost.instructions,
+            mhz=self.mhz,
+            deadline_seconds=self.deadline_seconds,
+            cycles=cost.cycles,
+            stall_cycles=wait_states * cost.flash_misses,
+            wait_states=wait_states,
+            wait_states_assumed=self.wait_states is None,
+        )
 
 
 def parse_clock(
     mhz: float | str | None,
     deadline: float | str | timedelta | None,
     wait_states: int | str | None = None,
+    chip: Chip = CORTEX_M4,
 ) -> Clock | None:
     """From ``80`` or ``80MHz``, and ``20ms``, a rate such as ``16kHz``, or seconds."""
     seconds = None if deadline is None else _seconds(deadline)
     waits = None if wait_states is None else _wait_states(wait_states)
     if mhz is not None:
-        return Clock(_megahertz(mhz), seconds, waits)
+        return Clock(chip, _megahertz(mhz), seconds, waits)
     if seconds is not None:
         raise InputError("a deadline needs the part's clock too, such as --mhz 80")
     if waits is not None:
@@ -136,7 +135,8 @@ def _megahertz(typed: float | str) -> float:
     hertz = _HERTZ.get("mhz" if unit in ("", "m") else unit)
     if hertz is None:
         raise InputError(f"{typed!r} is not a clock rate; write it as 80 or 80MHz")
-    if (mhz := number * hertz / 10**6) > _FASTEST_MHZ:
+    mhz = number * hertz / 10**6
+    if mhz > _FASTEST_MHZ:
         raise InputError(
             f"{typed!r} would be {float(mhz):,.0f} MHz; write the clock in MHz, such "
             "as 80, or with its unit, such as 80000000Hz"
@@ -175,7 +175,7 @@ def duration(seconds: float) -> str:
 
 
 def timing_paragraph(timing: Timing, build: str = "") -> Paragraph:
-    """``build`` follows the words "One call", as in `` at -O2``."""
+    """The time of a call, and the verdict. ``build`` is, say, `` at -O2``."""
     waits = counted(timing.wait_states, "flash wait state")
     text = (
         f"One call{build} takes {duration(timing.seconds)} at {timing.mhz:g} MHz: "
@@ -183,8 +183,10 @@ def timing_paragraph(timing: Timing, build: str = "") -> Paragraph:
         f"{waits}."
     )
     if timing.deadline_seconds is not None:
-        close = ", which is close, so time it on the board" * timing._is_close()
-        text += f" The deadline is {duration(timing.deadline_seconds)}{close}."
+        text += f" The deadline is {duration(timing.deadline_seconds)}"
+        text += (
+            ", which is close, so time it on the board." if timing._is_close() else "."
+        )
     if timing.wait_states_assumed:
         text += (
             " The wait states are assumed, as what common parts need at this clock; "

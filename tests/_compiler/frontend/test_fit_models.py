@@ -22,6 +22,7 @@ from optrail._compiler.frontend.passes.folding import fold
 from optrail._compiler.frontend.passes.fusion import fuse
 from optrail._compiler.frontend.passes.streaming import stream, would_stream
 from optrail._compiler.frontend.schedule import copied
+from optrail._compiler.ir.locations import Layer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -182,7 +183,7 @@ def test_a_pt2_streams(with_example):
     torch.export.save(program, file)
     ready = lowered(torch.export.load(io.BytesIO(file.getvalue())), stream=True)
     assert any("Each call gives `final` for all" in it for it in ready.changes)
-    assert "rnn (LSTM)" in ready.layers.instructions.values()
+    assert Layer("rnn (LSTM)", "rnn") in ready.origins.layers.values()
     check_stream(ready, model, args)
 
 
@@ -204,10 +205,10 @@ def test_ports_and_parts_have_the_users_names():
     assert "`gain=2.0`" in ready.changes[0]
     (method,) = ready.pte.methods
     products = [i for i, c in enumerate(method._instructions) if "addmm" in c.target]
-    layers = [ready.layers.instructions[index] for index in products]
+    layers = [ready.origins.layers[index].name for index in products]
     assert layers == ["rnn (GRU)", "rnn (GRU)", "head (Linear)"]
-    sizes = {name: method._values[i].nbytes for i, name in ready.layers.values.items()}
-    assert (sizes["head.weight"], sizes["input signal"]) == (800, 16000)
+    sizes = {name: method._values[i].nbytes for i, name in ready.origins.names.items()}
+    assert sizes["head.weight"] == 800
     # Scaling and pooling went into the loop, so the input is the only window in RAM.
     assert sum(method.arenas) < 17000 and method.instruction_count < 50
 
@@ -253,7 +254,7 @@ def test_executorch_gets_right_operators_in_place_of_its_wrong_kernels():
     args = 1013 + 0.5 * torch.randn(2, N, 8), count, divisor
     ready = lowered(model, args)
     assert "aten::native_layer_norm.out" in ready.pte.operators
-    assert "layer (LayerNorm)" in ready.portable.layers.instructions.values()
+    assert Layer("layer (LayerNorm)", "layer") in ready.portable.origins.layers.values()
     exact = model.double()(args[0].double(), count, divisor)
     actual = forward_of(ready).execute(args)
     torch.testing.assert_close(actual, exact, atol=1e-5, rtol=0, check_dtype=False)

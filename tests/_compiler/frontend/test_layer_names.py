@@ -59,7 +59,9 @@ def test_each_instruction_has_its_layer(stream):
 
     def layers_that_call(name):
         calls = enumerate(instructions)
-        return [ready.origins.layers[at] for at, call in calls if name in call.target]
+        return [
+            ready.origins.layers[at].path for at, call in calls if name in call.target
+        ]
 
     assert layers_that_call("convolution") == ["encoder.conv"]
     assert layers_that_call("addmm") == ["encoder.lstm", "encoder.lstm", "head", "twin"]
@@ -73,7 +75,9 @@ def test_each_weight_has_its_parameters_name(stream):
     model, ready = lowered_model(stream)
     (method,) = ready.pte.methods
     parameters, found = dict(model.named_parameters()), set()
-    for index, names in ready.origins.weights.items():
+    for index, names in ready.origins.names.items():
+        if method._values[index].arena:
+            continue  # It is state.
         stored = torch.frombuffer(
             bytearray(method._values[index].content), dtype=torch.float32
         )
@@ -82,5 +86,5 @@ def test_each_weight_has_its_parameters_name(stream):
         found.update(names.split(" and "))
     assert found == set(parameters)
     products = [call for call in method._instructions if "addmm" in call.target]
-    biases = [ready.origins.weights[call.arguments[0]] for call in products[-2:]]
+    biases = [ready.origins.names[call.arguments[0]] for call in products[-2:]]
     assert biases == ["head.bias", "twin.bias"]

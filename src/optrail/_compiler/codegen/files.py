@@ -1,13 +1,14 @@
 """The three files: the calls, the kernels that they use, and the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from optrail._compiler.codegen import library
-from optrail._compiler.codegen.names import Names
-from optrail._compiler.ir.nodes import Program
+from optrail._compiler.codegen.names import Names, arena_name
+from optrail._compiler.codegen.statements import INDENT, Statement
+from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer
-from optrail._compiler.literals import TYPES, initializer, typed
-from optrail._target.interface import Interface
+from optrail._compiler.literals import TYPES, initializer
 
 #: Each file is the model's name and one of these.
 SUFFIXES = (".c", "_kernels.h", "_weights.h")
@@ -61,27 +62,61 @@ _WEIGHTS = """\
 """
 
 
-def files(
-    interface: Interface, program: Program, names: Names, *bodies: list[tuple[int, str]]
-) -> dict[str, str]:
-    """``bodies`` are the lines of ``run`` and of ``reset``."""
-    name, buffers = interface.name, program.buffers
-    run, reset = ("".join(f"{line}\n" for _, line in body) for body in bodies)
+class Signatures(NamedTuple):
+    """The three functions that the model's header declares."""
+
+    #: What their names start with.
+    model: str
+    #: By the names that the templates have for them.
+    prototypes: Mapping[str, str]
+    #: The run function's parameters.
+    ports: tuple[str, ...]
+
+
+class CFiles(NamedTuple):
+    #: By file name. They include ``<name>.h``, which is not among them.
+    texts: dict[str, str]
+    #: The body of the run function, by line number.
+    run: dict[int, Statement]
+
+
+def c_files(
+    program: Program,
+    names: Names,
+    signatures: Signatures,
+    run: list[Statement],
+    reset: list[Statement],
+) -> CFiles:
+    name, buffers = signatures.model, program.buffers
     used = {names[buffer] for buffer in buffers}
-    ports = (*interface.inputs, *interface.outputs)
-    run = "".join(f"    (void){p.name};\n" for p in ports if p.name not in used) + run
+    unused = [port for port in signatures.ports if port not in used]
+    run = [*(Statement(f"{INDENT}(void){port};") for port in unused), *run]
+    run_text, reset_text = _text_of(run), _text_of(reset)
     memory = "".join(f"{line}\n" for line in _memory(program, names, buffers))
+    calls = _CALLS.format(
+        name=name,
+        memory=memory,
+        reset=reset_text,
+        run=run_text,
+        **signatures.prototypes,
+    )
     weights = "".join(_array(b, names) for b in buffers if b.kind == "weight")
     specials = [word for word in ("INFINITE", "NOT_A_NUMBER") if word in weights]
-    kernels = library.needed_by(" ".join([run, reset, *specials]), program.definitions)
-    return {
-        f"{name}.c": _CALLS.format(
-            name=name, memory=memory, reset=reset, run=run, **interface.prototypes
-        ),
-        f"{name}_kernels.h": _KERNELS.format(name=name)
-        + "".join(f"\n{kernel}\n" for kernel in kernels),
+    code = " ".join([run_text, reset_text, *specials])
+    kernels = "".join(
+        f"\n{each}\n" for each in library.needed_by(code, program.definitions)
+    )
+    texts = {
+        f"{name}.c": calls,
+        f"{name}_kernels.h": _KERNELS.format(name=name) + kernels,
         f"{name}_weights.h": _WEIGHTS.format(name=name, macro=name.upper()) + weights,
     }
+    before_run, _, _ = calls.rpartition(run_text)
+    return CFiles(texts, dict(enumerate(run, start=before_run.count("\n") + 1)))
+
+
+def _text_of(body: list[Statement]) -> str:
+    return "".join(f"{statement.text}\n" for statement in body)
 
 
 def _memory(program: Program, names: Names, buffers: list[Buffer]) -> Iterator[str]:
@@ -91,13 +126,15 @@ def _memory(program: Program, names: Names, buffers: list[Buffer]) -> Iterator[s
             array = f"{names[buffer]}[{buffer.size}]"
             yield f"static {TYPES[buffer.dtype]} {array} IN_STATE;"
         yield ""
-    for dtype, size in (program.arenas or {}).items():
-        arena, c_type = typed("arena", dtype), TYPES[dtype]
+    assert program.plan
+    offsets = program.plan.offsets
+    for dtype, size in program.plan.arenas.items():
+        arena, c_type = arena_name(dtype), TYPES[dtype]
         yield "/* Tensors that are never needed at the same time share their place. */"
         yield f"static {c_type} {arena}[{size}];"
         for buffer in buffers:
-            if buffer in program.offsets and buffer.dtype == dtype:
-                place = f"{names[buffer]} = {arena} + {program.offsets[buffer]};"
+            if buffer in offsets and buffer.dtype == dtype:
+                place = f"{names[buffer]} = {arena} + {offsets[buffer]};"
                 yield f"static {c_type} *const {place} /* {buffer.size} elements */"
         yield ""
 

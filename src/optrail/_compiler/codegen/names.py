@@ -2,52 +2,40 @@
 
 import os
 import re
-from collections.abc import Container, Mapping
-from typing import NamedTuple
+from collections.abc import Container
 
-from optrail._compiler.ir.nodes import At, Program, walk
+from optrail._compiler.ir.nodes import Pointer, walk
+from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer
-from optrail._target.interface import Interface
+from optrail._compiler.literals import typed
 
 _LETTERS = {"arena": "t", "weight": "w", "state": "state"}
 _LONGEST = 48
-
-
-class Layers(NamedTuple):
-    """The user's names for the parts of the method, by their index."""
-
-    instructions: Mapping[int, str] = {}
-    values: Mapping[int, str] = {}
+#: How PyTorch's own layers end the names of their parameters.
+_USUAL_ENDING = re.compile(r"(weight|bias)(_[ih][hr])?(_l\d+)?(_reverse)?$")
 
 
 class Names:
-    """``t7``, ``w7`` or ``state7`` holds value 7 of the .pte; ``t7_2`` is a helper."""
+    """``t7``, ``w7`` or ``state7`` holds symbol 7, and ``t7_2`` helps to compute it."""
 
-    def __init__(
-        self,
-        program: Program,
-        interface: Interface,
-        layers: Layers,
-        kernels: Container[str],
-    ) -> None:
-        inputs = {port.index: port.name for port in interface.inputs}
-        # A result is written after its helpers, and gets the plain name.
-        results = [t.buffer for n in walk(program.run) for t in n.writes][::-1]
+    def __init__(self, program: Program, kernels: Container[str]) -> None:
+        in_output = program.plan.in_output if program.plan else {}
+        buffers = program.buffers
+        scales = {buffer.scales.buffer for buffer in buffers if buffer.scales}
+        written = [each.buffer for node in walk(program.run) for each in node.writes]
         self._names: dict[Buffer, str] = {}
-        scales = {b.scales.buffer for b in program.buffers if b.scales}
         taken: set[str] = set()
-        for buffer in dict.fromkeys([*results, *program.buffers]):
-            place = program.in_output.get(buffer, buffer)
-            if place.kind == "input":
-                name = inputs[place.index]
-            elif place.kind == "output":
-                name = interface.outputs[place.index].name
+        # A result is written after its helpers, and should get the plain name.
+        for buffer in dict.fromkeys([*reversed(written), *buffers]):
+            place = in_output.get(buffer, buffer)
+            if place.kind in ("input", "output"):
+                name = place.symbol.name
             else:
-                stem = _stem(buffer, layers.values.get(buffer.index, ""))
-                stem = name = f"{stem}_scales" if buffer in scales else stem
-                count = 1
+                stem = f"{_stem(buffer)}_scales" if buffer in scales else _stem(buffer)
+                name, count = stem, 1
                 while name in taken or name in kernels:
-                    name = f"{stem}_{(count := count + 1)}"
+                    count += 1
+                    name = f"{stem}_{count}"
             self._names[buffer] = name
             taken.add(name)
 
@@ -57,45 +45,61 @@ class Names:
     def __getitem__(self, buffer: Buffer) -> str:
         return self._names[buffer]
 
-    def expression(self, argument: At | str) -> str:
+    def expression(self, argument: Pointer | str) -> str:
+        """A kernel's argument in C, such as ``t7 + 16 * step``."""
         if isinstance(argument, str):
             return argument
-        tensor = argument.tensor
-        terms = [(tensor.offset, "")]
-        terms += [(stride, counter.name) for counter, stride in tensor.moves]
-        terms += [(s, variable(depth)) for depth, s in enumerate(argument.strides)]
-        offset = "".join(_term(*term) for term in terms if term[0] and tensor.size)
+        name, offset = self[argument.tensor.buffer], _offset(argument)
         if argument.item:
-            return f"{self[tensor.buffer]}[{offset.removeprefix(' + ').strip() or 0}]"
-        return self[tensor.buffer] + offset
+            return f"{name}[{offset.removeprefix(' + ').strip() or 0}]"
+        return name + offset
 
 
-def variable(depth: int) -> str:
+def arena_name(dtype: str) -> str:
+    return typed("arena", dtype)
+
+
+def loop_variable(depth: int) -> str:
+    """The variable of one of a call's own loops."""
     return "ijkmn"[depth] if depth < 5 else f"i{depth}"
 
 
+def _offset(pointer: Pointer) -> str:
+    """What follows the array's name, such as `` + 3 - 2 * i``."""
+    tensor = pointer.tensor
+    if not tensor.size:
+        return ""
+    terms = [(tensor.offset, "")]
+    terms += [(stride, counter.name) for counter, stride in tensor.moves]
+    terms += [(stride, loop_variable(n)) for n, stride in enumerate(pointer.strides)]
+    return "".join(_term(factor, variable) for factor, variable in terms if factor)
+
+
 def _term(factor: int, variable: str) -> str:
-    size = f"{abs(factor)} * {variable}" if variable else str(abs(factor))
-    return (" - " if factor < 0 else " + ") + size.removeprefix("1 * ")
+    sign, size = "-" if factor < 0 else "+", abs(factor)
+    if not variable:
+        return f" {sign} {size}"
+    return f" {sign} {variable}" if size == 1 else f" {sign} {size} * {variable}"
 
 
-def _stem(buffer: Buffer, label: str) -> str:
+def _stem(buffer: Buffer) -> str:
     """Each form ends so that it can be no keyword, port or function of the header."""
-    plain = f"{_LETTERS[buffer.kind]}{buffer.index}"
-    if layer := re.search(r" of ([\w.]+) \(", label):
-        return f"{_identifier(layer[1])}_{plain}"
-    parts = label.split(" and ")
-    if buffer.kind == "arena" or not all(re.fullmatch(r"[\w.]+", p) for p in parts):
-        return plain
+    symbol = buffer.symbol
+    short = f"{_LETTERS[buffer.kind]}{symbol.number}"
     # A constant may be made of several, such as the sum of two biases.
+    parts = symbol.name.split(" and ")
+    is_named = all(re.fullmatch(r"[\w.]+", part) for part in parts)
+    if buffer.kind == "arena" or not is_named:
+        path = symbol.layer.path if symbol.layer else ""
+        return f"{_identifier(path)}_{short}" if path else short
     name = _identifier(os.path.commonprefix(parts).rstrip("._") or parts[0])
     if buffer.kind == "state":
         return f"{name}_state"
-    is_usual = re.search(r"(weight|bias)(_[ih][hr])?(_l\d+)?(_reverse)?$", name)
-    return name if is_usual else f"{name}_data"
+    return name if _USUAL_ENDING.search(name) else f"{name}_data"
 
 
 def _identifier(path: str) -> str:
+    """``encoder_lstm_weight_hh`` for ``encoder.lstm.weight_hh_l0``."""
     words = re.findall(r"[a-z0-9]+", path.lower())
     name = "_".join(word for word in words if word != "l0")[-_LONGEST:]
     return name if name[:1].isalpha() else f"layer{name}"

@@ -4,29 +4,28 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.emission import attribute_names
+from optrail._compiler.ir.locations import Layer
 from optrail._compiler.origins import Origins
 from optrail._graph import emission
-from optrail._pte.dataflow import COPY, COPY_INDEX
+from optrail._pte.dataflow import COPY
 from optrail._pte.program import Method
 from optrail._torch.capture import stage
 
 
-def names_in(graph: Graph, manager: Any, method: Method) -> tuple[Origins, Layers]:
+def origins_of(graph: Graph, manager: Any, method: Method) -> Origins:
     """Name the parts of ``method``, which ``manager`` emitted for ``graph``."""
     stored = _stored_nodes(graph, manager)
-    layer_names = _layer_of_each_instruction(manager, method, stored)
-    origins = Origins(
-        layers={index: dag.layer_path(name) for index, name in layer_names.items()},
-        weights={
+    layers = _layer_of_each_instruction(manager, method, stored)
+    return Origins(
+        {index: Layer(name, dag.layer_path(name)) for index, name in layers.items()},
+        {
             index: node.meta["name"]
             for index, node in stored.items()
-            if node.target is dag.constant and node.meta["name"]
+            if node.meta["name"]
         },
     )
-    return origins, Layers(layer_names, _labels(graph, method, stored, layer_names))
 
 
 def _stored_nodes(graph: Graph, manager: Any) -> dict[int, Node]:
@@ -60,24 +59,3 @@ def _layer_of_each_instruction(
             # Anything else that lowering adds serves the instruction before it.
             names[index] = names.get(index - 1, dag.WHOLE_MODEL)
     return names
-
-
-def _labels(
-    graph: Graph, method: Method, stored: dict[int, Node], layer_names: dict[int, str]
-) -> dict[int, str]:
-    """What to call each value in a report, such as ``output of lstm (LSTM)``."""
-    labels = {
-        index: f"input {node.meta['name']}"
-        for index, node in zip(method._inputs, dag.inputs_of(graph), strict=True)
-    }
-    for index, node in stored.items():
-        labels[index] = node.meta["name"] or f"a constant of {dag.layer_of(node)}"
-    for index, instruction in enumerate(method._instructions):
-        if instruction.kind != "kernel":
-            continue
-        if instruction.target == COPY_INDEX:
-            written = instruction.arguments[0]
-        else:
-            written = instruction.arguments[-1]
-        labels.setdefault(written, f"output of {layer_names[index]}")
-    return labels

@@ -9,10 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import Graph
 
 from optrail._base import progress
-from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend import changes, dag
 from optrail._compiler.frontend.emission import emit, export
-from optrail._compiler.frontend.layer_names import names_in
+from optrail._compiler.frontend.layer_names import origins_of
 from optrail._compiler.frontend.original import Original, output_names
 from optrail._compiler.frontend.passes import streaming
 from optrail._compiler.frontend.passes.complex_numbers import split_complex
@@ -46,7 +45,6 @@ _NOTICEABLE_STEPS = 20
 class Emitted(NamedTuple):
     pte: Pte
     origins: Origins
-    layers: Layers
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,6 @@ class Lowered:
     pte: Pte
     graph: Graph
     origins: Origins
-    layers: Layers
     #: A sentence for each change to the model.
     changes: tuple[str, ...]
     keeps_state: bool
@@ -128,17 +125,16 @@ def lower(
     def emitted(program: ExportedProgram) -> Emitted:
         manager = emit(program, job.edge_config)
         pte = load_pte(manager.buffer)
-        return Emitted(pte, *names_in(graph, manager, pte.methods[0]))
+        return Emitted(pte, origins_of(graph, manager, pte.methods[0]))
 
     program = export(graph)
     mended = for_portable_kernels(program)
-    pte, origins, layers = emitted(program)
+    pte, origins = emitted(program)
     portable = emitted(mended) if mended else None
     return Lowered(
         pte,
         graph,
         origins,
-        layers,
         tuple(said),
         keeps_state,
         samples,

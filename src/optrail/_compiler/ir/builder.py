@@ -8,90 +8,118 @@ from typing import Any
 
 import numpy as np
 
-from optrail._compiler.errors import Refusal
-from optrail._compiler.ir.nodes import At, Call, Loop, Node, Op, Program
-from optrail._compiler.ir.tensors import Buffer, Counter, Shape, Tensor, collapsed
+from optrail._compiler.errors import UnsupportedCall
+from optrail._compiler.ir.locations import NOWHERE, Location
+from optrail._compiler.ir.nodes import Call, Loop, Node, Op, Pointer
+from optrail._compiler.ir.program import Program
+from optrail._compiler.ir.slow_inputs import SlowInputs, each_of
+from optrail._compiler.ir.tensors import (
+    Buffer,
+    LoopCounter,
+    Shape,
+    Symbol,
+    Tensor,
+    TensorType,
+    collapsed,
+)
 from optrail._compiler.literals import FLOAT, TYPES, literal, typed
 
-#: None is NULL, and a string is C.
-Argument = At | Tensor | Counter | str | int | None
+#: What a kernel may be given. None is NULL, and a string is C.
+Argument = Pointer | Tensor | LoopCounter | str | int | None
+_NO_SYMBOL = Symbol(0, TensorType((), FLOAT))
 
 
 @dataclass
 class Builder:
     program: Program
     block: list[Node]
-    #: The instruction and the value of the .pte that new nodes and buffers are for.
-    instruction: int = -1
-    value: int = 0
+    #: What new nodes get as their location, and new buffers as their symbol.
+    location: Location = NOWHERE
+    symbol: Symbol = _NO_SYMBOL
+
+    @staticmethod
+    def in_place_of(op: Op, program: Program) -> "Builder":
+        """A builder with an empty block, for nodes that do some of ``op``'s work."""
+        return Builder(program, [], op.location, op.result.symbol)
 
     def empty(self, shape: Sequence[int], dtype: str = FLOAT) -> Tensor:
-        buffer = Buffer("arena", _supported(dtype), prod(shape), self.value)
-        return Tensor.whole(buffer, shape)
+        """A new tensor in the arena."""
+        require_supported(dtype)
+        return Tensor.whole(Buffer("arena", dtype, prod(shape), self.symbol), shape)
 
-    def constant(self, array: np.ndarray, index: int | None = None) -> Tensor:
-        """What an unrolled loop makes of one value again and again is stored once."""
-        dtype, index = str(array.dtype), self.value if index is None else index
-        buffer = Buffer("weight", dtype, array.size, index, array.ravel())
-        key = index, dtype, array.tobytes()
-        return Tensor.whole(self.program.constants.setdefault(key, buffer), array.shape)
+    def constant(self, array: np.ndarray, symbol: Symbol | None = None) -> Tensor:
+        """A tensor in flash. ``symbol`` is the weight that it was made from, if any."""
+        dtype, symbol = str(array.dtype), symbol or self.symbol
+        new = Buffer("weight", dtype, array.size, symbol, array.ravel())
+        # An unrolled loop makes the same constant again and again.
+        key = symbol, dtype, array.tobytes()
+        return Tensor.whole(self.program.constants.setdefault(key, new), array.shape)
 
     def op(
-        self, name: str, select: Callable[..., object], y: Tensor, *operands: Any
+        self,
+        name: str,
+        select_kernels: Callable[..., object],
+        result: Tensor,
+        *operands: Any,
     ) -> Tensor:
-        node = Op(self.instruction, name, (y,), operands, select)
+        """Add an operator that passes can see, and return its result."""
+        node = Op(self.location, name, (result,), operands, select_kernels)
         for buffer in node.buffers:
-            _supported(buffer.dtype)
-        if y.size:
+            require_supported(buffer.dtype)
+        if result.size:
             self.block.append(node)
-        return y
+        return result
 
     def call(
         self,
         kernel: str,
-        result: At | Tensor,
+        result: Pointer | Tensor,
         *arguments: Argument,
         loops: Shape = (),
         reusable: Sequence[Tensor] = (),
+        slow_inputs: SlowInputs = (),
     ) -> None:
-        """``kernel(result, ...)``, or ``result = kernel(...)`` if it is an item."""
-        result = result if isinstance(result, At) else At(result)
-        result, still = result._replace(written=True), (0,) * len(loops)
-        given = [_argument(each, len(loops)) for each in (result, *arguments)]
-        loops, strides = collapsed(loops, [getattr(a, "strides", still) for a in given])
-        moving = tuple(
-            each._replace(strides=new) if isinstance(each, At) else each
-            for each, new in zip(given, strides, strict=True)
-        )
+        """Add ``kernel(result, ...)``, or ``result = kernel(...)`` for an item."""
+        if isinstance(result, Tensor):
+            result = Pointer(result)
+        everything = result._replace(written=True), *arguments
+        given = tuple(_argument(each, len(loops)) for each in everything)
+        loops, given = _in_fewest_loops(loops, given)
         if result.tensor.size:
-            node = Call(self.instruction, kernel, moving, loops, tuple(reusable))
-            self.block.append(node)
+            self.block.append(
+                Call(self.location, kernel, given, loops, tuple(reusable), slow_inputs)
+            )
+
+    def check(self, kernel: str, *arguments: Argument, passing: int) -> None:
+        """Make the run fail if the kernel returns true.
+
+        A tensor that is filled with ``passing`` passes the check.
+        """
+        given = tuple(_argument(each, 0) for each in arguments)
+        call = Call(self.location, kernel, given, slow_inputs=each_of(passing))
+        self.block.append(call)
 
     @contextmanager
-    def loop(self, name: str, trips: int) -> Iterator[Counter | int]:
-        """Repeats what is added meanwhile. A single trip needs no loop."""
+    def loop(self, name: str, trips: int) -> Iterator[LoopCounter | int]:
+        """Repeat what is added meanwhile. A single trip needs no loop."""
         if trips == 1:
             yield 0
             return
-        outer, loop = self.block, Loop(-1, Counter(name, trips))
+        outer = self.block
+        loop = Loop(Location(layer=self.location.layer), LoopCounter(name, trips))
         self.block = loop.body
         yield loop.counter
         self.block = outer
         outer.append(loop)
 
-    def check(self, kernel: str, *arguments: Argument) -> None:
-        """The run fails if the kernel returns true."""
-        given = tuple(_argument(each, 0) for each in arguments)
-        self.block.append(Call(self.instruction, kernel, given))
-
     def copy(self, target: Tensor, source: Tensor) -> Tensor:
-        """Between any two views of one element type, with broadcasting."""
+        """Copy between any two views of one element type, with broadcasting."""
         if source.dtype != target.dtype:
             raise ValueError(f"{source.dtype} is copied to {target.dtype}")
-        return self.op("copy", _copy, target, source.expanded(target.shape))
+        return self.op("copy", _select_copy, target, source.expanded(target.shape))
 
     def fill(self, target: Tensor, number: float) -> Tensor:
-        return self.op("fill", _fill, target, number)
+        return self.op("fill", _select_fill, target, number)
 
     def clone(self, source: Tensor) -> Tensor:
         return self.copy(self.empty(source.shape, source.dtype), source)
@@ -101,14 +129,29 @@ class Builder:
         if view.is_dense:
             return view
         if view.is_constant and view.size <= view.buffer.size:
-            return self.constant(view.numbers(), view.buffer.index)
+            return self.constant(view.numbers(), view.symbol)
         return self.clone(view)
 
 
-def _copy(p: Builder, target: Tensor, source: Tensor) -> None:
-    shape, (to, of) = collapsed(target.shape, [target.strides, source.strides])
-    count, y_step, x_step = (shape[-1], to[-1], of[-1]) if shape else (1, 1, 1)
-    y, x = At(target, to[:-1]), At(source, of[:-1])
+def source_of(copy: Op) -> Tensor:
+    """What an operator that `Builder.copy` made reads."""
+    (source,) = copy.operands
+    return source
+
+
+def require_supported(dtype: str) -> None:
+    if dtype not in TYPES:
+        raise UnsupportedCall(f"on {dtype}")
+
+
+def _select_copy(builder: Builder, target: Tensor, source: Tensor) -> None:
+    """The kernel runs along the last axis, and loops take the others."""
+    strides = target.strides, source.strides
+    shape, (y_strides, x_strides) = collapsed(target.shape, strides)
+    if not shape:
+        shape, y_strides, x_strides = (1,), (1,), (1,)
+    y, y_step = Pointer(target, y_strides[:-1]), y_strides[-1]
+    x, x_step = Pointer(source, x_strides[:-1]), x_strides[-1]
     arguments: tuple[Argument, ...]
     if (y_step, x_step) == (1, 1):
         kernel, arguments = "op_copy", (x,)
@@ -116,29 +159,41 @@ def _copy(p: Builder, target: Tensor, source: Tensor) -> None:
         kernel, arguments = "op_fill", (x._replace(item=True),)
     else:
         kernel, arguments = "op_copy_strided", (y_step, x, x_step)
-    p.call(typed(kernel, target.dtype), y, *arguments, count, loops=shape[:-1])
+    kernel = typed(kernel, target.dtype)
+    builder.call(kernel, y, *arguments, shape[-1], loops=shape[:-1])
 
 
-def _fill(p: Builder, y: Tensor, number: float) -> None:
-    p.call(typed("op_fill", y.dtype), y, literal(number, y.dtype), y.size)
+def _select_fill(builder: Builder, y: Tensor, number: float) -> None:
+    builder.call(typed("op_fill", y.dtype), y, literal(number, y.dtype), y.size)
 
 
-def _supported(dtype: str) -> str:
-    if dtype not in TYPES:
-        raise Refusal(f"on {dtype}")
-    return dtype
-
-
-def _argument(argument: Argument, depth: int) -> At | str:
+def _argument(argument: Argument, loop_count: int) -> Pointer | str:
+    """An argument as a `Call` holds it."""
     if isinstance(argument, Tensor):
-        argument = At(argument)
-    if isinstance(argument, At):
-        _supported(argument.tensor.dtype)
-        return argument._replace(strides=argument.strides or (0,) * depth)
-    if isinstance(argument, Counter):
-        return argument.name
-    if isinstance(argument, bool):
-        return literal(argument, "bool")
-    if not isinstance(argument, int | str | None):
-        raise TypeError(f"a {type(argument).__name__} stands for a whole number")
-    return "NULL" if argument is None else str(argument)
+        argument = Pointer(argument)
+    match argument:
+        case Pointer():
+            require_supported(argument.tensor.dtype)
+            return argument._replace(strides=argument.strides or (0,) * loop_count)
+        case LoopCounter():
+            return argument.name
+        case None:
+            return "NULL"
+        case bool():
+            return literal(argument, "bool")
+        case int() | str():
+            return str(argument)
+    raise TypeError(f"a {type(argument).__name__} stands for a whole number")
+
+
+def _in_fewest_loops(
+    loops: Shape, arguments: tuple[Pointer | str, ...]
+) -> tuple[Shape, tuple[Pointer | str, ...]]:
+    """Merge neighbouring loops through which every pointer moves evenly."""
+    pointers = [each for each in arguments if isinstance(each, Pointer)]
+    loops, strides = collapsed(loops, [pointer.strides for pointer in pointers])
+    new_strides = iter(strides)
+    return loops, tuple(
+        each._replace(strides=next(new_strides)) if isinstance(each, Pointer) else each
+        for each in arguments
+    )

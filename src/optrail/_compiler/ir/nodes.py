@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from optrail._compiler.ir.tensors import Buffer, Counter, Shape, Tensor
+from optrail._compiler.ir.locations import NOWHERE, Layer, Location
+from optrail._compiler.ir.slow_inputs import SlowInputs
+from optrail._compiler.ir.tensors import Buffer, LoopCounter, Shape, Tensor
 
 
 @dataclass(eq=False)
 class Node:
-    #: The instruction of the .pte that it comes from, or -1.
-    instruction: int
+    location: Location
+
+    @property
+    def layer(self) -> Layer | None:
+        return self.location.layer
 
     @property
     def reads(self) -> Sequence[Tensor]:
@@ -36,7 +41,12 @@ class Op(Node):
     #: Tensors, numbers and other attributes.
     operands: tuple[Any, ...]
     #: Given a `Builder`, the results and the operands, it writes the kernel calls.
-    select: Callable[..., object]
+    select_kernels: Callable[..., object]
+
+    @property
+    def result(self) -> Tensor:
+        """The first result, which is the only one unless this is an LSTM's cell."""
+        return self.results[0]
 
     @property
     def reads(self) -> Sequence[Tensor]:
@@ -47,12 +57,13 @@ class Op(Node):
         return self.results
 
 
-class At(NamedTuple):
-    """A pointer to a tensor, which moves by a stride in each loop around the call."""
+class Pointer(NamedTuple):
+    """A kernel's argument that points at a tensor."""
 
     tensor: Tensor
+    #: How far it moves in each of the call's own loops.
     strides: Shape = ()
-    #: The element there, not the pointer.
+    #: The argument is the element there, not its address.
     item: bool = False
     written: bool = False
 
@@ -63,18 +74,29 @@ class Call(Node):
 
     kernel: str
     #: A string is C. If the first is a written item, the kernel returns it.
-    arguments: tuple[At | str, ...]
+    arguments: tuple[Pointer | str, ...]
+    #: The trips of each loop, outermost first.
     loops: Shape = ()
     #: Arguments that the first result may overwrite, if nothing needs them afterwards.
     reusable: tuple[Tensor, ...] = ()
+    #: Empty if the kernel takes the same time on any data.
+    slow_inputs: SlowInputs = ()
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [each for each in self.arguments if isinstance(each, Pointer)]
 
     @property
     def reads(self) -> Sequence[Tensor]:
-        return [a.tensor for a in self.arguments if isinstance(a, At) and not a.written]
+        return [each.tensor for each in self.pointers if not each.written]
 
     @property
     def writes(self) -> Sequence[Tensor]:
-        return [a.tensor for a in self.arguments if isinstance(a, At) and a.written]
+        return [each.tensor for each in self.pointers if each.written]
+
+    @property
+    def is_check(self) -> bool:
+        return not self.writes
 
 
 @dataclass(eq=False)
@@ -87,15 +109,15 @@ class Note(Node):
 
 @dataclass(eq=False)
 class Loop(Node):
-    counter: Counter
+    counter: LoopCounter
     body: list[Node] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Branch(Node):
     condition: Tensor
-    #: The instruction that jumps over ``otherwise``.
-    skip: int
+    #: Of the jump over ``otherwise``.
+    else_location: Location
     body: list[Node] = field(default_factory=list)
     otherwise: list[Node] = field(default_factory=list)
 
@@ -106,47 +128,32 @@ class Branch(Node):
 
 @dataclass(eq=False)
 class Else(Node):
-    """Only `walk` makes this and `End`."""
+    """The start of a branch's second arm. Only `walk` makes one."""
 
 
 @dataclass(eq=False)
 class End(Node):
+    """The end of a loop or a branch. Only `walk` makes one."""
+
     opening: Loop | Branch
-
-
-@dataclass
-class Program:
-    run: list[Node] = field(default_factory=list)
-    reset: list[Node] = field(default_factory=list)
-    #: C that was written for this model, by name, to go after the library's.
-    definitions: dict[str, str] = field(default_factory=dict)
-    constants: dict[tuple[object, ...], Buffer] = field(default_factory=dict)
-    #: The elements of each type's arena; None until memory is planned.
-    arenas: dict[str, int] | None = None
-    #: Where each tensor starts in the arena of its element type.
-    offsets: dict[Buffer, int] = field(default_factory=dict)
-    #: Tensors that are computed straight into one of the caller's outputs.
-    in_output: dict[Buffer, Buffer] = field(default_factory=dict)
-
-    @property
-    def buffers(self) -> list[Buffer]:
-        nodes = walk([*self.run, *self.reset])
-        return list(dict.fromkeys(buffer for node in nodes for buffer in node.buffers))
 
 
 def walk(block: Iterable[Node]) -> Iterator[Node]:
     """Every node, in the order of the text."""
     for node in block:
         yield node
-        if isinstance(node, Loop | Branch):
+        if isinstance(node, Loop):
             yield from walk(node.body)
-            if isinstance(node, Branch):
-                yield from (Else(node.skip), *walk(node.otherwise))
-            yield End(node.instruction if isinstance(node, Loop) else -1, node)
+            yield End(node.location, node)
+        elif isinstance(node, Branch):
+            yield from walk(node.body)
+            yield Else(node.else_location)
+            yield from walk(node.otherwise)
+            yield End(NOWHERE, node)
 
 
 def rewrite(block: list[Node], replacement: Callable[[Node], Iterable[Node]]) -> None:
-    """Replaces each node, at any depth, with any number of others."""
+    """Replace each node, at any depth, with any number of others."""
     for node in block:
         if isinstance(node, Loop | Branch):
             rewrite(node.body, replacement)

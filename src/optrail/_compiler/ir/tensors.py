@@ -9,19 +9,44 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from optrail._pte.program import ITEM_SIZES
+from optrail._compiler.ir.locations import Layer
 
 Shape = tuple[int, ...]
 
 
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Symbol(NamedTuple):
+    """A tensor of the model: a weight, a state, a port, or an operator's result.
+
+    Several buffers may belong to one symbol: a weight and its transposed or packed
+    form, or a result and the scratch memory that computing it takes.
+    """
+
+    #: It tells symbols apart, and ends their short names in the C, as in ``t7``.
+    number: int
+    type: TensorType
+    #: The model's name for a weight or a state, or the C interface's for a port.
+    name: str = ""
+    #: The layer that computes it, or else the first that reads it.
+    layer: Layer | None = None
+
+
 @dataclass(eq=False)
 class Buffer:
+    """An array of the C, or a part of an arena."""
+
     kind: Literal["arena", "weight", "state", "input", "output"]
     dtype: str
     size: int
-    #: The value of the .pte that it holds, or was made from or for. For an
-    #: output, its number.
-    index: int
+    symbol: Symbol
     #: A weight's elements.
     data: np.ndarray | None = None
     #: For a quantized table, what each row is multiplied by. For a quantized product,
@@ -29,26 +54,29 @@ class Buffer:
     scales: Tensor | None = None
     #: For the weights of a product, their type once they are in `layouts`' order.
     packed: str = ""
-    #: For the weights of a cell, the other values of the .pte that they hold.
-    joins: tuple[int, ...] = ()
+    #: For the weights of a cell, the other weights of the model that they include.
+    joined: frozenset[Symbol] = frozenset()
 
     @property
-    def sources(self) -> tuple[int, ...]:
-        return self.index, *self.joins
+    def symbols(self) -> frozenset[Symbol]:
+        return self.joined | {self.symbol}
 
     @property
-    def format(self) -> str:
-        if self.packed:
-            return f"packed {self.packed}"
-        return f"scaled {self.dtype}" if self.scales else self.dtype
+    def number_format(self) -> str:
+        """The type of its numbers. Packed integers share the words that hold them."""
+        return self.packed or self.dtype
+
+    @property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
 
     @property
     def nbytes(self) -> int:
-        return self.size * ITEM_SIZES[self.dtype]
+        return self.size * self.item_bytes
 
 
-class Counter(NamedTuple):
-    """The variable of a `scan`'s loop."""
+class LoopCounter(NamedTuple):
+    """The variable of a loop, which counts from 0."""
 
     name: str
     trips: int
@@ -60,18 +88,21 @@ def dense_strides(shape: Sequence[int]) -> Shape:
 
 @dataclass(frozen=True)
 class Tensor:
+    """A view of a buffer. Strides and offsets count elements."""
+
     buffer: Buffer
     shape: Shape
     strides: Shape
     offset: int = 0
     #: How far it moves with each iteration of the loops around it.
-    moves: tuple[tuple[Counter, int], ...] = ()
+    moves: tuple[tuple[LoopCounter, int], ...] = ()
 
     def __post_init__(self) -> None:
-        spans = [(n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)]
-        spans += [(counter.trips - 1) * stride for counter, stride in self.moves]
-        first = self.offset + sum(span for span in spans if span < 0)
-        last = self.offset + sum(span for span in spans if span > 0)
+        axes = list(zip(self.shape, self.strides, strict=True))
+        axes += [(counter.trips, stride) for counter, stride in self.moves]
+        reaches = [(size - 1) * stride for size, stride in axes]
+        first = self.offset + sum(reach for reach in reaches if reach < 0)
+        last = self.offset + sum(reach for reach in reaches if reach > 0)
         if self.size and not 0 <= first <= last < self.buffer.size:
             raise ValueError("a view lies outside its tensor")
 
@@ -84,6 +115,10 @@ class Tensor:
         return self.buffer.dtype
 
     @property
+    def symbol(self) -> Symbol:
+        return self.buffer.symbol
+
+    @property
     def size(self) -> int:
         return prod(self.shape)
 
@@ -93,8 +128,11 @@ class Tensor:
 
     @property
     def is_dense(self) -> bool:
+        """Whether its elements lie side by side, with the last axis fastest."""
+        if not self.size:
+            return True
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return not self.size or all(n == 1 or a == b for n, a, b in axes)
+        return all(size == 1 or stride == dense for size, stride, dense in axes)
 
     @property
     def is_whole(self) -> bool:
@@ -105,23 +143,29 @@ class Tensor:
         return self.buffer.data is not None and not self.moves
 
     def numbers(self) -> np.ndarray:
+        """A copy of a constant's elements."""
         assert self.buffer.data is not None
         data = self.buffer.data[self.offset :]
         strides = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data, self.shape, strides).copy()
 
     def axis(self, dim: int) -> int:
-        """ATen counts a negative dim from the end, and lets a scalar have one."""
-        return range(max(self.rank, 1))[dim]
+        """The axis that ATen means: it counts a negative ``dim`` from the end."""
+        return range(max(self.rank, 1))[dim]  # A scalar has an axis 0, too.
 
     def reshaped(self, *shape: int) -> Tensor:
         if not self.is_dense or prod(shape) != self.size:
             raise ValueError(f"{list(self.shape)} is used as {list(shape)}")
         return replace(self, shape=shape, strides=dense_strides(shape))
 
+    def with_an_axis(self) -> Tensor:
+        """A scalar as a vector of one element; any other tensor as it is."""
+        return self if self.rank else self.reshaped(1)
+
     def permuted(self, order: Sequence[int]) -> Tensor:
         shape = tuple(self.shape[axis] for axis in order)
-        return replace(self, shape=shape, strides=tuple(self.strides[a] for a in order))
+        strides = tuple(self.strides[axis] for axis in order)
+        return replace(self, shape=shape, strides=strides)
 
     def swapped(self, first: int, second: int) -> Tensor:
         order = list(range(self.rank))
@@ -133,29 +177,33 @@ class Tensor:
         self, dim: int, start: int | None, end: int | None, step: int = 1
     ) -> Tensor:
         kept = range(self.shape[dim])[start:end:step]
-        shape, strides = list(self.shape), list(self.strides)
-        offset = self.offset + (kept.start * strides[dim] if kept else 0)
+        shape, strides, offset = list(self.shape), list(self.strides), self.offset
         shape[dim] = len(kept)
-        strides[dim] *= step if len(kept) > 1 else 1
+        if kept:
+            offset += kept.start * strides[dim]
+        if len(kept) > 1:
+            strides[dim] *= step
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
-    def selected(self, dim: int, index: int | Counter) -> Tensor:
+    def selected(self, dim: int, index: int | LoopCounter) -> Tensor:
         shape, strides = list(self.shape), list(self.strides)
         size, stride = shape.pop(dim), strides.pop(dim)
         offset, moves = self.offset, self.moves
-        if isinstance(index, Counter):
+        if isinstance(index, LoopCounter):
             moves += ((index, stride),)
         else:
             offset += range(size)[index] * stride
         return Tensor(self.buffer, tuple(shape), tuple(strides), offset, moves)
 
-    def __getitem__(self, index: int | Counter) -> Tensor:
+    def __getitem__(self, index: int | LoopCounter) -> Tensor:
         return self.selected(0, index)
 
     def expanded(self, shape: Sequence[int]) -> Tensor:
-        strides = [0] * (len(shape) - self.rank)
-        tail = shape[len(strides) :]
-        for wanted, size, stride in zip(tail, self.shape, self.strides, strict=True):
+        """Broadcast to ``shape``: a repeated axis gets a stride of 0."""
+        new_axes = len(shape) - self.rank
+        strides = [0] * new_axes
+        old_axes = zip(shape[new_axes:], self.shape, self.strides, strict=True)
+        for wanted, size, stride in old_axes:
             if size not in (1, wanted):
                 raise ValueError(f"{list(self.shape)} is broadcast to {list(shape)}")
             strides.append(stride if size != 1 else 0)
@@ -164,15 +212,18 @@ class Tensor:
 
 def collapsed(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
     """The fewest loops that walk several tensors in step, and each one's strides."""
-    sizes: list[int] = []
-    columns: list[Shape] = []
+    trips: list[int] = []
+    loop_strides: list[Shape] = []  # For each loop, the stride of every tensor.
     for axis, size in enumerate(shape):
-        column = tuple(each[axis] for each in strides)
         if size == 1:
             continue
-        if columns and columns[-1] == tuple(stride * size for stride in column):
-            size *= sizes.pop()
-            columns.pop()
-        sizes.append(size)
-        columns.append(column)
-    return tuple(sizes), [tuple(c[n] for c in columns) for n in range(len(strides))]
+        along_axis = tuple(each[axis] for each in strides)
+        past_its_end = tuple(stride * size for stride in along_axis)
+        if loop_strides and loop_strides[-1] == past_its_end:
+            trips[-1] *= size  # The loop outside only carries on where this one ends.
+            loop_strides[-1] = along_axis
+        else:
+            trips.append(size)
+            loop_strides.append(along_axis)
+    by_tensor = [tuple(loop[n] for loop in loop_strides) for n in range(len(strides))]
+    return tuple(trips), by_tensor

@@ -1,6 +1,8 @@
 """One step of a recurrent cell: a product over joined weights, then its gates.
 
-No operator of a .pte is a cell. `passes.cells` finds them.
+No operator of a .pte is a cell: `passes.cell_fusion` finds them. The operands of a cell
+are x, the weights, the bias, h, and the state that it updates. A gate is an argument of
+the sigmoid or of ReLU, so that of a tanh has been doubled.
 """
 
 from functools import partial
@@ -8,31 +10,45 @@ from typing import Any
 
 from optrail._compiler import gate_tables
 from optrail._compiler.ir.builder import Builder
-from optrail._compiler.ir.nodes import At, Op
+from optrail._compiler.ir.locations import Location
+from optrail._compiler.ir.nodes import Op, Pointer
 from optrail._compiler.ir.tensors import Tensor
+from optrail._compiler.ir.weighted import CELLS, product_of
 from optrail._compiler.layouts import Section
 from optrail._compiler.literals import FLOAT
 from optrail._compiler.operators.packed import multiply
 
-#: The operands of each are x, the weights, the bias, h, and the state that it updates.
-#: A gate is an argument of the sigmoid or of ReLU, so that of a tanh has been doubled.
-CELLS = ("lstm_cell", "gru_cell", "rnn_cell", "relu_cell")
+
+def cell(name: str, location: Location, results: list[Tensor], *operands: Any) -> Op:
+    """A cell's node. All but the weights and the bias have a row for each sample."""
+    return Op(location, name, tuple(results), operands, partial(_select_cell, name))
 
 
-def cell(name: str, instruction: int, results: list[Tensor], *operands: Any) -> Op:
-    """Each tensor but the weights and the bias is a matrix, with a row to a sample."""
-    return Op(instruction, name, tuple(results), operands, partial(_cell, name))
+def inputs_of(cell: Op) -> list[Tensor]:
+    """What the weights multiply, in the order of their rows: x, and any h."""
+    product = product_of(cell)
+    h, _ = product.rest
+    return [product.x, h] if h else [product.x]
+
+
+def replace_inputs(cell: Op, inputs: list[Tensor]) -> None:
+    product = product_of(cell)
+    _, state = product.rest
+    h = inputs[1] if len(inputs) > 1 else None
+    cell.operands = inputs[0], product.weights, product.bias, h, state
 
 
 def sections_of(name: str, x: Tensor, depth: int, width: int) -> list[Section]:
-    """A GRU keeps the input's share of its new gate apart from the state's."""
-    inputs, outputs, units = range(depth), range(width), width // 4
+    """The parts of an operator's weights that are not zero by construction."""
+    inputs, outputs = range(depth), range(width)
     if name != "gru_cell":
         return [Section(inputs, outputs)]
+    # A GRU keeps the input's share of its new gate apart from the state's.
+    units, x_size = width // 4, x.shape[-1]
     return [
         Section(inputs, outputs[: 2 * units]),
-        Section(inputs[: x.shape[-1]], outputs[2 * units : 3 * units]),
-        Section(inputs[x.shape[-1] :], outputs[3 * units :]),
+        Section(inputs[:x_size], outputs[2 * units : 3 * units]),
+        Section(inputs[x_size:], outputs[3 * units :]),
     ]
 
 
@@ -43,17 +59,23 @@ def table_steps(name: str, weights: str) -> int:
     return gate_tables.CUBIC_STEPS if weights == FLOAT else gate_tables.LINE_STEPS
 
 
-def _cell(name: str, p: Builder, *tensors: Any) -> None:
+def _select_cell(name: str, builder: Builder, *tensors: Any) -> None:
     *results, x, w, bias, h, state = tensors
-    (rows, units), scales = results[0].shape, w.buffer.scales
+    rows, units = results[0].shape
+    scales = w.buffer.scales
     inputs = [x, h] if h else [x]
-    width = units * (4 if state else 1)
-    sections = sections_of(name, x, sum(each.shape[1] for each in inputs), width)
-    is_rough = bool(scales) and name != "relu_cell"
-    kernel = f"op_{name.removesuffix('_cell')}_gates" + "_rough" * is_rough
-    with p.loop("sample", rows) as row:
-        gates, vectors = p.empty([width]), [each[row] for each in inputs]
-        multiply(p, gates, vectors, w[0], bias, sections, scales and scales[0])
-        first, *rest = (At(each[row], written=True) for each in results)
+    depth = sum(each.shape[1] for each in inputs)
+    width = 4 * units if name in ("lstm_cell", "gru_cell") else units
+    sections = sections_of(name, x, depth, width)
+    for table, entry_bytes in gate_tables.ENTRY_BYTES.items():
+        builder.program.lookup_tables[table] = entry_bytes
+    kernel = f"op_{name.removesuffix('_cell')}_gates"
+    if scales and name != "relu_cell":
+        kernel += "_rough"
+    with builder.loop("sample", rows) as row:
+        gates, vectors = builder.empty([width]), [each[row] for each in inputs]
+        gains = scales[0] if scales else None
+        multiply(builder, gates, vectors, w[0], bias, sections, gains)
+        new_h, *new_c = (Pointer(each[row], written=True) for each in results)
         old = [state[row]] if state else []
-        p.call(kernel, first, *rest, gates, *old, units, reusable=old)
+        builder.call(kernel, new_h, *new_c, gates, *old, units, reusable=old)

@@ -3,47 +3,56 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from optrail._compiler.errors import Refusal
+from optrail._compiler.errors import UnsupportedCall
 from optrail._compiler.ir.builder import Builder
-from optrail._compiler.ir.nodes import At
-from optrail._compiler.ir.tensors import Tensor
+from optrail._compiler.ir.nodes import Op, Pointer
+from optrail._compiler.ir.tensors import Tensor, TensorType
 from optrail._compiler.literals import typed
 from optrail._compiler.operators.broadcast import Operand, apply, cast
 from optrail._compiler.operators.registry import operator, require_float
-from optrail._pte.program import Value
 
 #: One for each leading axis. None takes an axis whole.
 Indices = Sequence[Tensor | None]
 
 
-def _rows(
-    p: Builder, indices: Sequence[Tensor], sizes: Sequence[int], wrap: bool
+def _row_numbers(
+    builder: Builder, indices: Sequence[Tensor], sizes: Sequence[int], wrap: bool
 ) -> Tensor:
-    """Indices into neighbouring axes, checked and made into one int32 row number."""
+    """Indices into neighbouring axes, checked and made into one int32 row number.
+
+    With ``wrap``, a negative index counts from the end of its axis.
+    """
     for index in indices:
         if index.dtype not in ("int64", "int32"):
-            raise Refusal(f"with a {index.dtype} index")
-    pairs = list(zip(indices, sizes, strict=True))
+            raise UnsupportedCall(f"with a {index.dtype} index")
+    lowest = [-size if wrap else 0 for size in sizes]
+    axes = list(zip(indices, lowest, sizes, strict=True))
     if all(index.is_constant for index in indices):
         table = np.zeros((), np.int64)
-        for index, size in pairs:
+        for index, low, size in axes:
             numbers = index.numbers()
-            if ((numbers < -size * wrap) | (numbers >= size)).any():
-                raise Refusal("with a constant index that is out of range")
+            if ((numbers < low) | (numbers >= size)).any():
+                raise UnsupportedCall("with a constant index that is out of range")
             table = table * size + numbers % size
-        return p.constant(np.asarray(table, np.int32), indices[0].buffer.index)
+        return builder.constant(np.asarray(table, np.int32), indices[0].symbol)
     shape = np.broadcast_shapes(*(index.shape for index in indices))
     rows: Operand = 0
-    for index, size in pairs:
+    for index, low, size in axes:
         kernel = typed("out_of_range", index.dtype)
-        p.check(kernel, index, index.size, -size * wrap, size)
-        rows = apply(p, "row", shape, "int32", rows, index, size)
+        builder.check(kernel, index, index.size, low, size, passing=0)
+        rows = apply(builder, "row", shape, "int32", rows, index, size)
     assert isinstance(rows, Tensor)
     return rows
+
+
+def _mark_lookup(builder: Builder, table: Tensor, rows: Tensor, width: int) -> None:
+    """Note a table in flash whose rows the data chooses: the cache may not help."""
+    if table.is_constant and not rows.is_constant and width:
+        builder.program.lookup_tables[table.buffer] = width * table.buffer.item_bytes
 
 
 class _Indexed(NamedTuple):
@@ -59,130 +68,183 @@ class _Indexed(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _indexed(p: Builder, x: Tensor, indices: Indices, wrap: bool) -> _Indexed:
+def _indexed(builder: Builder, x: Tensor, indices: Indices, wrap: bool) -> _Indexed:
     given = {axis: index for axis, index in enumerate(indices) if index}
-    axes, order = list(given), list(range(x.rank))
-    first = axes[0]
-    if axes[-1] - first >= len(axes):  # As in NumPy, axes that are apart go first.
-        order, first = axes + [axis for axis in order if axis not in given], 0
-    shape = x.permuted(order).shape
-    before, sizes = shape[:first], shape[first : first + len(axes)]
-    after = shape[first + len(axes) :]
-    rows = _rows(p, list(given.values()), sizes, wrap)
-    counts = prod(before), prod(sizes), prod(after)
-    return _Indexed(order, rows, *counts, (*before, *rows.shape, *after))
+    axes = list(given)
+    are_neighbours = axes[-1] - axes[0] == len(axes) - 1
+    if are_neighbours:
+        order, first = list(range(x.rank)), axes[0]
+    else:  # As in NumPy, they then go first.
+        order, first = axes + [axis for axis in range(x.rank) if axis not in given], 0
+    shape, end = x.permuted(order).shape, first + len(axes)
+    before, sizes, after = shape[:first], shape[first:end], shape[end:]
+    rows = _row_numbers(builder, list(given.values()), sizes, wrap)
+    picked = (*before, *rows.shape, *after)
+    return _Indexed(order, rows, prod(before), prod(sizes), prod(after), picked)
 
 
-def take(p: Builder, x: Tensor, indices: Indices, wrap: bool = False) -> Tensor:
-    order, rows, outer, size, width, shape = _indexed(p, x, indices, wrap)
-    x, y = p.dense(x.permuted(order)), p.empty(shape, x.dtype)
-    ends = At(y, (rows.size * width,)), At(x, (size * width,))
-    p.call(typed("op_take", x.dtype), *ends, rows, rows.size, width, loops=(outer,))
+def take(builder: Builder, x: Tensor, indices: Indices, wrap: bool = False) -> Tensor:
+    """``x[indices]``."""
+    order, rows, outer, size, width, shape = _indexed(builder, x, indices, wrap)
+    x, y = builder.dense(x.permuted(order)), builder.empty(shape, x.dtype)
+    _mark_lookup(builder, x, rows, width)
+    target, source = Pointer(y, (rows.size * width,)), Pointer(x, (size * width,))
+    kernel = typed("op_take", x.dtype)
+    builder.call(kernel, target, source, rows, rows.size, width, loops=(outer,))
     return y
 
 
+def _only_along(axis: int, index: Tensor) -> Indices:
+    """Indices that take every earlier axis whole."""
+    return [None] * axis + [index]
+
+
 @operator("index.Tensor_out")
-def index(p: Builder, out: Value, x: Tensor, indices: Indices) -> Tensor:
-    return take(p, x, indices, wrap=True)
+def index(builder: Builder, out: TensorType, x: Tensor, indices: Indices) -> Tensor:
+    return take(builder, x, indices, wrap=True)
 
 
 @operator("index_select.out")
-def index_select(p: Builder, out: Value, x: Tensor, dim: int, at: Tensor) -> Tensor:
-    return take(p, x.reshaped(*x.shape or (1,)), [*[None] * x.axis(dim), at])
+def index_select(
+    builder: Builder, out: TensorType, x: Tensor, dim: int, at: Tensor
+) -> Tensor:
+    return take(builder, x.with_an_axis(), _only_along(x.axis(dim), at))
 
 
 @operator("embedding.out")
-def embedding(p: Builder, out: Value, table: Tensor, at: Tensor, *_: object) -> Tensor:
-    rows = _rows(p, [at], table.shape[:1], wrap=False)
-    y = p.empty((*at.shape, table.shape[1]), table.dtype)
-    return p.op("embedding", _embedding, y, rows, table)
+def embedding(
+    builder: Builder, out: TensorType, table: Tensor, at: Tensor, *_: object
+) -> Tensor:
+    rows = _row_numbers(builder, [at], table.shape[:1], wrap=False)
+    y = builder.empty((*at.shape, table.shape[1]), table.dtype)
+    return builder.op("embedding", _select_embedding, y, rows, table)
 
 
-def _embedding(p: Builder, y: Tensor, rows: Tensor, table: Tensor) -> None:
-    if scales := table.buffer.scales:
+def table_of(embedding: Op) -> Tensor:
+    _, table = embedding.operands
+    return table
+
+
+def _select_embedding(builder: Builder, y: Tensor, rows: Tensor, table: Tensor) -> None:
+    width, scales = table.shape[1], table.buffer.scales
+    _mark_lookup(builder, table, rows, width)
+    if scales:
+        _mark_lookup(builder, scales, rows, 1)
         kernel = typed("op_take_scaled", table.dtype)
-        p.call(kernel, y, table, scales, rows, rows.size, table.shape[1])
+        builder.call(kernel, y, table, scales, rows, rows.size, width)
     else:
-        p.call(typed("op_take", y.dtype), y, table, rows, rows.size, table.shape[1])
+        builder.call(typed("op_take", y.dtype), y, table, rows, rows.size, width)
 
 
 @operator("index_put_")
 def index_put_(
-    p: Builder, out: Value, y: Tensor, indices: Indices, values: Tensor, adding: bool
+    builder: Builder,
+    out: TensorType,
+    y: Tensor,
+    indices: Indices,
+    values: Tensor,
+    adding: bool,
 ) -> None:
-    order, rows, outer, size, width, shape = _indexed(p, y, indices, wrap=True)
+    order, rows, outer, size, width, shape = _indexed(builder, y, indices, wrap=True)
     if adding:
         require_float(y)
-    values = values.reshaped(*values.shape[max(values.rank - len(shape), 0) :])
-    values = p.dense(cast(p, values, y.dtype).expanded(shape))
+    spare_axes = max(values.rank - len(shape), 0)  # ATen allows leading axes of 1.
+    values = values.reshaped(*values.shape[spare_axes:])
+    values = builder.dense(cast(builder, values, y.dtype).expanded(shape))
     if values.buffer is y.buffer:
-        values = p.clone(values)
-    target = p.dense(y.permuted(order))
-    ends = At(target, (size * width,)), At(values, (rows.size * width,))
+        values = builder.clone(values)
+    dense = builder.dense(y.permuted(order))
+    target, source = (
+        Pointer(dense, (size * width,)),
+        Pointer(values, (rows.size * width,)),
+    )
     kernel = "op_put_adding" if adding else typed("op_put", y.dtype)
-    p.call(kernel, *ends, rows, rows.size, width, loops=(outer,))
-    if target.buffer is not y.buffer:
-        p.copy(y.permuted(order), target)
+    builder.call(kernel, target, source, rows, rows.size, width, loops=(outer,))
+    if dense.buffer is not y.buffer:
+        builder.copy(y.permuted(order), dense)
 
 
 @operator("index_put.out")
-def index_put(p: Builder, out: Value, x: Tensor, *arguments: Any) -> Tensor:
-    y = p.clone(x)
-    indices, values, adding = arguments
-    if len(indices) == 1 and indices[0].dtype == "bool" and values.size == 1:
-        mask = indices[0]  # x[mask] = number
+def index_put(
+    builder: Builder,
+    out: TensorType,
+    x: Tensor,
+    indices: Indices,
+    values: Tensor,
+    adding: bool,
+) -> Tensor:
+    y, mask = builder.clone(x), indices[0]
+    if len(indices) == 1 and mask and mask.dtype == "bool" and values.size == 1:
+        # x[mask] = number, where the mask covers the leading axes.
         mask = mask.reshaped(*mask.shape, *[1] * (x.rank - mask.rank))
-        number = cast(p, values, x.dtype).reshaped()
-        new = apply(p, "add", x.shape, x.dtype, x, number) if adding else number
-        return apply(p, "where", x.shape, x.dtype, mask, new, x)
-    index_put_(p, out, y, *arguments)
+        number = cast(builder, values, x.dtype).reshaped()
+        new = apply(builder, "add", x.shape, x.dtype, x, number) if adding else number
+        return apply(builder, "where", x.shape, x.dtype, mask, new, x)
+    index_put_(builder, out, y, indices, values, adding)
     return y
 
 
-def gather_rows(p: Builder, x: Tensor, axis: int, rows: Tensor) -> Tensor:
-    y = p.empty(rows.shape, x.dtype)
-    count, width = rows.shape[axis], prod(rows.shape[axis + 1 :])
-    ends = (At(t, (t.shape[axis] * width,)) for t in (y, x, rows))
-    outer = prod(rows.shape[:axis])
-    p.call(typed("op_gather", x.dtype), *ends, count, width, loops=(outer,))
+def gather_rows(builder: Builder, x: Tensor, axis: int, rows: Tensor) -> Tensor:
+    """``torch.gather``, with row numbers that need no check."""
+    y = builder.empty(rows.shape, x.dtype)
+    outer, count = prod(rows.shape[:axis]), rows.shape[axis]
+    width = prod(rows.shape[axis + 1 :])
+    _mark_lookup(builder, x, rows, 1)
+    pointers = [Pointer(each, (each.shape[axis] * width,)) for each in (y, x, rows)]
+    builder.call(typed("op_gather", x.dtype), *pointers, count, width, loops=(outer,))
     return y
 
 
 @operator("gather.out")
-def gather(p: Builder, out: Value, x: Tensor, dim: int, at: Tensor, _: bool) -> Tensor:
-    x, at = x.reshaped(*x.shape or (1,)), at.reshaped(*at.shape or (1,))
+def gather(
+    builder: Builder, out: TensorType, x: Tensor, dim: int, at: Tensor, _: bool
+) -> Tensor:
+    x, at = x.with_an_axis(), at.with_an_axis()
     axis = x.axis(dim)
     for other, size in enumerate(at.shape):
-        x = x if other == axis else x.sliced(other, 0, size)
-    return gather_rows(p, p.dense(x), axis, _rows(p, [at], [x.shape[axis]], False))
+        if other != axis:
+            x = x.sliced(other, 0, size)
+    x = builder.dense(x)
+    rows = _row_numbers(builder, [at], [x.shape[axis]], wrap=False)
+    return gather_rows(builder, x, axis, rows)
 
 
-def _along(p: Builder, x: Tensor, dim: int, sources: np.ndarray) -> Tensor:
+def _picked_along(builder: Builder, x: Tensor, dim: int, sources: np.ndarray) -> Tensor:
+    """For each place along ``dim``, ``sources`` has the place that it is read from."""
     if np.array_equal(sources, np.arange(x.shape[dim])):
         return x
-    return take(p, x, [*[None] * x.axis(dim), p.constant(sources.astype(np.int32))])
+    index = builder.constant(sources.astype(np.int32))
+    return take(builder, x, _only_along(x.axis(dim), index))
 
 
-def _pad(mirror: bool, p: Builder, out: Value, x: Tensor, pads: list[int]) -> Tensor:
-    for n, before in enumerate(pads[::2]):
-        sources, last = np.arange(out.shape[-1 - n]) - before, x.shape[-1 - n] - 1
-        sources = last - abs(last - abs(sources)) if mirror else sources.clip(0, last)
-        x = _along(p, x, -1 - n, sources)
+def _pad(
+    builder: Builder, out: TensorType, x: Tensor, pads: list[int], *, mirror: bool
+) -> Tensor:
+    """``pads`` has two amounts for each axis, from the last axis backwards."""
+    for number, before in enumerate(pads[::2]):
+        dim = -1 - number
+        places, last = np.arange(out.shape[dim]) - before, x.shape[dim] - 1
+        sources = last - abs(last - abs(places)) if mirror else places.clip(0, last)
+        x = _picked_along(builder, x, dim, sources)
     return x
 
 
 for rank in (1, 2, 3):
-    operator(f"reflection_pad{rank}d.out")(partial(_pad, True))
-    operator(f"replication_pad{rank}d.out")(partial(_pad, False))
+    operator(f"reflection_pad{rank}d.out")(partial(_pad, mirror=True))
+    operator(f"replication_pad{rank}d.out")(partial(_pad, mirror=False))
 
 
 @operator("upsample_nearest2d.vec_out")
 def upsample_nearest(
-    p: Builder, out: Value, x: Tensor, sizes: object, factors: Sequence[float] | None
+    builder: Builder,
+    out: TensorType,
+    x: Tensor,
+    sizes: object,
+    factors: Sequence[float] | None,
 ) -> Tensor:
     for dim in (-2, -1):
         old, new = x.shape[dim], out.shape[dim]
         step = np.float32(1 / factors[dim] if factors else old / new)
         sources = np.floor(np.arange(new, dtype=np.float32) * step)
-        x = _along(p, x, dim, sources.clip(0, old - 1))
+        x = _picked_along(builder, x, dim, sources.clip(0, old - 1))
     return x

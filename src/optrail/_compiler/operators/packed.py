@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from optrail._base.quantities import ceiling
 from optrail._compiler import layouts
 from optrail._compiler.ir.builder import Argument, Builder
-from optrail._compiler.ir.nodes import At
+from optrail._compiler.ir.nodes import Pointer
 from optrail._compiler.ir.tensors import Tensor
 from optrail._compiler.layouts import Section
-from optrail._compiler.literals import FLOAT
 
 
 def multiply(
-    p: Builder,
+    builder: Builder,
     y: Tensor,
     inputs: Sequence[Tensor],
     w: Tensor,
@@ -22,33 +21,66 @@ def multiply(
 ) -> None:
     """``y = bias + [x; h] w``, for one or two ``inputs``. Every tensor has one axis.
 
-    ``gains`` is the part of an integer weight's scales that goes with ``w``.
+    Only integer weights have ``gains``: the part of their scales that goes with ``w``.
     """
     depth = sum(x.size for x in inputs)
     sections = sections or [Section(range(depth), range(y.size))]
-    if w.buffer.packed == FLOAT:
-        for (used, outputs), block in layouts.float_runs(sections):
-            start, blocks = bias and _part(bias, outputs), len(outputs) // block
-            vectors = _vectors(inputs, used)
-            p.call(f"op_product{block}", _part(y, outputs), start, w, blocks, *vectors)
-            w = w.sliced(0, len(used) * len(outputs), None)
-        return
-    assert gains
-    weights, size = w.buffer.packed, layouts.STEP_INPUTS[w.buffer.packed]
-    words = ceiling(depth, size) * size // 2
-    rounded = p.empty([words + 1])
-    unit = rounded.sliced(0, words, None)
-    arguments = At(unit, written=True), gains, *_vectors(inputs, range(depth))
-    p.call("op_quantize", rounded, *arguments, reusable=inputs[:1])
-    sums = p.empty(y.shape) if bias and bias.buffer is y.buffer else y
+    if gains:
+        _multiply_integers(builder, y, inputs, w, bias, sections, gains)
+    else:
+        _multiply_floats(builder, y, inputs, w, bias, sections)
+
+
+def _multiply_floats(
+    builder: Builder,
+    y: Tensor,
+    inputs: Sequence[Tensor],
+    w: Tensor,
+    bias: Tensor | None,
+    sections: Sequence[Section],
+) -> None:
+    for run, block in layouts.float_runs(sections):
+        result = _part(y, run.outputs)
+        start = _part(bias, run.outputs) if bias else None
+        blocks, vectors = len(run.outputs) // block, _vectors(inputs, run.inputs)
+        builder.call(f"op_product{block}", result, start, w, blocks, *vectors)
+        w = w.sliced(0, len(run.inputs) * len(run.outputs), None)
+
+
+def _multiply_integers(
+    builder: Builder,
+    y: Tensor,
+    inputs: Sequence[Tensor],
+    w: Tensor,
+    bias: Tensor | None,
+    sections: Sequence[Section],
+    gains: Tensor,
+) -> None:
+    """Round the inputs to int16, two to a word of the arena, and then multiply."""
+    weights, depth = w.buffer.packed, sum(x.size for x in inputs)
+    step_inputs = layouts.STEP_INPUTS[weights]
+    step_words = step_inputs // 2
+    words = ceiling(depth, step_inputs) * step_words
+    rounded = builder.empty([words + 1])
+    unit = rounded.sliced(0, words, None)  # The last word is the vector's scale.
+    builder.call(
+        "op_quantize",
+        rounded,
+        Pointer(unit, written=True),
+        gains,
+        *_vectors(inputs, range(depth)),
+        reusable=inputs[:1],
+    )
+    adds_to_itself = bias is not None and bias.buffer is y.buffer
+    sums = builder.empty(y.shape) if adds_to_itself else y
     for section in sections:
-        steps = section.steps(weights)
-        sizes, result = (len(steps), len(section.outputs)), _part(sums, section.outputs)
-        q = rounded.sliced(0, steps.start * size // 2, None)
-        p.call(f"op_product_{weights}", result, w, q, *sizes, unit)
+        steps, result = section.steps(weights), _part(sums, section.outputs)
+        levels = rounded.sliced(0, steps.start * step_words, None)
+        sizes = len(steps), len(section.outputs)
+        builder.call(f"op_product_{weights}", result, w, levels, *sizes, unit)
         w = w.sliced(0, section.words(weights), None)
     if bias:
-        p.call("op_add_bias", y, sums, bias, y.size)
+        builder.call("op_add_bias", y, sums, bias, y.size)
 
 
 def _part(vector: Tensor, wanted: range) -> Tensor:
@@ -63,4 +95,6 @@ def _vectors(inputs: Sequence[Tensor], used: range) -> list[Argument]:
         if first in used:
             arguments += vector, vector.size
         first += vector.size
-    return [*arguments, None, 0][:4]
+    if len(arguments) == 2:
+        arguments += None, 0
+    return arguments

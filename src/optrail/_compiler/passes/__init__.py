@@ -1,25 +1,26 @@
 """The back end's passes, in order. Each changes the program in place."""
 
 from collections.abc import Callable
+from functools import partial
 
-from optrail._compiler.ir.nodes import Program
+from optrail._compiler.ir.program import Program
 from optrail._compiler.passes.batches import merge_batches
-from optrail._compiler.passes.cells import fuse_cells
+from optrail._compiler.passes.cell_fusion import fuse_cells
 from optrail._compiler.passes.dead_code import eliminate_dead_code
 from optrail._compiler.passes.in_place import update_in_place
 from optrail._compiler.passes.memory import plan_memory
 from optrail._compiler.passes.packing import pack_weights
-from optrail._compiler.passes.quantization import Formats, quantize_weights
+from optrail._compiler.passes.quantization import Rounding, quantize_weights
 from optrail._compiler.passes.selection import select_kernels
 
 
-def pipeline(formats: Formats) -> dict[str, Callable[[Program], None]]:
+def pipeline(rounding: Rounding) -> dict[str, Callable[[Program], None]]:
     return {
         "eliminate-dead-code": eliminate_dead_code,
         "merge-batches": merge_batches,
         "fuse-cells": fuse_cells,
         "update-in-place": update_in_place,
-        "quantize-weights": lambda program: quantize_weights(program, formats),
+        "quantize-weights": partial(quantize_weights, rounding=rounding),
         "pack-weights": pack_weights,
         "select-kernels": select_kernels,
         "plan-memory": plan_memory,

@@ -1,33 +1,42 @@
 """Drops what no output needs, such as a pooling's indices."""
 
-from optrail._compiler.ir.nodes import Node, Note, Program, rewrite, walk
+from optrail._compiler.ir.nodes import Node, Note, rewrite, walk
+from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer
 
 
 def eliminate_dead_code(
     program: Program, why: str = "its result is never used"
 ) -> None:
+    """An instruction that loses all its nodes keeps a note, which says ``why``."""
     live = live_nodes(list(walk(program.run)))
-    shown = {-1} | {node.instruction for node in live}
+    still_shown = {node.location.instruction for node in live}
 
-    def kept(node: Node) -> list[Node]:
-        if node in live or node.instruction in shown:
-            return [node] * (node in live)
-        shown.add(node.instruction)
-        return [Note(node.instruction, why)]
+    def replacement(node: Node) -> list[Node]:
+        instruction = node.location.instruction
+        if node in live:
+            return [node]
+        if instruction is None or instruction in still_shown:
+            return []
+        still_shown.add(instruction)
+        return [Note(node.location, why)]
 
-    rewrite(program.run, kept)
+    rewrite(program.run, replacement)
 
 
 def live_nodes(nodes: list[Node]) -> set[Node]:
+    """Those that an output, the state or a check depends on."""
     needed: set[Buffer] = set()
     live: set[Node] = set()
-    count = -1
-    while count != len(live):  # A loop's last node may feed its first.
-        count = len(live)
+
+    def is_needed(buffer: Buffer) -> bool:
+        return buffer.kind != "arena" or buffer in needed
+
+    while True:  # A loop's last node may feed its first, so one sweep is not enough.
+        count_before = len(live)
         for node in reversed(nodes):
-            targets = [tensor.buffer for tensor in node.writes]
-            if not targets or any(b.kind != "arena" or b in needed for b in targets):
+            if not node.writes or any(is_needed(each.buffer) for each in node.writes):
                 live.add(node)
                 needed.update(tensor.buffer for tensor in node.reads)
-    return live
+        if len(live) == count_before:
+            return live

@@ -3,77 +3,82 @@
 from dataclasses import replace
 from typing import Any
 
-from optrail._compiler.ir.nodes import At, Call, Node, Note, Op, Program, rewrite
+from optrail._compiler.ir.builder import source_of
+from optrail._compiler.ir.nodes import Call, Node, Note, Op, Pointer, rewrite
+from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer, Tensor
-from optrail._compiler.ir.tracing import Uses
-from optrail._compiler.operators.cells import CELLS
+from optrail._compiler.ir.uses import Uses
+from optrail._compiler.ir.weighted import CELLS, product_of
 
 
 def update_in_place(program: Program) -> None:
     uses = Uses(program)
-    hosts: dict[Buffer, Buffer] = {}
-    notes: dict[Node, list[Node]] = {}
+    moved_to: dict[Buffer, Buffer] = {}
+    needless_copies: dict[Node, Node] = {}
+    for op in uses.ops:
+        if op.name == "copy" and _cell_may_write_target(uses, op):
+            new_state = source_of(op).buffer
+            if new_state not in moved_to:
+                moved_to[new_state] = op.result.buffer
+                needless_copies[op] = Note(op.location, "updated in place")
+        elif op.name == "matmul" and (running_sum := _running_sum(uses, op)):
+            moved_to[op.result.buffer] = moved_to.get(running_sum, running_sum)
+    rewrite(program.run, lambda node: [needless_copies.get(node, node)])
     for node in uses.nodes:
-        if not isinstance(node, Op):
-            continue
-        if node.name == "copy" and _cell_may_write(uses, node):
-            source, target = node.operands[0].buffer, node.results[0].buffer
-            if source not in hosts:
-                hosts[source] = target
-                notes[node] = [Note(node.instruction, "updated in place")]
-        elif node.name == "matmul" and _may_accumulate(uses, node):
-            start = node.operands[2].buffer
-            hosts[node.results[0].buffer] = hosts.get(start, start)
-    rewrite(program.run, lambda node: notes.get(node, [node]))
-
-    def moved(each: Any) -> Any:
-        if isinstance(each, At):
-            return each._replace(tensor=moved(each.tensor))
-        if isinstance(each, Tensor) and each.buffer in hosts:
-            return replace(each, buffer=hosts[each.buffer])
-        return each
-
-    for node in uses.nodes:
-        if isinstance(node, Op):
-            node.results = tuple(map(moved, node.results))
-            node.operands = tuple(map(moved, node.operands))
-        elif isinstance(node, Call):
-            node.arguments = tuple(map(moved, node.arguments))
-            node.reusable = tuple(map(moved, node.reusable))
-        elif isinstance(node, Note):
-            node.views = tuple(map(moved, node.views))
+        _move_tensors(node, moved_to)
 
 
-def _cell_may_write(uses: Uses, copy: Op) -> bool:
-    (source,), (target,) = copy.operands, copy.results
+def _move_tensors(node: Node, moved_to: dict[Buffer, Buffer]) -> None:
+    def moved(argument: Any) -> Any:
+        if isinstance(argument, Pointer):
+            return argument._replace(tensor=moved(argument.tensor))
+        if isinstance(argument, Tensor) and argument.buffer in moved_to:
+            return replace(argument, buffer=moved_to[argument.buffer])
+        return argument
+
+    if isinstance(node, Op):
+        node.results = tuple(map(moved, node.results))
+        node.operands = tuple(map(moved, node.operands))
+    elif isinstance(node, Call):
+        node.arguments = tuple(map(moved, node.arguments))
+        node.reusable = tuple(map(moved, node.reusable))
+    elif isinstance(node, Note):
+        node.views = tuple(map(moved, node.views))
+
+
+def _cell_may_write_target(uses: Uses, copy: Op) -> bool:
+    """Whether a cell's result may be computed straight into where it is copied."""
+    source, target = source_of(copy), copy.result
     cell = uses.definition(source.buffer)
     if not (cell and cell.name in CELLS and source.is_whole and target.is_whole):
         return False
     if target.buffer.kind == "output" or uses.scope[cell] != uses.scope[copy]:
         return False
+    # The cell reads all of a row before it writes any, so it may replace a whole state.
+    for old in cell.reads:
+        is_whole_state = old.is_whole and old.shape == cell.result.shape
+        if old.buffer is target.buffer and not is_whole_state:
+            return False
     start, end = uses.time[cell], uses.time[copy]
+    if any(start < uses.time[node] < end for node in uses.readers[target.buffer]):
+        return False  # That node wants the old state.
     readers = uses.readers[source.buffer]
     last_read = max(uses.time[node] for node in readers)
     if any(uses.scope[node] != uses.scope[cell] for node in readers):
         last_read = len(uses.nodes)  # A loop may come round again.
-    old = [t for t in cell.reads if t.buffer is target.buffer]
-    writes = [uses.time[n] for n in uses.writers[target.buffer] if n is not copy]
-    return (
-        # The cell reads all of a row before it writes any.
-        all(t.is_whole and t.shape == cell.results[0].shape for t in old)
-        and not any(start < uses.time[n] < end for n in uses.readers[target.buffer])
-        and not any(start <= time <= last_read for time in writes)
-    )
+    other_writers = [node for node in uses.writers[target.buffer] if node is not copy]
+    return not any(start <= uses.time[node] <= last_read for node in other_writers)
 
 
-def _may_accumulate(uses: Uses, product: Op) -> bool:
-    start = product.operands[2]
-    if not (start and start.is_whole and uses.definition(product.results[0].buffer)):
-        return False
-    first = uses.definition(start.buffer)
-    return (
-        first is not None
-        and first.name == "matmul"
-        and uses.scope[first] == uses.scope[product]
-        and uses.readers[start.buffer] == [product]
-    )
+def _running_sum(uses: Uses, matmul: Op) -> Buffer | None:
+    """The product's bias, if that is an earlier product which nothing else reads."""
+    bias = product_of(matmul).bias
+    if not (bias and bias.is_whole and uses.definition(matmul.result.buffer)):
+        return None
+    earlier = uses.definition(bias.buffer)
+    if earlier is None or earlier.name != "matmul":
+        return None
+    is_only_reader = uses.readers[bias.buffer] == [matmul]
+    if is_only_reader and uses.scope[earlier] == uses.scope[matmul]:
+        return bias.buffer
+    return None

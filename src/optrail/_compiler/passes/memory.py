@@ -1,121 +1,176 @@
 """Gives each tensor its place. The file's plan has room for copies now left out."""
 
+from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from optrail._compiler.ir.nodes import Call, End, Loop, Node, Program, rewrite, walk
-from optrail._compiler.ir.tensors import Buffer
+from optrail._compiler.ir.nodes import Call, End, Loop, Node, rewrite, walk
+from optrail._compiler.ir.program import MemoryPlan, Program
+from optrail._compiler.ir.tensors import Buffer, Tensor
 
-Span = tuple[int, int]
+
+class _Life(NamedTuple):
+    """The first and the last node that need a buffer, by their place in the text."""
+
+    first: int
+    last: int
+
+    def overlaps(self, other: "_Life") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
+_Lives = dict[Buffer, _Life]
 
 
 def plan_memory(program: Program) -> None:
+    plan = program.plan = MemoryPlan()
     nodes = list(walk(program.run))
-    spans = _lifetimes(nodes)
-    copies = _write_outputs_directly(program, nodes, spans)
-    spans = {
-        buffer: span
-        for buffer, span in spans.items()
-        if buffer.kind == "arena" and buffer not in program.in_output
+    lives = _lives(nodes)
+    needless_copies = _write_outputs_directly(plan, nodes, lives)
+    rewrite(program.run, lambda node: [] if node in needless_copies else [node])
+    lives = {
+        buffer: life
+        for buffer, life in lives.items()
+        if buffer.kind == "arena" and buffer not in plan.in_output
     }
-    hosts = _overwrite_in_place(nodes, spans)
-    program.arenas = {
-        dtype: _pack(program, {b: s for b, s in spans.items() if b.dtype == dtype})
-        for dtype in dict.fromkeys(buffer.dtype for buffer in spans)
-    }
-    program.offsets |= {guest: program.offsets[host] for guest, host in hosts.items()}
-    rewrite(program.run, lambda node: [node] * (node not in copies))
+    hosts = _overwrite_in_place(nodes, lives)
+    for dtype in dict.fromkeys(buffer.dtype for buffer in lives):
+        of_type = {
+            buffer: life for buffer, life in lives.items() if buffer.dtype == dtype
+        }
+        offsets = _packed(of_type)
+        plan.offsets |= offsets
+        plan.arenas[dtype] = max(
+            1, *(at + buffer.size for buffer, at in offsets.items())
+        )
+        plan.at_peak += _at_peak(of_type)
+    plan.offsets |= {guest: plan.offsets[host] for guest, host in hosts.items()}
 
 
-def _lifetimes(nodes: list[Node]) -> dict[Buffer, Span]:
-    spans: dict[Buffer, Span] = {}
+def _lives(nodes: list[Node]) -> _Lives:
+    lives: _Lives = {}
     loops = []
     for now, node in enumerate(nodes):
         for buffer in node.buffers:
-            spans[buffer] = spans.get(buffer, (now, now))[0], now
+            lives[buffer] = _Life(lives[buffer].first if buffer in lives else now, now)
         if isinstance(node, End) and isinstance(node.opening, Loop):
             loops.append((nodes.index(node.opening), now))
+    # What enters or leaves a loop must last through all its iterations.
     for start, end in loops:
-        for buffer, (first, last) in spans.items():
-            # What enters or leaves a loop must last through all its iterations.
-            if start < last < end and (first < start or buffer.kind == "input"):
-                spans[buffer] = first, end
+        for buffer, (first, last) in lives.items():
+            comes_from_outside = first < start or buffer.kind == "input"
+            if comes_from_outside and start < last < end:
+                lives[buffer] = _Life(first, end)
             elif start < first < end < last:
-                spans[buffer] = start, last
-    return spans
+                lives[buffer] = _Life(start, last)
+    return lives
 
 
 def _write_outputs_directly(
-    program: Program, nodes: list[Node], spans: dict[Buffer, Span]
+    plan: MemoryPlan, nodes: list[Node], lives: _Lives
 ) -> set[Node]:
-    """Only once every input has been read: the caller may pass one buffer as both."""
-    ends = (last for buffer, (_, last) in spans.items() if buffer.kind == "input")
-    inputs_read, copies = max(ends, default=-1), set()
-    if inputs_read >= 0 and isinstance(last := nodes[inputs_read], Call):
-        # This call reads each element of the inputs before it writes that of a result.
-        inputs_read -= not last.loops and all(
-            t.is_whole and t in last.reusable and t.dtype == last.writes[0].dtype
-            for t in last.reads
-            if t.buffer.kind == "input"
-        )
+    """Put results in the caller's buffers, and return the copies that this saves."""
+    earliest, copies = _when_outputs_are_free(nodes, lives), set()
     for node in nodes:
-        if node.writes and (output := node.writes[0]).buffer.kind == "output":
-            (source,) = node.reads
-            if (
-                source.buffer.kind == "arena"
-                and source.is_whole
-                and output.is_whole
-                and spans[source.buffer][0] > inputs_read
-                and source.buffer not in program.in_output
-            ):
-                program.in_output[source.buffer] = output.buffer
-                copies.add(node)
+        if not node.writes or node.writes[0].buffer.kind != "output":
+            continue
+        (source,), (output,) = node.reads, node.writes
+        if (
+            source.buffer.kind == "arena"
+            and source.is_whole
+            and output.is_whole
+            and lives[source.buffer].first >= earliest
+            and source.buffer not in plan.in_output
+        ):
+            plan.in_output[source.buffer] = output.buffer
+            copies.add(node)
     return copies
 
 
-def _overwrite_in_place(
-    nodes: list[Node], spans: dict[Buffer, Span]
-) -> dict[Buffer, Buffer]:
-    """Merges a result's lifetime into that of an argument which ends at its call."""
+def _when_outputs_are_free(nodes: list[Node], lives: _Lives) -> int:
+    """The first node that may write an output: the caller may pass an input as one."""
+    last_reads = [life.last for buffer, life in lives.items() if buffer.kind == "input"]
+    if not last_reads:
+        return 0
+    now = max(last_reads)
+    reader = nodes[now]
+    if not isinstance(reader, Call) or reader.loops:
+        return now + 1
+
+    def is_read_before_overwritten(tensor: Tensor) -> bool:
+        is_reusable = tensor.is_whole and tensor in reader.reusable
+        return is_reusable and tensor.dtype == reader.writes[0].dtype
+
+    inputs = [tensor for tensor in reader.reads if tensor.buffer.kind == "input"]
+    return now if all(map(is_read_before_overwritten, inputs)) else now + 1
+
+
+def _overwrite_in_place(nodes: list[Node], lives: _Lives) -> dict[Buffer, Buffer]:
+    """Let a result take the place of an argument whose life ends at its call.
+
+    It returns the host of each such result, and merges their lives in ``lives``.
+    """
     hosts: dict[Buffer, Buffer] = {}
     for now, call in enumerate(nodes):
         if not isinstance(call, Call):
             continue
-        for tensor in call.reusable:
+        for argument in call.reusable:
             guest = call.writes[0].buffer
-            host = hosts.get(tensor.buffer, tensor.buffer)
-            others = [t for t in call.reads if t.buffer is tensor.buffer]
+            host = hosts.get(argument.buffer, argument.buffer)
+            if host not in lives or guest not in lives:
+                continue
             if (
-                {host, guest} <= spans.keys()
-                and spans[host][1] == now == spans[guest][0]
-                and tensor.is_whole
+                lives[host].last == now == lives[guest].first
                 and host.dtype == guest.dtype
                 and host.size >= guest.size
-                and all(any(t is r for r in call.reusable) for t in others)
-                and all(t.is_whole for t in others)
+                and _may_overwrite(call, argument.buffer)
             ):
                 hosts[guest] = host
-                spans[host] = spans[host][0], spans.pop(guest)[1]
+                lives[host] = _Life(lives[host].first, lives.pop(guest).last)
                 break
     return hosts
 
 
-def _pack(program: Program, spans: dict[Buffer, Span]) -> int:
-    """Largest first, each in the lowest gap that is free for its whole life."""
-    placed: list[tuple[int, int, int, int]] = []
-    for buffer in sorted(spans, key=lambda buffer: -buffer.size):
-        first, last = spans[buffer]
+def _may_overwrite(call: Call, buffer: Buffer) -> bool:
+    """Whether every argument that reads the buffer is reusable, and reads it whole."""
+    views = [tensor for tensor in call.reads if tensor.buffer is buffer]
+    # By identity: an equal view may also be given in a place that is not reusable.
+    reusable = {id(tensor) for tensor in call.reusable}
+    return all(view.is_whole and id(view) in reusable for view in views)
+
+
+def _packed(lives: _Lives) -> dict[Buffer, int]:
+    """Offsets: largest first, each in the lowest gap that is free for its life."""
+    offsets: dict[Buffer, int] = {}
+    for buffer in sorted(lives, key=lambda buffer: -buffer.size):
+        life = lives[buffer]
         taken = (
-            (a, b) for start, end, a, b in placed if start <= last and first <= end
+            (offset, offset + other.size)
+            for other, offset in offsets.items()
+            if life.overlaps(lives[other])
         )
-        program.offsets[buffer] = offset = _lowest_gap(taken, buffer.size)
-        placed.append((first, last, offset, offset + buffer.size))
-    return max(1, *(top for *_, top in placed))
+        offsets[buffer] = _lowest_gap(taken, buffer.size)
+    return offsets
 
 
-def _lowest_gap(taken: Iterable[Span], size: int) -> int:
+def _lowest_gap(taken: Iterable[tuple[int, int]], size: int) -> int:
     offset = 0
     for start, end in sorted(taken):
         if offset + size <= start:
             break
         offset = max(offset, end)
     return offset
+
+
+def _at_peak(lives: _Lives) -> list[Buffer]:
+    """The buffers that are alive when those alive are largest together."""
+    changes = Counter[int]()
+    for buffer, life in lives.items():
+        changes[life.first] += buffer.size
+        changes[life.last + 1] -= buffer.size
+    in_use, size = {}, 0
+    for now in sorted(changes):
+        size += changes[now]
+        in_use[now] = size
+    peak = max(in_use, key=lambda now: in_use[now])
+    return [buffer for buffer, life in lives.items() if life.first <= peak <= life.last]

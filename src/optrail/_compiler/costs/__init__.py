@@ -1,0 +1,1 @@
+"""What a compiled model takes on the chip: at worst, and layer by layer."""
