@@ -1,12 +1,16 @@
 """The folder's README, `main` and CMake file, used as a firmware project would."""
 
 import ctypes
+import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
+from c_assembler import Assembler
+from c_cells import Cells
 from firmware_forms import FORMS
 from support import ROOT, lower, tool
 from toolchain import FLAGS, run_on_qemu, runtime_libraries
@@ -27,6 +31,13 @@ int main(void) {
     model_reset();
     if (model_run(x, y + 2) || y[0] == y[1] || y[0] != y[2]) return 2;
     return relu_init() || relu_run(negative, y) || y[0] != 0;
+}"""
+#: It fills the section for the state with NaN, and then runs the self-test.
+GARBAGE_FIRST = """
+int model_selftest(void);
+int main(void) {
+    for (int i = 0; i < 16384; i++) ((volatile int *)0x20100000)[i] = -1;
+    return model_selftest();
 }"""
 
 
@@ -156,3 +167,90 @@ def test_the_glue_builds_with_cmake_and_moves_to_its_sections(tmp_path):
     placed = sections(firmware)
     assert placed["model_data"] == ".qspi"
     assert {at for name, at in placed.items() if "::arena" in name} == {".ccmram"}
+
+
+@pytest.mark.parametrize("keyword", ["", "PRIVATE"], ids=["plain", "keyword"])
+def test_the_cmake_lines_suit_either_form_of_linking(fits, tmp_path, keyword):
+    """CubeMX and the Pico's examples use the plain form. CMake refuses a mixture."""
+    fits[0].write(tmp_path / "out")
+    readme = block((tmp_path / "out/README.md").read_text(), "cmake")
+    lines = block((ROOT / "docs/projects.md").read_text(), "cmake")
+    assert lines == readme.replace("path/to/this/folder", "out")
+    own = f"target_link_libraries(firmware {keyword} m)\n"
+    text = "add_executable(firmware out/example/model_main.c)\n" + own + lines + own
+    run(cmake(tmp_path, text, "C"))
+
+
+def test_the_library_keeps_its_level_in_a_project_like_zephyrs(fits, tmp_path):
+    fits[0].write(tmp_path / "out")
+    line = "target_link_libraries(app PRIVATE model)"
+    for page in (ROOT / "docs/projects.md", tmp_path / "out/README.md"):
+        assert f"`{line}`" in page.read_text()
+    (tmp_path / "empty.c").write_text("")
+    text = f"""add_library(zephyr_interface INTERFACE)
+        target_compile_options(zephyr_interface INTERFACE -Os)
+        add_custom_target(zephyr_generated_headers)
+        add_library(app STATIC out/example/model_main.c)
+        target_link_libraries(app PUBLIC zephyr_interface)
+        add_executable(firmware empty.c)
+        target_link_libraries(firmware app)
+        add_subdirectory(out model)
+        {line}"""
+    run(cmake(tmp_path, text, "C", WARNINGS, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"))
+    commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
+    (command,) = (c["command"] for c in commands if c["file"].endswith("/model.c"))
+    assert re.findall(r" (-O\w)", command) == ["-Os", "-O2"]
+
+
+@pytest.mark.parametrize("main", ["example/model_main.c", "selftest/model_selftest.c"])
+def test_each_main_builds_in_place_and_in_cubeides_layout(fits, tmp_path, main):
+    out, core = tmp_path / "out", tmp_path / "Core"
+    fits[0].write(out)
+    compiler = tool("cc"), *WARNINGS.split(), "-o", tmp_path / "firmware"
+    run(*compiler, out / "model.c", out / main)
+    run(tmp_path / "firmware")
+    for folder, files in (
+        ("Src", [out / "model.c", out / main]),
+        ("Inc", out.glob("*.h")),
+    ):
+        (core / folder).mkdir(parents=True)
+        for file in files:
+            shutil.copy(file, core / folder)
+    shutil.rmtree(out)
+    run(*compiler, f"-I{core}/Inc", *core.glob("Src/*.c"))
+    run(tmp_path / "firmware")
+
+
+def test_the_state_section_has_all_static_ram_and_may_start_as_garbage(tmp_path):
+    torch.manual_seed(0)
+    calls, x = Assembler(constants=0), torch.randn(1, 33)
+    cells = Cells(calls)
+    pte = calls.pte([cells.linear(cells.tanh(cells.linear(x, 41)), 40)])
+    stateful = FORMS["stateful"]().pte
+    script = tmp_path / "board.ld"
+    placed = block((ROOT / "docs/projects.md").read_text(), "text").strip()
+    board = (NATIVE / "mps2.ld").read_text().replace(".ccmram : { *(.ccmram) }", placed)
+    script.write_text("MEMORY { CCMRAM : ORIGIN = 0x20100000, LENGTH = 64K }\n" + board)
+    (tmp_path / "main.c").write_text(GARBAGE_FIRST)
+    for name, model, weights in (("a", pte, "int8"), ("b", stateful, "float32")):
+        out, firmware = tmp_path / name, tmp_path / f"{name}.elf"
+        optrail.fit(model, output=out, weights=weights)
+        gcc = (
+            tool("arm-none-eabi-gcc"),
+            *block((out / "README.md").read_text(), "text").split(),
+        )
+        section = '-DMODEL_STATE_SECTION=".ccmram"'
+        run(*gcc, section, "-c", out / "model.c", "-o", out / "model.o")
+        in_ram = set(sections(out / "model.o", "arm-none-eabi-").values()) - {".rodata"}
+        assert in_ram == {".ccmram"}
+        sources = (
+            NATIVE / "mps2.c",
+            tmp_path / "main.c",
+            out / "selftest/model_selftest.c",
+        )
+        link = "--specs=nano.specs", "-nostartfiles", "-T", script, "-o", firmware
+        run(*gcc, "-DMODEL_SELFTEST_NO_MAIN", *sources, out / "model.o", *link)
+        assert re.search(
+            r"\.ccmram +NOBITS", run("arm-none-eabi-readelf", "-S", firmware)
+        )
+        assert run_on_qemu(firmware).returncode == 0

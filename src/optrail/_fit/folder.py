@@ -6,24 +6,46 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping
-from functools import partial
+from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from optrail._base import files
 from optrail._base.errors import InputError
-from optrail._fit.project_files import beside_others
+from optrail._fit.project_files import second_names
 
+#: Every release has put this in the first line of each text file.
 _MARK = b"Written by optrail"
+
+
+class _Owner(Enum):
+    THIS_MODEL = auto()
+    ANOTHER_MODEL = auto()
+    #: The file is the user's, or does not exist.
+    NOT_OPTRAIL = auto()
+
+
+class _Change(NamedTuple):
+    """One file to write or to remove, and its two versions in the staging folder."""
+
+    path: Path
+    #: None removes the file.
+    data: bytes | None
+    new: Path
+    old: Path
 
 
 def require_free(
     folder: Path, names: Iterable[str], source: Path | None, overwrite: bool
 ) -> None:
+    """Raise unless each of these files may be written in ``folder``."""
     for name in names:
         path = folder / name
-        nearest = next(p for p in path.parents if os.path.lexists(p))
+        nearest = next(parent for parent in path.parents if os.path.lexists(parent))
         if not os.path.isdir(nearest):
             raise InputError(f"{folder} cannot be written: {nearest} is not a folder")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(f"{folder} cannot be written: {nearest} is read-only")
         if os.path.lexists(path):
             files.require_apart(path, source)
             files.require_writable(path, overwrite=overwrite)
@@ -37,8 +59,11 @@ def write_folder(
     source: Path | None,
     overwrite: bool,
 ) -> None:
-    """``possible`` names what another run may have written, which is now stale."""
-    contents = beside_others(folder, name, contents, partial(_is_written_for, name))
+    """Write the files of the model ``name``, and remove those that it no longer has.
+
+    ``possible`` names every file that an earlier run may have written for it.
+    """
+    contents = _renamed_where_taken(folder, name, contents)
     # `optrail fit model.pte -o .` finds its .pte in place.
     wanted = {
         file: data
@@ -46,75 +71,131 @@ def write_folder(
         if not _is_source_itself(folder / file, data, source)
     }
     for file in wanted:
-        if _is_written_for(name, folder / file) is False:
+        if _owner(folder / file, name) is _Owner.ANOTHER_MODEL:
             raise InputError(
                 f"{folder / file} belongs to another model in that folder; give this "
                 "one another --name, or a folder of its own"
             )
     stale = [
-        f for f in possible if f not in contents and _is_written_for(name, folder / f)
+        file
+        for file in possible
+        if file not in contents and _owner(folder / file, name) is _Owner.THIS_MODEL
     ]
     require_free(folder, [*wanted, *stale], source, overwrite)
     try:
-        _swap(folder, wanted, stale)
+        _change_all_or_none(folder, {**wanted, **dict.fromkeys(stale)})
     except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+        raise InputError(
+            f"{folder} cannot be written: {error.strerror}; nothing in it was changed"
+        ) from None
+
+
+def _renamed_where_taken(
+    folder: Path, name: str, contents: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """Rename our README and CMake file if the user or another model has one there."""
+    renamed = {
+        usual: second
+        for usual, second in second_names(name).items()
+        if os.path.lexists(folder / usual)
+        and _owner(folder / usual, name) is not _Owner.THIS_MODEL
+    }
+    return {renamed.get(file, file): data for file, data in contents.items()}
 
 
 def _is_source_itself(path: Path, data: bytes, source: Path | None) -> bool:
-    with contextlib.suppress(OSError):
-        return bool(source and path.samefile(source) and path.read_bytes() == data)
-    return False
+    if source is None:
+        return False
+    try:
+        return path.samefile(source) and path.read_bytes() == data
+    except OSError:
+        return False
 
 
-def _is_written_for(name: str, path: Path) -> bool | None:
-    """None if `fit` did not write it. `kws_weights.h` may belong to two names."""
+def _owner(path: Path, name: str) -> _Owner:
+    """Whose file this is, judged by its text.
+
+    Its name cannot tell: `kws_weights.h` may belong to `kws` or to `kws_weights`.
+    """
+    opening = b""
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
                 opening = file.read(8192)
-            if _MARK in opening.partition(b"\n")[0]:
-                own = rf"\b{name}\.(c|cpp|h|pte)\b|\bOPTRAIL_{name.upper()}_INTERFACE_H"
-                return bool(re.search(own.encode(), opening))
-    return None
+    first_line = opening.partition(b"\n")[0]
+    if _MARK not in first_line:
+        return _Owner.NOT_OPTRAIL
+    mention = rf"\b{name}\.(c|cpp|h|pte)\b|\bOPTRAIL_{name.upper()}_INTERFACE_H"
+    if re.search(mention.encode(), opening):
+        return _Owner.THIS_MODEL
+    return _Owner.ANOTHER_MODEL
 
 
-def _swap(folder: Path, contents: Mapping[str, bytes], stale: list[str]) -> None:
-    """New files and copies of the old are made aside, so each step can be undone."""
-    paths = [folder / name for name in (*contents, *stale)]
+def _change_all_or_none(folder: Path, contents: Mapping[str, bytes | None]) -> None:
+    """Write each file, or remove it if its contents are None.
+
+    All that takes room on the disk happens first, in a hidden staging folder. What
+    follows is only renaming and removing, which can be undone on a full disk too.
+    """
+    staging = folder / f".optrail-{secrets.token_hex(4)}"
+    changes = [
+        _Change(folder / file, data, staging / f"new/{file}", staging / f"old/{file}")
+        for file, data in contents.items()
+    ]
     created: list[Path] = []
-    aside, touched = folder / f".optrail-{secrets.token_hex(4)}", 0
+    begun: list[_Change] = []
     try:
-        for parent in (up for path in paths for up in reversed(path.parents)):
-            if not parent.is_dir():
-                created.append(parent)
-                parent.mkdir()
-        aside.mkdir()
-        for number, data in enumerate(contents.values()):
-            (aside / f"new{number}").write_bytes(data)
-        for number, path in enumerate(paths):
-            if os.path.lexists(path):
-                shutil.copy2(path, aside / f"old{number}", follow_symlinks=False)
-        for number, path in enumerate(paths):
-            touched += 1
-            if number < len(contents):
-                (aside / f"new{number}").replace(path)
-            else:
-                path.unlink()
+        for change in changes:
+            for parent in reversed(change.path.parents):
+                if not parent.is_dir():
+                    created.append(parent)
+                    parent.mkdir()
+            _stage(change)
+        for change in changes:
+            begun.append(change)
+            _apply(change)
     except BaseException:
-        # If this is interrupted too, the old files are still in the hidden folder.
-        for number, path in enumerate(paths[:touched]):
-            if os.path.lexists(old := aside / f"old{number}"):
-                old.replace(path)
-            else:
-                path.unlink(missing_ok=True)
-        shutil.rmtree(aside, ignore_errors=True)
-        _remove_if_empty(created)
+        _undo(begun, staging)
+        shutil.rmtree(staging, ignore_errors=True)
+        for parent in reversed(created):
+            with contextlib.suppress(OSError):
+                parent.rmdir()
         raise
-    shutil.rmtree(aside, ignore_errors=True)
+    shutil.rmtree(staging, ignore_errors=True)
 
 
-def _remove_if_empty(folders: list[Path]) -> None:
-    for folder in reversed(folders):
-        with contextlib.suppress(OSError):
-            folder.rmdir()
+def _stage(change: _Change) -> None:
+    if change.data is not None:
+        change.new.parent.mkdir(parents=True, exist_ok=True)
+        change.new.write_bytes(change.data)
+    if os.path.lexists(change.path):
+        change.old.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(change.path, change.old, follow_symlinks=False)
+
+
+def _apply(change: _Change) -> None:
+    if change.data is None:
+        change.path.unlink()
+    else:
+        change.new.replace(change.path)
+
+
+def _was_applied(change: _Change) -> bool:
+    if change.data is None:
+        return not os.path.lexists(change.path)
+    return not change.new.exists()
+
+
+def _undo(changes: list[_Change], staging: Path) -> None:
+    """Put the old files back. If that fails too, they stay in the staging folder."""
+    try:
+        for change in filter(_was_applied, changes):
+            if os.path.lexists(change.old):
+                change.old.replace(change.path)
+            else:
+                change.path.unlink()
+    except OSError as error:
+        raise InputError(
+            f"{staging.parent} could be neither written nor restored: "
+            f"{error.strerror}; the old files are in {staging / 'old'}"
+        ) from None

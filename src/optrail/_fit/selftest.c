@@ -1,11 +1,12 @@
 /* Written by optrail. Replays recorded calls of the model and checks each output.
 
-   Build it with the sources in the folder above. To call ${name}_selftest from your
+   Build it with the sources of the model. To call ${name}_selftest from your
    own main, define ${NAME}_SELFTEST_NO_MAIN.
 
    It also times the calls with the core's DWT cycle counter. Unprivileged code may not
    touch that: there, define ${NAME}_SELFTEST_NO_CYCLES. */
-#include "../${name}.h"
+
+${include}
 
 #define CALLS ${calls}
 #define INFINITE (1.0f / 0.0f)

@@ -24,5 +24,6 @@ int main(int count, char **arguments) {
         fflush(stdout);
     }
     if (status) fprintf(stderr, "it returned %d\n", status);
-    return fclose(results) || status;
+    if (fclose(results)) return perror("writing"), 1;
+    return status != 0;
 }

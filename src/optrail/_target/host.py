@@ -1,7 +1,6 @@
 """A model's C, built for this machine: many calls, quickly, in a process apart."""
 
 import subprocess
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from optrail._target.compilers import host_compiler
 from optrail._target.core import Fault
 from optrail._target.image import compile_sources
 from optrail._target.interface import Interface, Port
+from optrail._target.scratch import raise_if_out_of_room, scratch_folder
 
 
 class HostProgram:
@@ -51,11 +51,11 @@ class HostProgram:
     def _execute(
         self, calls: np.ndarray, progress: Callable[[int], object]
     ) -> np.ndarray:
-        with tempfile.TemporaryDirectory(prefix="optrail-") as scratch:
-            paths = [Path(scratch, name) for name in ("host.exe", "calls", "results")]
+        with scratch_folder() as folder:
+            paths = [folder / name for name in ("host.exe", "calls", "results")]
             paths[0].write_bytes(self._executable)
             paths[0].chmod(0o700)
-            calls.tofile(paths[1])
+            paths[1].write_bytes(calls.tobytes())
             pipe = subprocess.PIPE
             with subprocess.Popen(paths, stdout=pipe, stderr=pipe, text=True) as child:
                 assert child.stdout and child.stderr
@@ -63,6 +63,7 @@ class HostProgram:
                     progress(int(line))
                 cause = child.stderr.read().strip()
             if child.returncode:
+                raise_if_out_of_room(cause)
                 cause = cause or f"it crashed with status {child.returncode}"
                 raise Fault(f"the C failed on this machine: {cause}")
             return np.fromfile(paths[2], np.uint8)

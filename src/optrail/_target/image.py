@@ -3,13 +3,13 @@
 import io
 import os
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from optrail._base.errors import InputError
 from optrail._target.compilers import Compiler
+from optrail._target.scratch import raise_if_out_of_room, scratch_folder
 
 
 class BuildFailed(InputError):
@@ -41,8 +41,7 @@ def build(files: Mapping[str, str], name: str, compiler: Compiler, *kept: str) -
 
 def compile_sources(files: Mapping[str, str], compiler: Compiler, *flags: str) -> bytes:
     """The program that the ``.c`` files among ``files`` link to."""
-    with tempfile.TemporaryDirectory(prefix="optrail-") as scratch:
-        folder = Path(scratch)
+    with scratch_folder() as folder:
         for file, text in files.items():
             (folder / file).parent.mkdir(exist_ok=True)
             (folder / file).write_text(text, encoding="utf-8")
@@ -61,6 +60,7 @@ def compile_sources(files: Mapping[str, str], compiler: Compiler, *flags: str) -
             if "undefined symbol" not in done.stderr:
                 break
         if done.returncode:
+            raise_if_out_of_room(done.stderr)
             raise BuildFailed(f"{compiler.label} failed: {_cause(done.stderr)}")
         return (folder / "linked.out").read_bytes()
 

@@ -8,8 +8,10 @@ enable_language(${language})
 
 add_library(${name} STATIC${sources})
 target_include_directories(${name} PUBLIC "$${CMAKE_CURRENT_LIST_DIR}")
-# The reported figures are for this level, so a debug build keeps it too.
-target_compile_options(${name} PRIVATE $$<$$<${language}_COMPILER_ID:GNU,Clang,AppleClang,ARMClang>:-${level}>)
+# The reported figures are for this level, so every build keeps it. A file's options come
+# after all others on the command line, such as Zephyr's -Os, and the last level counts.
+set_property(SOURCE${sources}
+  APPEND PROPERTY COMPILE_OPTIONS $$<$$<${language}_COMPILER_ID:GNU,Clang,AppleClang,ARMClang>:-${level}>)
 if(TARGET zephyr_interface)
   target_link_libraries(${name} PRIVATE zephyr_interface)
   add_dependencies(${name} zephyr_generated_headers)

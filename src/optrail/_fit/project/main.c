@@ -1,11 +1,11 @@
 /* Written by optrail. The smallest program that calls the model, in C or in C++. */
-#include "../${name}.h"
+${include}
 
 ${buffers}
 
 int main(void) {
     if (${name}_init() != 0) return 1;
-    for (int call = 0; call < ${delay}10; call++) {
+    for (int call = 0; call < ${calls}; call++) {
         /* Fill ${inputs} here. */
         if (${name}_run(${arguments}) != 0) return 2;
 ${waiting}        /* Use ${outputs} here. */
