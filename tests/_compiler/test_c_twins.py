@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,17 +17,21 @@ from support import tool
 from optrail._compiler import passes
 from optrail._compiler.backend import translate
 from optrail._pte.reader import load_pte
+from optrail._target.compilers import Compiler, find_compiler
 from optrail._target.emulator import Emulator
+from optrail._target.image import build
 from optrail._target.interface import interface_of
+from optrail._target.measure import measure
 
 pytestmark = pytest.mark.slow
 
 LEVELS = ("-O0", "-Os", "-O2", "-O3 -ffast-math")
 COMPILERS = ("gcc", "clang", "zig")
+HOOKS = (Path(__file__).parents[1] / "native/instrumentation.c").read_text()
 
 
 @functools.cache
-def model():
+def model(name="model"):
     """One model that calls every tuned kernel, with weights in all three formats."""
     torch.manual_seed(0)
     calls, outputs = Assembler(constants=0), []
@@ -40,7 +46,7 @@ def model():
     with pytest.MonkeyPatch.context() as patch:
         mixed = passes.pipeline(formats)
         patch.setattr(passes, "pipeline", lambda _: mixed)
-        files = sources(pte)
+        files = sources(pte, name)
     return files, interface_of(load_pte(pte)), calls.inputs, outputs
 
 
@@ -89,3 +95,61 @@ def test_every_build_gives_the_twins_bits(compiler, level, twin, tmp_path):
     # Each of the other cores meets every compiler, and every level.
     other = (COMPILERS.index(compiler) + LEVELS.index(level)) % 3
     compiled(tmp_path, compiler, list(CORES)[1 + other], level)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags", "symbol"),
+    [
+        ("gcc", "-Os -fstack-protector-all", "__stack_chk_guard"),
+        (
+            "gcc",
+            "-O0 -fstack-protector-all -fno-omit-frame-pointer",
+            "__stack_chk_guard",
+        ),
+        ("gcc", "-O0 --coverage", "__gcov0.op_product_int8"),
+        ("gcc", "-O2 -fprofile-arcs", "__gcov0.op_product16"),
+        ("gcc", "-O2 -finstrument-functions", "__cyg_profile_func_enter"),
+        ("gcc", "-O2 -fno-omit-frame-pointer -ffixed-r9", "op_product16"),
+        ("clang", "-O2 -fstack-protector-all", "__stack_chk_guard"),
+        ("clang", "-O0 -finstrument-functions", "__cyg_profile_func_enter"),
+    ],
+)
+def test_instrumented_builds_give_the_twins_bits(
+    compiler, flags, symbol, twin, tmp_path
+):
+    files, interface, inputs, _ = model()
+    path = compiled(tmp_path, compiler, "m4", flags)
+    assert symbol.encode() in succeed([tool("arm-none-eabi-nm"), path], tmp_path)
+    image = m4_image(path, {**files, "hooks.c": HOOKS})
+    np.testing.assert_equal(Emulator(image, interface).run(*inputs), twin)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "zig"])
+def test_two_models_share_a_firmware_under_link_time_optimization(compiler, twin):
+    if compiler == "gcc":
+        tool("arm-none-eabi-gcc")
+    files, interface, inputs, _ = model()
+    both = {**files, **model("other")[0]}
+    kept = ("model_init", "model_reset", "other_init", "other_run", "other_reset")
+    flags = "-flto", *(f"-Wl,-u,{function}" for function in kept)
+    linker = Compiler("", ((*find_compiler(compiler).commands[0], *flags),))
+    image = build(both, "model", linker)
+    for name in ("model", "other"):
+        emulator = Emulator(image, replace(interface, name=name))
+        np.testing.assert_equal(emulator.run(*inputs), twin)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "level", "allowance"),
+    [("gcc", "-O0", 100), ("gcc", "-Og", 100), ("clang", "-O0", 512)],
+)
+def test_a_debug_builds_stack_is_as_the_readme_says(
+    compiler, level, allowance, tmp_path
+):
+    files, interface, inputs, _ = model()
+
+    def stack_bytes(flags):
+        image = m4_image(compiled(tmp_path, compiler, "m4", flags), files)
+        return measure(image, interface, [inputs]).stack_bytes
+
+    assert stack_bytes(level) <= stack_bytes("-O2") + allowance

@@ -36,18 +36,27 @@ _KERNELS = """\
 #include <stddef.h>
 #include <stdint.h>
 
-/* On a Cortex-M4 a fused multiply-add is slower than the pair, and rounds otherwise. */
+/* These settings hold to the end of {name}.c, whatever the build's flags are.
+   - No fused multiply-add, which on a Cortex-M4 is slower and rounds otherwise.
+   - No reordered sums, which would lose a small signal on a large offset.
+   - GCC's -O2, unless the build is for size. At -O0 the stack is ten times as deep. */
 #if defined(__clang__)
 #pragma clang fp contract(off)
+#if __clang_major__ >= 13
+#pragma clang fp reassociate(off)
+#endif
 #elif defined(__GNUC__)
-#pragma GCC optimize("fp-contract=off")
+#ifndef __OPTIMIZE_SIZE__
+#pragma GCC optimize("O2")
+#endif
+#pragma GCC optimize("fp-contract=off", "no-associative-math")
 #endif
 """
 _WEIGHTS = """\
 /* Written by optrail: the weights, which stay in flash. Only {name}.c includes this. */
 
 /* To choose their linker sections, define {macro}_WEIGHTS_SECTION or
-   {macro}_STATE_SECTION as a string. */
+   {macro}_STATE_SECTION as a string. The latter takes the state and the arena. */
 #ifdef {macro}_WEIGHTS_SECTION
 #define IN_WEIGHTS __attribute__((section({macro}_WEIGHTS_SECTION)))
 #else
@@ -64,7 +73,7 @@ _WEIGHTS = """\
 def files(
     interface: Interface, program: Program, names: Names, *bodies: list[tuple[int, str]]
 ) -> dict[str, str]:
-    """``bodies`` are the lines of ``run`` and of ``reset``."""
+    """The text of each file, by name. ``bodies`` are the lines of run and of reset."""
     name, buffers = interface.name, program.buffers
     run, reset = ("".join(f"{line}\n" for _, line in body) for body in bodies)
     used = {names[buffer] for buffer in buffers}
@@ -94,7 +103,7 @@ def _memory(program: Program, names: Names, buffers: list[Buffer]) -> Iterator[s
     for dtype, size in (program.arenas or {}).items():
         arena, c_type = typed("arena", dtype), TYPES[dtype]
         yield "/* Tensors that are never needed at the same time share their place. */"
-        yield f"static {c_type} {arena}[{size}];"
+        yield f"static {c_type} {arena}[{size}] IN_STATE;"
         for buffer in buffers:
             if buffer in program.offsets and buffer.dtype == dtype:
                 place = f"{names[buffer]} = {arena} + {program.offsets[buffer]};"

@@ -19,8 +19,10 @@ typedef float T;
 #define KERNEL static
 #endif
 
-#ifdef __GNUC__
-#define INLINE static inline __attribute__((always_inline))
+/* At -O0, Clang would give each inlined copy's variables their own room on the stack.
+   -finstrument-functions would call its hooks around single instructions. */
+#if defined(__GNUC__) && (defined(__OPTIMIZE__) || !defined(__clang__))
+#define INLINE static inline __attribute__((always_inline, no_instrument_function))
 #else
 #define INLINE static inline
 #endif
