@@ -17,12 +17,16 @@ INLINE float square_of(float x) { return x * x; }
 
 INLINE float reciprocal_of(float x) { return 1.0f / x; }
 
-INLINE float sign_of(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
+INLINE float sign_of(float x) {
+    if (x > 0.0f) return 1.0f;
+    return x < 0.0f ? -1.0f : 0.0f;
+}
 
 INLINE float relu_of(float x) { return x < 0.0f ? 0.0f : x; }
 
 INLINE float leaky_relu_of(float x, float slope) { return x < 0.0f ? slope * x : x; }
 
+/* Only NaN is unequal to itself. */
 INLINE float maximum_of(float a, float b) { return a > b || a != a ? a : b; }
 
 INLINE float minimum_of(float a, float b) { return a < b || a != a ? a : b; }
@@ -67,7 +71,7 @@ INLINE float ceil_of(float x) { return -floor_of(-x); }
 /* A half goes to the even neighbour. */
 INLINE float round_of(float x) {
     float whole = trunc_of(x), rest = abs_of(x - whole);
-    bool away = rest > 0.5f || (rest == 0.5f && (int32_t)whole % 2);
+    bool away = rest > 0.5f || (rest == 0.5f && (int32_t)whole % 2 != 0);
     return away ? whole + with_sign_of(x, 1.0f) : whole;
 }
 
@@ -83,6 +87,7 @@ static float fmod_of(float a, float b) {
     }
 }
 
+/* As fmod, but with the divisor's sign. */
 INLINE float remainder_of(float a, float b) {
     float rest = fmod_of(a, b);
     return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;

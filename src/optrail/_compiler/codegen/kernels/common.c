@@ -1,4 +1,5 @@
-/* A blank line ends each definition in this folder. A model gets the ones it uses. */
+/* What every kernel uses. library.py cuts the files of this folder at their blank lines, and
+   gives a model only the definitions that it needs. So a definition has no blank line in it. */
 
 #ifndef COMMON_C
 #define COMMON_C
@@ -41,6 +42,7 @@ INLINE float from_bits(uint32_t bits) {
     return both.number;
 }
 
+/* The tests for NaN and infinity look at the bits, which -ffast-math leaves alone. */
 INLINE bool isnan_of(float x) { return (bits_of(x) << 1) > 0xff000000u; }
 
 INLINE bool isinf_of(float x) { return (bits_of(x) << 1) == 0xff000000u; }
@@ -49,12 +51,13 @@ INLINE bool is_finite(float x) { return (bits_of(x) << 1) < 0xff000000u; }
 
 INLINE float abs_of(float x) { return from_bits(bits_of(x) & 0x7fffffffu); }
 
+/* The magnitude of `size`, with the sign of x. */
 INLINE float with_sign_of(float x, float size) {
     return from_bits((bits_of(x) & 0x80000000u) | bits_of(abs_of(size)));
 }
 
-/* Whether |x| < limit, which NaN is not. Comparing the bits is quicker. */
-INLINE bool within(float x, float limit) { return bits_of(x) << 1 < bits_of(limit) << 1; }
+/* Whether |x| < limit, which is false for NaN. Comparing bits is quicker than comparing floats. */
+INLINE bool within(float x, float limit) { return (bits_of(x) << 1) < (bits_of(limit) << 1); }
 
 INLINE float mul_add(float a, float b, float c) { return a * b + c; }
 

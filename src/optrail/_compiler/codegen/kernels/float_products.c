@@ -1,7 +1,8 @@
 /* A vector times constant float weights: nearly all the work of most models. */
 #include "tuning.c"
 
-/* Multiplies the next weights by x, and adds them to the sums in these registers. */
+/* TWO_SUMS to SIXTEEN_SUMS multiply the next weights by the register x, and add the
+   products to the sums in the registers a, b and so on. */
 #define TWO_SUMS(x, a, b) \
     "vldmia %[w]!, {s1-s2}\n" \
     "vmul.f32 s1, s1, " x "\n vmul.f32 s2, s2, " x "\n" \
@@ -11,6 +12,8 @@
     "vadd.f32 " #a ", " #a ", " #e "\n vadd.f32 " #b ", " #b ", " #f "\n" \
     "vadd.f32 " #c ", " #c ", " #g "\n vadd.f32 " #d ", " #d ", " #h "\n"
 
+/* Loads the next weights into a range of registers, which then follow one by one, and
+   multiplies each by x. */
 #define LOAD_TIMES(x, range, ...) \
     "vldmia %[w]!, {" range "}\n" \
     ".irp s, " #__VA_ARGS__ "\n vmul.f32 \\s, \\s, " x "\n .endr\n"
@@ -26,11 +29,13 @@
     EIGHT_SUMS(x, s10, s11, s12, s13, s14, s15, s16, s17) \
     EIGHT_SUMS(x, s18, s19, s20, s21, s22, s23, s24, s25)
 
-/* The three loops below add `left` inputs, from `input` on, to the sums. */
+/* ONE_BY_ONE, TWO_BY_TWO and FOUR_BY_FOUR loop over `left` inputs, from `input` on. Each
+   parameter is assembly that adds the inputs in those registers to the sums. */
 #define ONE_BY_ONE(add_s0) \
     ".p2align 2\n" \
     "4: vldmia %[input]!, {s0}\n" add_s0 "subs %[left], #1\n bne 4b\n"
 
+/* An odd input goes first. */
 #define TWO_BY_TWO(add_s0, add_s1) \
     "lsrs %[left], %[left], #1\n bcc 2f\n" \
     "vldmia %[input]!, {s0}\n" add_s0 \

@@ -6,8 +6,8 @@
 /* gate_tables.py computes these. */
 extern const float gate_cubics[128 * 4], gate_scales[128], gate_lines[512 * 2];
 
-/* For n = nearest(t), gives n in a core register. If t is too large for n to be near it, this
-   also replaces the remainder t - n by a small number. A NaN stays. */
+/* Gives n = nearest(t) in a core register. A huge t leaves a huge remainder t - n, which would
+   overflow the cubic, so this replaces such a remainder by a small one. A NaN stays. */
 INLINE int32_t index_for(int32_t n, float *remainder) {
 #if TUNED
     int32_t index;

@@ -14,16 +14,18 @@ INLINE void store_level(unsigned char *at, int32_t level) {
 #endif
 }
 
+/* sum + the squares of x times its gains, for one lane or four. */
 INLINE float add_squares(float sum, const float *x, const float *gains, int lanes) {
     float v[4], gain[4];
     EACH_LANE(v[k] = loaded(x + k); gain[k] = loaded(gains + k))
     EACH_LANE(v[k] = times(v[k], gain[k]))
     EACH_LANE(v[k] = times(v[k], v[k]))
     if (lanes == 1) return plus(sum, v[0]);
-    v[0] = plus(v[0], v[1]), v[2] = plus(v[2], v[3]);
-    return plus(plus(sum, v[0]), v[2]);
+    float first_pair = plus(v[0], v[1]), second_pair = plus(v[2], v[3]);
+    return plus(plus(sum, first_pair), second_pair);
 }
 
+/* Stores x times its gains and the factor in q, as int16. */
 INLINE void round_inputs(unsigned char *q, const float *x, const float *gains, float factor,
                          int lanes) {
     float v[4], gain[4];
@@ -41,11 +43,14 @@ INLINE float rough_root(float x) {
     return from_bits(bits <= 0x7f800000u ? (bits >> 1) + 0x1fc00000u : 0x7fc00000u);
 }
 
-/* Runs a statement over a vector, four elements at a time and then one. */
+/* Runs a statement over a vector, four elements at a time and then one. The statement
+   sees their number as `lanes` and their place as `at`, and `gain` moves along with them. */
 #define IN_FOURS(vector, size, statement) { \
     const float *at = vector; \
-    for (int left = size >> 2; left; left--, at += 4, gain += 4) { enum { lanes = 4 }; statement; } \
-    for (int left = size & 3; left; left--, at++, gain++) { enum { lanes = 1 }; statement; } \
+    for (int left = size >> 2; left; left--, at += 4, gain += 4) \
+        { enum { lanes = 4 }; statement; } \
+    for (int left = size & 3; left; left--, at++, gain++) \
+        { enum { lanes = 1 }; statement; } \
 }
 
 /* Rounds [x; h] into q, which may be x, and stores the vector's length as its `unit`.
@@ -58,7 +63,7 @@ INLINE float rough_root(float x) {
 KERNEL void op_quantize(float *q, float *unit, const float *gains, const float *x, int x_size,
                         const float *h, int h_size) {
     const float *gain = gains + 1;
-    float squares = 1e-30f;
+    float squares = 1e-30f; /* Not 0, which the factor would divide by. */
     IN_FOURS(x, x_size, squares = add_squares(squares, at, gain, lanes))
     IN_FOURS(h, h_size, squares = add_squares(squares, at, gain, lanes))
     float length = rough_root(squares);
@@ -168,9 +173,13 @@ KERNEL void name(float *y, const int32_t *w, const float *q, int steps, int rows
         const unsigned char *x = (const unsigned char *)q; \
         float *block = y + (first + 4 < rows ? first : rows - 4); \
         uint32_t sum[4] = {0, 0, 0, 0}; \
-        for (int k = 0; k < steps * 16 / bits; k++, x += 4, w += bits / 4) \
-            for (int i = 0; i < 4; i++) \
-                sum[i] += pair_product(w[i * bits / 16], i % 2 ? 16 : bits, x); \
+        /* In int8, two outputs share a word: see MULTIPLY_BYTES. */ \
+        int outputs_to_a_word = 16 / bits, pairs = steps * outputs_to_a_word; \
+        for (int pair = 0; pair < pairs; pair++, x += 4, w += 4 / outputs_to_a_word) \
+            for (int i = 0; i < 4; i++) { \
+                int weight_bits = i % 2 == 0 ? bits : 16; \
+                sum[i] += pair_product(w[i / outputs_to_a_word], weight_bits, x); \
+            } \
         for (int i = 0; i < 4; i++) { \
             float scale = times(from_bits((uint32_t)w[i]), *unit); \
             block[i] = plus(times((float)(int32_t)sum[i], scale), from_bits((uint32_t)w[4 + i])); \

@@ -18,6 +18,7 @@ INLINE int64_t abs_of_int(int64_t x) { return x < 0 ? neg_of_int(x) : x; }
 
 INLINE int64_t square_of_int(int64_t x) { return mul_of_int(x, x); }
 
+/* -1, 0 or 1, with no branch: a comparison gives 1 or 0. */
 INLINE int64_t sign_of_int(int64_t x) { return (x > 0) - (x < 0); }
 
 INLINE int64_t relu_of_int(int64_t x) { return x < 0 ? 0 : x; }
@@ -34,7 +35,8 @@ INLINE int64_t where_of_int(bool condition, int64_t a, int64_t b) { return condi
 
 INLINE int64_t cast_of_int(int64_t x) { return x; }
 
-/* C leaves the cast of NaN, or of a number out of range, undefined. */
+/* x without its fraction. NaN or a number out of range, whose cast C leaves undefined,
+   gives INT64_MIN. */
 INLINE int64_t whole_of(float x) {
     if (abs_of(x) < 0x1p31f) return (int32_t)x;
     if (!(abs_of(x) < 0x1p63f)) return INT64_MIN;
@@ -70,6 +72,7 @@ KERNEL bool has_zero_T(const T *x, int n) {
     return false;
 }
 
+/* In C, the lowest number divided by -1 overflows. */
 INLINE int64_t div_trunc_of_int(int64_t a, int64_t b) { return b == -1 ? neg_of_int(a) : a / b; }
 
 INLINE int64_t fmod_of_int(int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }
@@ -80,5 +83,7 @@ INLINE int64_t remainder_of_int(int64_t a, int64_t b) {
 }
 
 INLINE int64_t div_floor_of_int(int64_t a, int64_t b) {
-    return div_trunc_of_int(a, b) - (remainder_of_int(a, b) != fmod_of_int(a, b));
+    int64_t truncated = div_trunc_of_int(a, b);
+    bool was_rounded_up = remainder_of_int(a, b) != fmod_of_int(a, b);
+    return truncated - (was_rounded_up ? 1 : 0);
 }

@@ -12,18 +12,22 @@ KERNEL void op_copy_T(volatile T *y, const T *x, int n) {
         T a = x[0], b = x[1], c = x[2], d = x[3];
         y[0] = a, y[1] = b, y[2] = c, y[3] = d;
     }
-    if (n & 2) {
+    int copied = n & 2;
+    if (copied) {
         T a = x[0], b = x[1];
         y[0] = a, y[1] = b;
     }
-    if (n & 1) y[n & 2] = x[n & 2];
+    if (n & 1) y[copied] = x[copied];
 }
 
-/* At least one element. */
+/* Copies n elements, at least one, with a step between them on each side. */
 INLINE void copy_run_T(volatile T *y, int y_step, const T *x, int x_step, int n) {
     int to = 0, from = 0;
-    do y[to] = x[from], to += y_step, from += x_step;
-    while (--n);
+    do {
+        y[to] = x[from];
+        to += y_step;
+        from += x_step;
+    } while (--n);
 }
 
 KERNEL void op_copy_strided_T(T *y, int y_step, const T *x, int x_step, int n) {
@@ -46,17 +50,20 @@ INLINE int64_t row_of_int(int64_t row, int64_t index, int64_t size) {
     return row * size + (index < 0 ? index + size : index);
 }
 
+/* Copies the n rows of x that `rows` names. */
 KERNEL void op_take_T(T *y, const T *x, const int32_t *rows, int n, int width) {
     for (int i = 0; i < n; i++)
         for (int j = 0; j < width; j++) *y++ = x[rows[i] * width + j];
 }
 
+/* As op_take, from a table of integers with a scale for each row. */
 KERNEL void op_take_scaled_T(float *y, const T *x, const float *scales,
                              const int32_t *rows, int n, int width) {
     for (int i = 0; i < n; i++)
         for (int j = 0; j < width; j++) *y++ = scales[rows[i]] * (float)x[rows[i] * width + j];
 }
 
+/* Copies the n rows of x to the rows of y that `rows` names. */
 KERNEL void op_put_T(T *y, const T *x, const int32_t *rows, int n, int width) {
     for (int i = 0; i < n; i++)
         for (int j = 0; j < width; j++) y[rows[i] * width + j] = *x++;

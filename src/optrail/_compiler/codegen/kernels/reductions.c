@@ -60,6 +60,7 @@ KERNEL bool op_any_T(const T *x, int n, int step) {
     return false;
 }
 
+/* A function, since compilers warn of b == b for the integer types. */
 INLINE bool same_T(T a, T b) { return a == b; }
 
 /* Whether a ranks above b. NaN, the one value unequal to itself, ranks above all. */
@@ -85,7 +86,8 @@ KERNEL T op_amax_T(const T *x, int n, int step) { return x[op_argmax_T(x, n, ste
 
 KERNEL T op_amin_T(const T *x, int n, int step) { return x[op_argmin_T(x, n, step) * step]; }
 
-/* An insertion sort that keeps only the first k. Of equal elements, the earlier wins. */
+/* Gives the places of the k largest or smallest elements, by an insertion sort that keeps
+   only the first k. Of equal elements, the earlier wins. */
 KERNEL void op_topk_T(int32_t *rows, const T *x, int n, int step, int k, bool largest) {
     for (int i = 0; i < n; i++) {
         int place = i < k ? i : k;

@@ -24,9 +24,12 @@ INLINE void butterfly(float *y, int step, struct pair a, struct pair b, struct p
                       struct pair d) {
     struct pair even = {a.re + b.re, a.im + b.im}, odd = {c.re + d.re, c.im + d.im};
     struct pair rest = {a.re - b.re, a.im - b.im}, turned = {c.im - d.im, d.re - c.re};
-    y[0] = even.re + odd.re, y[1] = even.im + odd.im, y += step;
-    y[0] = rest.re + turned.re, y[1] = rest.im + turned.im, y += step;
-    y[0] = even.re - odd.re, y[1] = even.im - odd.im, y += step;
+    y[0] = even.re + odd.re, y[1] = even.im + odd.im;
+    y += step;
+    y[0] = rest.re + turned.re, y[1] = rest.im + turned.im;
+    y += step;
+    y[0] = even.re - odd.re, y[1] = even.im - odd.im;
+    y += step;
     y[0] = rest.re - turned.re, y[1] = rest.im - turned.im;
 }
 
@@ -41,10 +44,12 @@ KERNEL void complex_fft(float *y, const float *x, const float *sines, int n) {
         const float *z = x + from;
         butterfly(y + i, 2, pair_at(z), pair_at(z + (n >> 1)), pair_at(z + (n >> 2)),
                   pair_at(z + (n >> 2) * 3));
+        /* Add one to `from`, with its bits in reverse order. */
         int bit = n >> 3;
         for (; from & bit; bit >>= 1) from ^= bit;
         from |= bit;
     }
+    /* Each pass joins four transforms into one. */
     for (int stride = n >> 4; 4 * done <= n; done *= 4, stride >>= 2)
         for (int i = 0, k = 0; i < done; i += 2, k += stride) {
             struct pair once = twiddle(sines, k, n), twice = twiddle(sines, 2 * k, n);
@@ -56,6 +61,7 @@ KERNEL void complex_fft(float *y, const float *x, const float *sines, int n) {
                           rotated(pair_at(z + 3 * done), thrice));
             }
         }
+    /* If two halves are left, join those. */
     for (int i = 0; done < n && i < done; i += 2) {
         struct pair a = pair_at(y + i), b = rotated(pair_at(y + done + i), twiddle(sines, i, n));
         y[i] = a.re + b.re, y[i + 1] = a.im + b.im;
@@ -78,6 +84,7 @@ KERNEL void untangle(float *y, const float *x, const float *sines, int n, float 
     }
 }
 
+/* y gets n / 2 + 1 complex bins, of which the first and the last are real. */
 KERNEL void op_rfft(float *y, const float *x, const float *sines, int n, float scale) {
     complex_fft(y, x, sines, n);
     struct pair first = pair_at(y);

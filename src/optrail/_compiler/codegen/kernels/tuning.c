@@ -21,8 +21,8 @@
 #define ASSEMBLY static __attribute__((noinline, noclone, aligned(4)))
 #endif
 
-/* One float instruction, which the compiler may not fuse with another or move past it.
-   The M4 takes three cycles for a fused multiply-add, and two for the pair. */
+/* Defines one float operation, which the compiler may not fuse with another, reorder or
+   simplify. The M4 takes three cycles for a fused multiply-add, and two for the pair. */
 #if TUNED
 #define FLOAT_STEP(name, mnemonic, sign) INLINE float name(float a, float b) { \
     float result; \
@@ -43,7 +43,7 @@ FLOAT_STEP(plus, "vadd", +)
 
 FLOAT_STEP(minus, "vsub", -)
 
-/* Loads that stay side by side take one cycle each, not two. */
+/* A load that stays where it is written. Side by side, loads take one cycle each, not two. */
 INLINE float loaded(const float *x) { return *(const volatile float *)x; }
 
 /* x + n, computed at this very place: in the cycle that a float result is waited for. */
@@ -55,7 +55,7 @@ INLINE const float *advanced(const float *x, int n) {
     return x;
 }
 
-/* The nearest whole number. Beyond a million, only its sign and that it is large count. */
+/* The nearest whole number. Beyond four million, it is only some large number of that sign. */
 INLINE int32_t nearest(float x) {
 #if TUNED
     int32_t n;
@@ -63,7 +63,8 @@ INLINE int32_t nearest(float x) {
     return n;
 #else
     if (!within(x, 4194304.0f)) return bits_of(x) >> 31 ? -4194304 : 4194304;
-    return (int32_t)bits_of(plus(x, 12582912.0f)) - 0x4b400000; /* The sum has no fraction. */
+    /* A float near 1.5 * 2^23 has no fraction, so the addition rounds x. */
+    return (int32_t)bits_of(plus(x, 12582912.0f)) - (int32_t)bits_of(12582912.0f);
 #endif
 }
 
@@ -98,7 +99,7 @@ INLINE int32_t limited(int32_t n, int32_t lowest, int32_t highest) {
     return n > highest ? highest : n;
 }
 
-/* Runs a statement for k from 0 to `lanes`, which is at most four. A float result is
+/* Runs a statement for each k below `lanes`, which is at most four. A float result is
    ready a cycle late, and meanwhile the next lane does its work. */
 #define EACH_LANE(statement) { \
     { enum { k = 0 }; statement; } \

@@ -7,11 +7,12 @@ struct axis { int size, out, kernel, stride, padding, dilation; };
 struct window { struct axis down, across; };
 
 /* Where a tap of the kernel reads for one output, or -1 if it reads padding. */
-INLINE int source(const struct axis *a, int out, int tap) {
+INLINE int tap_source(const struct axis *a, int out, int tap) {
     int at = out * a->stride - a->padding + tap * a->dilation;
     return at >= 0 && at < a->size ? at : -1;
 }
 
+/* The same for a transposed convolution, where a tap may also fall between two inputs. */
 INLINE int transposed_source(const struct axis *a, int out, int tap) {
     int at = out + a->padding - tap * a->dilation;
     return at >= 0 && at % a->stride == 0 && at / a->stride < a->size ? at / a->stride : -1;
@@ -47,6 +48,7 @@ INLINE struct box box_at(const struct window *s, int position) {
     return box;
 }
 
+/* Walks a box down the window `s`, and uses it up. */
 #define EACH_ROW(box) \
     for (; box.rows--; box.tap += s->across.kernel, box.at += s->down.dilation * s->across.size)
 
@@ -69,6 +71,7 @@ KERNEL void op_patch(float *patch, const float *x, int channels, int position,
     }
 }
 
+/* As op_patch, for a transposed convolution. */
 KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int position,
                                 const struct window *s) {
     int row = position / s->across.out, column = position % s->across.out;
@@ -103,6 +106,7 @@ KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int 
     EACH_LANE(y[(c + k) * y_step] = result[k]) \
 }
 
+/* FOLD_TAPS for all channels, four at a time and then one. */
 #define EACH_CHANNEL(first, statement) { \
     struct box whole = box_at(s, position); \
     int plane = s->down.size * s->across.size, step = s->across.dilation, c = 0; \
@@ -121,19 +125,22 @@ KERNEL void op_depthwise(float *y, int y_step, const float *x, int channels, int
     })
 }
 
+/* As bits, since -ffast-math does not promise that -INFINITE is a number. */
+#define MINUS_INFINITY_BITS 0xff800000u
+
 /* A NaN counts as the largest. */
 KERNEL void op_max_pool(float *y, int y_step, const float *x, int channels, int position,
                         const struct window *s) {
-    EACH_CHANNEL(from_bits(0xff800000u), EACH_LANE(result[k] = larger(result[k], value[k])))
+    EACH_CHANNEL(from_bits(MINUS_INFINITY_BITS), EACH_LANE(result[k] = larger(result[k], value[k])))
 }
 
 /* Where in the plane one window's largest element is. A NaN counts as the largest. */
 INLINE int largest_in_window(const float *x, int row, int column, const struct window *s) {
     int best = -1;
     for (int i = 0; i < s->down.kernel; i++) {
-        int down = source(&s->down, row, i);
+        int down = tap_source(&s->down, row, i);
         for (int j = 0; down >= 0 && j < s->across.kernel; j++) {
-            int across = source(&s->across, column, j), at = down * s->across.size + across;
+            int across = tap_source(&s->across, column, j), at = down * s->across.size + across;
             if (across >= 0 && (best < 0 || x[at] > x[best] || x[at] != x[at])) best = at;
         }
     }
