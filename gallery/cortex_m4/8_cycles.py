@@ -103,4 +103,4 @@ assert 5 * half.max_abs_error < byte.max_abs_error
 #
 # If a limit is missed, ``fit`` tries the formats and names the most accurate one that
 # meets it. :doc:`Measurements </measurements>` compares these figures with other tools.
-# Next, :doc:`what the same LSTM costs under ExecuTorch <1_cost>`.
+# Next, :doc:`a forecaster in int8, on raw readings <9_forecast>`.

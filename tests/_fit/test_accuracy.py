@@ -17,7 +17,7 @@ import optrail
 from optrail._base import versions
 from optrail._compiler.backend import translate
 from optrail._compiler.frontend.original import Original
-from optrail._fit import model_subject, plain_c
+from optrail._fit import from_model, plain_c
 from optrail._torch.job import make_job
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,7 @@ def test_a_stream_is_reset_between_samples_and_scored(runtime):
     loader = DataLoader(TensorDataset(x, labels), batch_size=8)
     fit = optrail.fit(model, (x[:1],), stream=True, data=loader, runtime=runtime)
     assert fit.data == optrail.DataCheck(20, 1.0, 0.75, 0.75)
-    assert 0 < fit.max_abs_error < 1e-6 and 0 < fit.errors[0].relative_error < 1e-6
+    assert 0 < fit.max_abs_error < 1e-6 and fit.errors[0].relative_error < 1e-5
     assert "accuracy is 75.0%" in " ".join(str(fit).split()) and not fit.warnings
 
 
@@ -85,10 +85,9 @@ def test_rounding_past_the_tolerance_exits_1_and_names_the_layer(cli, ruined, tm
     board = OnHost(tmp_path / "a")
     assert board.call("selftest") == 0
     ours, theirs = board.outputs(x, (32,)), model(x).numpy()
-    agreement = np.mean(ours.argmax(1) == theirs.argmax(1))
-    assert report["data"] == {"samples": 50, "agreement": agreement} and agreement < 0.9
-    relative = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
-    assert report["errors"][0]["relative_error"] == pytest.approx(relative, 1e-2)
+    assert report["data"] == {"samples": 50, "agreement": None}
+    relative = np.sqrt(np.mean((ours - theirs) ** 2, 0)) / theirs.std(0)
+    assert report["errors"][0]["relative_error"] == pytest.approx(relative.max(), 0.05)
     assert report["max_abs_error"] == pytest.approx(abs(ours - theirs).max(), 1e-2)
 
     advice = " ".join(report["advice"])
@@ -107,7 +106,7 @@ def test_without_data_ordinary_rounding_passes_and_a_changed_class_does_not(ruin
     fit = optrail.fit(classes, (torch.randn(30, 48),), weights="int8")
     text = " ".join(str(fit).split())
     assert re.match(
-        r"Not accurate enough.* decisions change, most of all by `?net.2", text
+        r"Not accurate enough.* decisions of `?y`? change.* Rounding `?net.2", text
     )
 
 
@@ -175,10 +174,16 @@ def test_c_that_goes_wrong_later_gives_way_to_executorch(old, new, caught, monke
     assert fit.runtime == "executorch" and caught in fit.runtimes["c"].refusal
 
 
-def test_a_stream_that_holds_only_for_its_window_says_so():
-    model = Function(lambda self, x: self.rnn(x)[0][-1] / len(x), rnn=nn.RNN(2, 3))
-    (warning,) = optrail.fit(model, (torch.randn(4, 1, 2),), stream=True).warnings
+def test_a_stream_that_holds_only_for_its_window_is_refused_or_says_so():
+    rnn, x = nn.RNN(2, 3), torch.randn(4, 1, 2)
+    sequence = Function(lambda self, x: self.rnn(x)[0] / len(x), rnn=rnn)
+    (warning,) = optrail.fit(sequence, (x,), stream=True).warnings
     assert warning.startswith("Call `model_reset` after every 4 samples")
+    with pytest.raises(optrail.InputError, match="on your data, y differs"):
+        optrail.fit(sequence, (x,), stream=True, data=torch.randn(1, 9, 2))
+    final = Function(lambda self, x: self.rnn(x)[0][-1] / len(x), rnn=rnn)
+    with pytest.raises(optrail.InputError, match="long stream.*the window's length"):
+        optrail.fit(final, (torch.randn(1200, 1, 2),), stream=True)
 
 
 def test_raw_readings_through_a_norm_are_right_on_both_runtimes():
@@ -203,11 +208,11 @@ def test_weights_past_the_limit_are_refused_before_the_model_runs():
 
 
 def test_a_front_end_that_changes_the_result_gives_no_firmware(monkeypatch):
-    other, real = make_job(nn.Linear(2, 2), (torch.ones(2),)), model_subject.lower
+    other, real = make_job(nn.Linear(2, 2), (torch.ones(2),)), from_model.lower
 
     def lower_another(job, original, **options):
         return real(other, Original(other.entries["forward"], 10), **options)
 
-    monkeypatch.setattr(model_subject, "lower", lower_another)
+    monkeypatch.setattr(from_model, "lower", lower_another)
     with pytest.raises(optrail.InputError, match="C: it does not.*Torch: it does not"):
         optrail.fit(nn.Linear(2, 2), (torch.ones(2),))

@@ -1,4 +1,4 @@
-"""Data as people save it or pass it, and the decisions that are read from outputs."""
+"""Data as people save it or pass it."""
 
 import re
 
@@ -8,7 +8,6 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from optrail import InputError
-from optrail._fit import decisions
 from optrail._fit.data import samples_of
 
 X = np.random.default_rng(0).standard_normal((6, 5, 3)).astype(np.float32)
@@ -20,7 +19,8 @@ def read(data, example=EXAMPLE):
     samples = samples_of(data, ["x"], example)
     assert {window[0].shape for window in samples.windows} == {example[0].shape}
     assert all(window[0].dtype == example[0].dtype for window in samples.windows)
-    return np.array(samples.windows).reshape(X.shape), samples.labels
+    labels = samples.labels and samples.labels.values
+    return np.array(samples.windows).reshape(X.shape), labels
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -73,6 +73,10 @@ def test_tensors_and_batches_give_the_same():
         ({"x": X.astype(str)}, "'x' has dtype <U"),
         ({"x": X * np.float64(1e300)}, "which float32 cannot"),
         ({"x": np.array([X[0], X[1, :2]], object)}, "Python objects"),
+        ({"x": X, "targets": X[:4]}, "6 in 'x', 4 in 'targets'"),
+        ({"x": X, "targets": 1.0}, "'targets' has shape []"),
+        ({"x": X, "labels": LABELS, "labels_y": LABELS}, "both 'labels' and"),
+        ({"x": np.tile(X, (1, 2, 1))}, "'x' has shape [6, 10, 3]"),
         ({"x": X, "labels": LABELS[:4]}, "6 in 'x', 4 in 'labels'"),
     ],
 )
@@ -97,36 +101,33 @@ def test_other_files_are_refused_and_other_arrays_named(tmp_path):
         assert read(tmp_path / "d.npz")[1] is None
 
 
-SCORES = [np.eye(3, dtype=np.float32)[LABELS].reshape(6, 1, 1, 3) * 4 - 1]
+def test_targets_come_by_name_or_as_fractions_at_the_end_of_a_tuple():
+    wanted = X[:, 0]
+    loader = DataLoader(TensorDataset(torch.tensor(X), torch.tensor(wanted)), 4)
+    for data in ({"x": X, "targets": wanted}, (X, wanted), loader):
+        samples = samples_of(data, ["x"], EXAMPLE)
+        assert samples.labels is None and (samples.targets.values == wanted).all()
+    samples = samples_of({"x": X, "targets_y1": LABELS}, ["x"], EXAMPLE)
+    assert samples.targets.output == "y1"
 
 
-@pytest.mark.parametrize(
-    "labels", [LABELS, LABELS[:, None], LABELS * 1.0, np.eye(3)[LABELS]]
-)
-def test_labels_find_their_output(labels):
-    state = np.zeros((6, 1, 2, 8), np.float32)
-    for outputs in ([state, *SCORES], [SCORES[0][..., None]], [LABELS[:, None]]):
-        if labels.size == 6 or outputs[0].dtype.kind == "f":
-            decider, classes = decisions.labelled(outputs, labels)
-            assert (decider.classes(outputs) == classes).all()
+def test_a_streams_recordings_may_be_longer_than_the_example():
+    long, state = np.tile(X, (1, 4, 1)), np.zeros((6, 2), np.float32)
+    example = [np.zeros((5, 1, 3), np.float32), state[:1]]
+    samples = samples_of({"x": long, "h": state}, ["x", "h"], example, [0, None])
+    assert [x.shape for x in samples.windows[5]] == [(20, 1, 3), (1, 2)]
+    assert (samples.windows[5][0][:, 0] == long[5]).all()
+    for wrong in (X[:, :4], long.swapaxes(1, 2), long[..., :2]):
+        with pytest.raises(InputError, match=r"has shape.*\[samples, 5 or more, 3\]"):
+            samples_of(wrong, ["x"], EXAMPLE, [1])
+    with pytest.raises(InputError, match="lengths differ: 20 in 'a', 5 in 'b'"):
+        samples_of({"a": long, "b": X}, ["a", "b"], EXAMPLE * 2, [1, 1])
 
 
-@pytest.mark.parametrize(
-    ("labels", "cause"),
-    [
-        (LABELS + 1, "from 1 to 3, and the model's classes from 0 to 2"),
-        (LABELS / 2, "whole numbers"),
-        (np.array(list("abcabc")), "whole numbers"),
-        (np.zeros((6, 2), int), r"shape \[6, 2\].* want \[6\]"),
-    ],
-)
-def test_labels_that_are_no_classes_are_refused(labels, cause):
-    with pytest.raises(InputError, match=cause):
-        decisions.labelled(SCORES, labels)
-
-
-def test_a_tie_that_tips_is_no_clear_change():
-    before = [np.array([0.53, 0.6, 0.01], np.float32).reshape(3, 1, 1)]
-    decider = decisions.deciders(before)[0]
-    assert decider.clear_changes([before[0] - 0.05], before) == 0
-    assert decider.clear_changes([before[0] - 0.15], before) == 1
+def test_a_cell_takes_its_recordings_a_step_at_a_time():
+    data, example = {"x": X, "targets": X[..., 0]}, [X[0, :1]]
+    samples = samples_of(data, ["x"], example, takes_one_step=True)
+    assert len(samples.windows) == 30 and (samples.windows[6][0] == X[1, 1]).all()
+    assert samples.targets.values[6] == X[1, 1, 0]
+    with pytest.raises(InputError, match="5 steps in each recording"):
+        samples_of((X, LABELS), ["x"], example, takes_one_step=True)

@@ -155,7 +155,7 @@ def test_what_a_file_leaves_open_is_said():
 def test_a_runtime_that_was_asked_for_and_does_not_fit_names_the_other(both):
     fit = optrail.fit(both["c"].pte, runtime="executorch", flash="32K")
     assert (fit.runtime, fit.fits) == ("executorch", False)
-    assert fit.advice[0].startswith("`--runtime c` would fit")
+    assert fit.advice[0].startswith("Plain C, without `--runtime executorch`, would")
     assert fit.largest[0].name == "ExecuTorch's code"
 
 
@@ -170,6 +170,12 @@ def test_when_no_option_helps_the_part_that_it_names_is_enough(cli, step, tmp_pa
     assert "--weights" not in text and "model's script" in text
     part = " ".join(re.findall(r"`(--(?:flash|ram|mhz) \w+)`", text)).split()
     assert cli("fit", step, "-o", folder, *part, *deadline, "--force").code == 0
+
+
+def test_no_part_is_advised_that_does_not_exist(both):
+    fit = optrail.fit(both["c"].pte, flash="1K", mhz=80, deadline="1us")
+    assert "find a part" not in fit.advice[-1] and "--mhz" not in fit.advice[-1]
+    assert re.search(r"even at 240 MHz, a call takes [\d.]+ us", fit.advice[-1])
 
 
 def test_a_model_that_does_not_fit_names_its_layers_and_what_helps(

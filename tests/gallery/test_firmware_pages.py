@@ -99,6 +99,18 @@ def test_your_own_model(typed, tmp_path):
     assert "40 samples" in " ".join(report.split())
 
 
+def test_forecast_a_heartbeat(typed, tmp_path):
+    page = (ROOT / "gallery/cortex_m4/9_forecast.py").read_text()
+    training = page.partition("\noptions = ")[0]
+    exec(training.replace("range(300)", "range(0)"), {})  # It saves the data.
+    build = "\ndef build():\n    return model.eval(), example\n"
+    (tmp_path / "model.py").write_text(training + build)
+    (command,) = blocks("9_forecast.py", "sh")
+    data = json.loads(typed(f"{command} --json")[0])["data"]
+    assert data["rmse"] == pytest.approx(data["reference_rmse"], rel=0.01)
+    assert data["agreement"] is None and data["rmse"] < 20
+
+
 def test_firmware_for_executorch(typed, tmp_path):
     (command,), folder = blocks("5_firmware.py", "sh"), tmp_path / "firmware"
     typed(command)

@@ -31,7 +31,8 @@ NOTEBOOK = "2_decompose"
 
 #: These train or load a model of their own, which has no sizes to change.
 OWN_MODEL = (
-    "0_whole_script 1_export 4_int8 4d_recording 5_firmware 7_your_model 8_cycles"
+    "0_whole_script 1_export 4_int8 4d_recording 5_firmware 7_your_model 8_cycles "
+    "9_forecast"
 )
 AT_OTHER_SIZES = [script for script in SCRIPTS if script.stem not in OWN_MODEL.split()]
 

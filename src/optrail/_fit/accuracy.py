@@ -64,8 +64,11 @@ def verified(spec: Specification, found: Outcomes) -> tuple[Outcomes, tuple[str,
             continue
         for output, difference in differences.items():
             said, caveat = f"on {trial.name}, {difference}", trial.caveat
-            if caveat is None or not caveat.covers(output):
-                raise Wrong(f"it does not compute what the model does: {said}")
+            refusal = f"it does not compute what the model does: {said}"
+            if caveat is None:
+                raise Wrong(refusal)
+            if not caveat.covers(output):
+                raise Wrong(f"{refusal}. {caveat.otherwise}")
             warnings.setdefault(caveat.text, caveat.text.format(difference=said))
         if not (differences and trial.kind.is_made_up):
             kept.append((trial, outputs))

@@ -21,6 +21,8 @@ _ENOUGH_VALUES = 8
 _DEVIATIONS_A_MEDIAN = 1.5
 #: The spread of a lone channel that never varies, as a share of its value.
 _CONSTANT_SPREAD = 1e-3
+#: Only a channel that is always zero can have so large an error for its variation.
+_WITHOUT_BOUND = 1e20
 #: An error below this share of the value is in a float's last bits, and is none.
 _LAST_BITS = 2 * float(np.finfo(np.float32).eps)
 
@@ -48,7 +50,9 @@ class ChannelError(NamedTuple):
     def text(self) -> str:
         """It follows the channel's name."""
         if self.relative == np.inf:
-            return "is NaN or infinite, or moves where the original never does"
+            return "is NaN or infinite where the original is not"
+        if self.relative > _WITHOUT_BOUND:
+            return "moves, though the original's never does"
         return f"is off by {self.relative:.2g} of its variation"
 
 
@@ -199,8 +203,7 @@ def _finite(array: np.ndarray) -> np.ndarray:
 
 
 def _ratio(errors: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(errors > 0, errors / scales, 0)
+    return errors / np.maximum(scales, SMALLEST_NORMAL)
 
 
 def _root_mean_square(table: np.ndarray) -> np.ndarray:

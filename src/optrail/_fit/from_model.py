@@ -306,13 +306,15 @@ def _long_run(
         parts[0] if axis is None else np.concatenate(parts, axis)
         for *parts, axis in zip(*windows, stream.input_axes, strict=True)
     ]
-    # A reset after each window mends a sequence. A final result has no such excuse:
-    # the header says that it holds for all the samples so far.
+    # A reset after each window mends a sequence. It does not mend a final result,
+    # which the header says is that of all the samples so far, in every call.
     sequences = [n for n, y in enumerate(stream.outputs) if isinstance(y, Columns)]
     caveat = Caveat(
         f"Call `{spec.interface.name}_reset` after every {stream.length:,} samples. "
         "The stream is not the model on a longer window: {difference}.",
         sequences,
+        "A result that depends on the window's length, as with `/ len(x)`, cannot be "
+        "streamed",
     )
     return Trial(f"{length} stream", Kind.LONG, [recording], reference, caveat)
 

@@ -110,6 +110,7 @@ class _Signal(NamedTuple):
             return self.level + 2 * shift * self.spread
         start = random.integers(self.deviations.shape[self.time_axis])
         deviations = np.roll(self.deviations, start, self.time_axis)
+        shift += random.uniform(-1, 1)  # All channels also move together.
         gain = 2 ** random.uniform(-1, 1)
         noise = 0.1 * random.standard_normal(deviations.shape)
         return self.level + gain * deviations + (shift + noise) * self.spread

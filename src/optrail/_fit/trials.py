@@ -81,6 +81,8 @@ class Caveat(NamedTuple):
     text: str
     #: The outputs that may differ, by their positions; None for all.
     outputs: Collection[int] | None = None
+    #: What to add to the refusal, if another output differs.
+    otherwise: str = ""
 
     def covers(self, output: int) -> bool:
         return self.outputs is None or output in self.outputs

@@ -18,8 +18,12 @@ from optrail._fit.trials import Kind, Outcomes, by_call
 
 #: Of the decisions, a tenth of the tolerance may change.
 _DECISIONS = 0.1
-#: Extreme inputs get five times the tolerance, and never less than five times 0.1.
-_EXTREMES = 5
+#: State gets twice the tolerance. In int8, the worst of Silero VAD's 256 state values
+#: is off by 0.15 on speech, and its probability by only 0.007.
+_STATE = 2
+#: Extreme inputs get so many times the default tolerance, or a larger one that is given.
+#: Under the offset, gates are saturated, and rounding flips a few of them outright.
+_EXTREMES = {Kind.SILENCE: 5, Kind.SCALED: 5, Kind.OFFSET: 20}
 
 
 class Excess(NamedTuple):
@@ -81,6 +85,7 @@ class _Compared(NamedTuple):
     actual: np.ndarray
     expected: Expected
     holds_classes: bool
+    is_state: bool
 
     @property
     def errors(self) -> np.ndarray:
@@ -91,7 +96,20 @@ def _compared(spec: Specification, group: Outcomes) -> list[_Compared]:
     actual = by_call(trial.by_window(outputs) for trial, outputs in group)
     expected = spec.expected([trial for trial, _ in group])
     holds_classes = [ending is Ending.CHOICE for ending in spec.endings]
-    return list(map(_Compared, spec.output_names, actual, expected, holds_classes))
+    parts = spec.output_names, actual, expected, holds_classes, _are_state(spec)
+    return list(map(_Compared, *parts))
+
+
+def _are_state(spec: Specification) -> list[bool]:
+    """For each output, whether the caller can pass it back in.
+
+    That is ``h`` and ``c`` in ``y, h, c = model(x, h, c)``.
+    """
+    later_inputs = {(port.shape, port.dtype) for port in spec.interface.inputs[1:]}
+    return [
+        number > 0 and (port.shape, port.dtype) in later_inputs
+        for number, port in enumerate(spec.interface.outputs)
+    ]
 
 
 def _worst_channel(output: _Compared, group: Outcomes) -> ChannelError:
@@ -119,17 +137,19 @@ def _excess_in_channels(spec: Specification, group: Outcomes) -> Iterator[Excess
         if output.holds_classes:
             continue
         worst = _worst_channel(output, group)
-        if worst.relative > tolerance:
+        factor, whose = (_STATE, " for state") if output.is_state else (1, "")
+        if worst.relative > factor * tolerance:
             yield Excess(
-                worst.relative,
+                worst.relative / factor,
                 f"On {inputs}, `{output.name}{worst.index}` {worst.text}, and the "
-                f"tolerance is {tolerance:g}",
+                f"tolerance{whose} is {factor * tolerance:g}",
             )
 
 
 def _excess_when_extreme(spec: Specification, group: Outcomes) -> Iterator[Excess]:
-    inputs = group[-1][0].name
-    limit = _EXTREMES * max(_tolerance(spec), DEFAULT_TOLERANCE)
+    ((trial, _),) = group
+    inputs, factor = trial.name, _EXTREMES[trial.kind]
+    limit = factor * max(_tolerance(spec), DEFAULT_TOLERANCE)
     for output in _compared(spec, group):
         if output.holds_classes:
             error = float(np.mean(output.errors > 0)) if output.actual.size else 0
@@ -139,7 +159,7 @@ def _excess_when_extreme(spec: Specification, group: Outcomes) -> Iterator[Exces
             text = ChannelError(error).text
         if error > limit:
             yield Excess(
-                error / _EXTREMES,
+                error / factor,
                 f"On {inputs}, `{output.name}` {text}, and the limit for such inputs "
                 f"is {limit:g}",
             )
