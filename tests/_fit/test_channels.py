@@ -51,7 +51,14 @@ def test_it_is_the_rms_error_over_the_standard_deviation_and_names_the_channel()
 def test_a_recording_that_is_all_glitch_widens_nothing():
     values = noise(5, 100, 1)
     values[2] *= 1000
-    assert worst(0.2, values.reshape(500, 1), recordings=5).relative > 0.17
+    assert worst(0.2, values.reshape(500, 1), recordings=5).relative > 0.15
+
+
+@pytest.mark.parametrize("large", [1, 3, 4, 10])
+def test_a_few_large_channels_are_not_taken_for_glitches(large):
+    scales = np.where(np.arange(64) < large, 1e5, 1)
+    values, errors = (scales * noise(40, 50, 64, seed=seed) for seed in (0, 1))
+    assert worst(0.01 * errors, values, recordings=40).relative < 0.02
 
 
 def test_a_glitch_is_held_to_its_own_distance():

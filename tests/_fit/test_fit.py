@@ -160,8 +160,8 @@ def test_a_runtime_that_was_asked_for_and_does_not_fit_names_the_other(both):
 
 
 def test_when_no_option_helps_the_part_that_it_names_is_enough(cli, step, tmp_path):
-    folder, deadline = tmp_path / "out", ("--deadline", "10us")
-    limits = ("--flash", "1K", "--ram", "64", "--mhz", "80")
+    folder, deadline = tmp_path / "out", ("--deadline", "100us")
+    limits = ("--flash", "1K", "--ram", "64", "--mhz", "8")
     result = cli("fit", step, "-o", folder, *limits, *deadline)
     text = prose(result.out)
     assert result.code == 1 and text.startswith("Does not fit.")

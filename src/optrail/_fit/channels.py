@@ -15,6 +15,8 @@ from optrail._base.compare import SMALLEST_NORMAL, absolute_errors
 _GLITCHES = 0.05
 #: A value is an outlier if it is this many times as far out as any of the rest.
 _FAR_OUT = 2
+#: Positions along an axis differ in scale if one varies this much more than most.
+_UNEVEN = 4
 #: With fewer values off its median, a channel's standard deviation is only a guess.
 _ENOUGH_VALUES = 8
 #: Noise's standard deviation is this many times its median distance from the middle.
@@ -93,7 +95,9 @@ def worst_channel(
     for axes in _channel_axes(shape):
         values, wrong = _by_channel(expected.values, axes), _by_channel(errors, axes)
         usual = _usual_variation(expected, axes).spread
-        own = _variation(values, expected.recordings, expected.is_probability, usual)
+        own = _variation(
+            values, expected.recordings, _keeps_outliers(expected, axes), usual
+        )
         spread = np.maximum(own.spread, usual) if at_least_usual else own.spread
         if noise is not None:
             wrong = np.maximum(wrong - _finite(_by_channel(noise, axes)).max(0), 0)
@@ -152,10 +156,26 @@ def _index_text(shape: tuple[int, ...], axes: tuple[int, ...], channel: int) -> 
     return f"[{', '.join(chosen.get(axis, ':') for axis in range(len(shape)))}]"
 
 
+def _keeps_outliers(expected: Expected, axes: tuple[int, ...]) -> bool:
+    """Whether values that are far out are normal, with these axes as the channels.
+
+    So they are in a probability, and where a large channel is pooled with small ones.
+    """
+    if expected.is_probability:
+        return True
+    usual = _finite(expected.usual.astype(np.float64))
+    variances = usual.var(0, keepdims=True)
+    for axis in set(range(usual.ndim - 1)) - set(axes):
+        spreads = np.sqrt(_by_channel(variances, (axis,)).mean(0))
+        if spreads.max() > _UNEVEN * np.quantile(spreads, 0.25):
+            return True
+    return False
+
+
 def _usual_variation(expected: Expected, axes: tuple[int, ...]) -> _Variation:
     """A channel that never varies is held to the steadiest one that does."""
     values = _by_channel(expected.usual, axes)
-    found = _variation(values, 1, expected.is_probability, np.zeros(1))
+    found = _variation(values, 1, _keeps_outliers(expected, axes), np.zeros(1))
     size = np.abs(found.middle)
     varies = found.spread > _LAST_BITS * size
     if varies.any():

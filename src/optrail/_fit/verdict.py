@@ -21,7 +21,7 @@ _DECISIONS = 0.1
 #: State gets twice the tolerance. In int8, the worst of Silero VAD's 256 state values
 #: is off by 0.15 on speech, and its probability by only 0.007.
 _STATE = 2
-#: Extreme inputs get so many times the default tolerance, or a larger one that is given.
+#: Extreme inputs get so many times the tolerance, or the default one if that is more.
 #: Under the offset, gates are saturated, and rounding flips a few of them outright.
 _EXTREMES = {Kind.SILENCE: 5, Kind.SCALED: 5, Kind.OFFSET: 20}
 
