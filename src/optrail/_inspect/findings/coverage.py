@@ -9,7 +9,8 @@ from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.findings.rewrites import general_fields
 from optrail._kernels import kernel_lists, recorded
 from optrail._kernels.kernel_lists import KernelList
-from optrail._pte.program import Pte
+from optrail._kernels.signatures import Signature
+from optrail._pte.program import Instruction, Method, Pte
 
 _IN_PLAIN_C = (
     "Compute it from operators that plain C has, which "
@@ -19,6 +20,8 @@ _IN_PLAIN_C = (
 
 @dataclass(frozen=True)
 class Libraries:
+    """The kernel lists to check a model against, and those that explain a gap."""
+
     #: The lists that the user's build has.
     chosen: Sequence[KernelList]
     #: Every named list on this machine, to say where else a kernel is.
@@ -28,9 +31,12 @@ class Libraries:
 
     @staticmethod
     def only(name: str) -> "Libraries":
-        return Libraries(lists := kernel_list.chosen(name), lists)
+        """One named list, with no other to say where else a kernel is."""
+        lists = kernel_list.chosen(name)
+        return Libraries(chosen=lists, known=lists)
 
     def providers(self, operator: str) -> tuple[str, ...]:
+        """The names of the chosen lists that have an operator."""
         return kernel_lists.providers(operator, self.chosen)
 
     @property
@@ -42,6 +48,7 @@ class Libraries:
         return self.names == ("c",)
 
     def no_kernel_fields(self, operator: str) -> dict[str, str]:
+        """What the wording of any finding about a missing kernel is filled in with."""
         fields = dict(general_fields(operator))
         if self.is_plain_c:
             return fields | {"lists": "optrail's plain C", "otherwise": _IN_PLAIN_C}
@@ -52,39 +59,53 @@ class Libraries:
         self, pte: Pte, stage: Stage
     ) -> tuple[dict[str, tuple[str, ...]], list[Finding]]:
         """The lists that have each operator, and a finding for each that has none."""
-        kernels, findings = {}, []
-        for name in pte.operators:
-            kernels[name] = self.providers(name)
-            if not kernels[name]:
-                findings.append(self.missing(name, stage.origins(name)))
-            elif call := self._uncovered_call(name, pte):
-                lists = " and ".join(f"`{provider}`" for provider in kernels[name])
-                where, fields = stage.origins(name), {"lists": lists, "signature": call}
-                findings.append(finding("kernel-variant", [name], where, "", **fields))
-                kernels[name] = ()
+        kernels: dict[str, tuple[str, ...]] = {}
+        findings = []
+        for operator in pte.operators:
+            providers = self.providers(operator)
+            if not providers:
+                findings.append(self.missing_kernel(operator, stage.origins(operator)))
+            elif signature := self._uncovered_call(operator, pte):
+                found = finding(
+                    "kernel-variant",
+                    [operator],
+                    stage.origins(operator),
+                    lists=" and ".join(f"`{name}`" for name in providers),
+                    signature=signature,
+                )
+                findings.append(found)
+                providers = ()
+            kernels[operator] = providers
         return kernels, findings
 
     def _uncovered_call(self, operator: str, pte: Pte) -> str:
-        """The tensors of a call that no `arg_meta` allows, if there is one."""
-        entries = [entry for some in self.chosen if (entry := some.get(operator))]
-        if not entries or not all(entry._signatures for entry in entries):
+        """Describe the tensors of a call that no `arg_meta` allows; empty if none."""
+        signatures: list[Signature] = []
+        for kernels in self.chosen:
+            if entry := kernels.get(operator):
+                if not entry._signatures:
+                    return ""  # A kernel without `arg_meta` takes any call.
+                signatures += entry._signatures
+        if not signatures:
             return ""
         for method in pte.methods:
             for call in method._instructions:
                 if call.target != operator:
                     continue
-                # The last argument is only what the call returns.
-                given = (method._values[index] for index in call.arguments[:-1])
-                tensors = [(v.dtype, v.dim_order) for v in given if v.kind == "Tensor"]
-                if not any(s.takes(tensors) for e in entries for s in e._signatures):
-                    return ", ".join(f"{d} {list(o)}" for d, o in tensors)
+                tensors = _dtypes_and_dim_orders(method, call)
+                if not any(signature.takes(tensors) for signature in signatures):
+                    return ", ".join(
+                        f"{dtype} {list(order)}" for dtype, order in tensors
+                    )
         return ""
 
-    def missing(self, operator: str, origins: Sequence[Origin]) -> Finding:
+    def missing_kernel(self, operator: str, origins: Sequence[Origin]) -> Finding:
         """Explain an operator that none of the chosen lists has."""
         fields = self.no_kernel_fields(operator)
         elsewhere = kernel_lists.providers(operator, self.known)
-        library = next((n for n in elsewhere if n in kernel_lists.IN_WHEEL), "")
+        in_wheel = [name for name in elsewhere if name in kernel_lists.IN_WHEEL]
+        library = in_wheel[0] if in_wheel else None
+        runs_in_python = operator in self.in_python and operator.startswith("aten::")
         if self.is_plain_c:
             kind = "no-c-kernel"
             if library:
@@ -92,16 +113,15 @@ class Libraries:
                     f" Or use `--runtime executorch`: its {library} library has one."
                 )
         elif library:
-            kind, fields["list"] = "kernel-elsewhere", library
+            kind = "kernel-elsewhere"
             file = kernel_lists.IN_WHEEL[library]
+            fields["list"] = library
             fields["elsewhere"] = f"the {library} library (`{file}`)"
             if library == "quantized":
                 fields["also"] = (
                     " Lowering needs `import executorch.kernels.quantized`."
                 )
-        elif "optimized" in elsewhere or (
-            operator in self.in_python and operator.startswith("aten::")
-        ):
+        elif "optimized" in elsewhere or runs_in_python:
             kind = "python-only-kernel"
         else:
             kind = "missing-kernel"
@@ -110,4 +130,15 @@ class Libraries:
                     " It is listed in `kernels/aten/functions.yaml`, which a "
                     "microcontroller build does not use."
                 )
-        return finding(kind, [operator], origins, "", **fields)
+        return finding(kind, [operator], origins, **fields)
+
+
+def _dtypes_and_dim_orders(
+    method: Method, call: Instruction
+) -> list[tuple[str, tuple[int, ...]]]:
+    """The dtype and dim order of each tensor that a kernel is given."""
+    # The last argument is only what the call returns.
+    arguments = [method._values[index] for index in call.arguments[:-1]]
+    return [
+        (value.dtype, value.dim_order) for value in arguments if value.kind == "Tensor"
+    ]

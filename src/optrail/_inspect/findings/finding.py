@@ -43,25 +43,29 @@ def finding(
     message: str = "",
     **fields: object,
 ) -> Finding:
-    """A field that is not given is worded in general terms."""
-    advice, operators = ADVICE[kind], tuple(operators)
-    if operators:
-        fields["operators"] = fields["operator"] = code_list(operators)
+    """Make a finding from the wording of its kind, with ``fields`` filled in.
+
+    A field that is not given is worded in general terms.
+    """
+    advice = ADVICE[kind]
+    operators = tuple(operators)
     words = GENERAL | fields
+    if operators:
+        words["operators"] = words["operator"] = code_list(operators)
     return Finding(
-        kind,
-        advice.severity,
-        advice.stage,
-        advice.cause.format(**words),
-        advice.fix.format(**words).strip(),
-        operators,
-        tuple(origin for origin in dict.fromkeys(origins) if origin),
-        message,
+        kind=kind,
+        severity=advice.severity,
+        stage=advice.stage,
+        cause=advice.cause.format(**words),
+        fix=advice.fix.format(**words).strip(),
+        operators=operators,
+        origins=tuple(origin for origin in dict.fromkeys(origins) if origin),
+        message=message,
     )
 
 
 def reworded(fault: Finding, kind: str = "", **fields: object) -> Finding:
-    """The same place and message, with the words of a kind filled in anew."""
+    """The same finding with its cause and fix written anew, as ``kind`` if given."""
     kind = kind or fault.kind
     found = finding(kind, fault.operators, fault.origins, fault.message, **fields)
     return replace(found, stage=fault.stage, severity=fault.severity)
@@ -74,9 +78,9 @@ def as_error(warning: Finding, **changes: Any) -> Finding:
 
 def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Errors first, without repeats or the warnings that an error supersedes."""
-    unique = dict.fromkeys(findings)
-    errors = {(f.kind, f.cause) for f in unique if f.severity == "error"}
-    kept = (
-        f for f in unique if f.severity == "error" or (f.kind, f.cause) not in errors
-    )
-    return tuple(sorted(kept, key=lambda found: _SEVERITIES.index(found.severity)))
+    unique = list(dict.fromkeys(findings))
+    errors = [found for found in unique if found.severity == "error"]
+    superseded = {(error.kind, error.cause) for error in errors}
+    others = [found for found in unique if (found.kind, found.cause) not in superseded]
+    others.sort(key=lambda found: _SEVERITIES.index(found.severity))
+    return (*errors, *others)

@@ -12,30 +12,45 @@ from optrail._pte.program import Pte
 def report_on(
     pte: Pte, target: str, libraries: Libraries, graph: Stage | None = None
 ) -> Report:
-    """``graph`` is the one that the file was written from, if there is a model."""
+    """Check a file's kernels and hazards.
+
+    ``graph`` is the graph that the file was written from, if there is a model.
+    """
     stage = _stage(pte, graph)
     kernels, findings = libraries.check(pte, stage)
     findings += pte_hazards.of_loading(pte)
     findings += pte_hazards.of_quantization(pte, stage)
     findings += pte_hazards.of_kernels(pte, kernels, stage.origins)
-    for method in () if graph else pte.methods:
-        findings += pte_hazards.of_method(method)
-    methods = tuple(method.name for method in pte.methods)
+    if graph is None:
+        for method in pte.methods:
+            findings += pte_hazards.of_method(method)
     return Report(
-        target, (stage,), ordered(findings), libraries.names, kernels, methods, pte.size
+        target,
+        stages=(stage,),
+        findings=ordered(findings),
+        kernel_lists=libraries.names,
+        kernels=kernels,
+        methods=tuple(method.name for method in pte.methods),
+        pte_bytes=pte.size,
     )
 
 
 def _stage(pte: Pte, graph: Stage | None) -> Stage:
-    """The file's calls, which are the truth, with origins from the graph behind it."""
+    """The file's kernel calls as a stage, with origins from the graph, if given."""
     calls = []
     for method in pte.methods:
-        owners = emission.owners(graph, method) if graph else {}
-        for index, it in enumerate(method._instructions):
-            if it.kind == "kernel":
-                origin = owners[index].origin if index in owners else Origin()
-                calls.append(
-                    Call(str(index), it.target, origin=origin, scope=method.name)
-                )
-    delegates = tuple(Delegate(name) for m in pte.methods for name in m.delegates)
-    return Stage("ExecuTorch", tuple(calls), graph.delegates if graph else delegates)
+        graph_calls = emission.owners(graph, method) if graph else {}
+        for index, instruction in enumerate(method._instructions):
+            if instruction.kind != "kernel":
+                continue
+            origin = graph_calls[index].origin if index in graph_calls else Origin()
+            call = Call(
+                str(index), instruction.target, origin=origin, scope=method.name
+            )
+            calls.append(call)
+    if graph:
+        delegates = graph.delegates
+    else:
+        backends = [name for method in pte.methods for name in method.delegates]
+        delegates = tuple(Delegate(backend) for backend in backends)
+    return Stage("ExecuTorch", tuple(calls), delegates)

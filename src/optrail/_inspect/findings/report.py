@@ -30,6 +30,7 @@ class Report(View):
     pte_bytes: int | None = None
     #: The largest difference from eager PyTorch, if the model was run.
     max_abs_error: float | None = None
+    # Makes the view of all stages, which only `to_html` needs.
     _side_by_side: Callable[[], Sequence[Block]] | None = field(
         default=None, repr=False, compare=False
     )
@@ -37,14 +38,14 @@ class Report(View):
     @property
     def blocked_at(self) -> str | None:
         """The first stage with an error, or None."""
-        return min(
-            (f.stage for f in self._errors), key=BLOCKING_STAGES.index, default=None
-        )
+        stages = [error.stage for error in self._errors]
+        return min(stages, key=BLOCKING_STAGES.index, default=None)
 
     @property
     def culprits(self) -> list[str]:
         """Every operator that an error names."""
-        return list(dict.fromkeys(op for f in self._errors for op in f.operators))
+        operators = [name for error in self._errors for name in error.operators]
+        return list(dict.fromkeys(operators))
 
     @property
     def operators(self) -> list[str]:
@@ -65,10 +66,10 @@ class Report(View):
 
     def to_html(self) -> str:
         """As one HTML page that loads nothing else, with the stages side by side."""
-        view = self._side_by_side() if self._side_by_side else ()
         from optrail._display import html
 
-        return html.page(report_blocks(self, view))
+        side_by_side = self._side_by_side() if self._side_by_side else ()
+        return html.page(report_blocks(self, side_by_side))
 
     def to_json(self) -> str:
         """The report as ``optrail inspect --json`` prints it."""

@@ -6,21 +6,23 @@ from typing import NamedTuple
 from optrail._base import opnames
 
 
-class Rewrite(NamedTuple):
+class Replacement(NamedTuple):
+    """Another way to write one call of an operator."""
+
     #: Python, with the operator's first tensor as `x` and its other arguments by name.
-    #: A pool's arguments are pairs, for the depth and for the plane. `{broadcast}` is
-    #: the common shape of `x` and `mask`.
+    #: `rewriting.py` also fills in `{broadcast}`, the common shape of `x` and `mask`,
+    #: and the three fields of a 3D pool.
     code: str
     #: What to say when there is no call to fill that in from.
     general: str
 
 
-def _pool3d(pool: str) -> Rewrite:
-    return Rewrite(
-        f"F.{pool}(F.{pool}(x.flatten(0, -4), "
-        "{kernel_size[1]}, {stride[1]}, {padding[1]}).flatten(2)[:, None], "
-        "{kernel_size[0]}, {stride[0]}, {padding[0]})"
-        ".reshape(*x.shape[:-3], -1, {plane})",
+def _pool3d(pool: str) -> Replacement:
+    """A 3D pool as two 2D pools. A window is a kernel size, a stride and a padding."""
+    planes_pooled = f"F.{pool}(x.flatten(0, -4), {{plane_window}})"
+    depth_pooled = f"F.{pool}({planes_pooled}.flatten(2)[:, None], {{depth_window}})"
+    return Replacement(
+        f"{depth_pooled}.reshape(*x.shape[:-3], -1, {{pooled_plane}})",
         f"Pool each plane with `F.{pool}`, then flatten the planes and pool along the "
         "depth.",
     )
@@ -31,19 +33,19 @@ _SORTS = "`x.topk(x.shape[dim], dim, largest=descending)` also sorts."
 
 #: By the ATen operator that the user's line calls, without its overload.
 REWRITES = {
-    "aten::sort": Rewrite(_TOPK, _SORTS),
-    "aten::argsort": Rewrite(f"{_TOPK}.indices", _SORTS),
-    "aten::median": Rewrite(
+    "aten::sort": Replacement(_TOPK, _SORTS),
+    "aten::argsort": Replacement(f"{_TOPK}.indices", _SORTS),
+    "aten::median": Replacement(
         "x.flatten().topk((x.numel() + 1) // 2, largest=False).values[-1]",
         "The median is the last of the smaller half, which `topk` finds.",
     ),
-    "aten::cumprod": Rewrite(
+    "aten::cumprod": Replacement(
         "x.abs().log().cumsum({dim}).exp() * (1 - 2 * ((x < 0).cumsum({dim}) % 2))",
         "For positive values it equals `x.log().cumsum(dim).exp()`.",
     ),
     "aten::avg_pool3d": _pool3d("avg_pool2d"),
     "aten::max_pool3d": _pool3d("max_pool2d"),
-    "aten::masked_select": Rewrite(
+    "aten::masked_select": Replacement(
         "x.expand({broadcast})[mask.expand({broadcast})]",
         "Expand the tensor and the mask to one shape, and index: `x[mask]`.",
     ),
@@ -76,12 +78,13 @@ RECIPES = {
 
 
 def recipe(operator: str) -> str:
+    """The sentence of `RECIPES` for a random operator, after a space; or nothing."""
     family = opnames.base(operator).removesuffix("_like").rstrip("_")
     return f" {RECIPES[family]}" if family in RECIPES else ""
 
 
 def general_fields(operator: str) -> Mapping[str, str]:
-    """What can be said of an operator without a call of it."""
+    """The fields of a finding's wording that need only the operator, not a call."""
     family = opnames.base(operator)
     text = REWRITES[family].general if family in REWRITES else HINTS.get(family)
     return {

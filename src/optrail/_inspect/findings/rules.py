@@ -23,14 +23,25 @@ class Evidence(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """What marks an error as of one kind of fault."""
+
     kind: str
+    #: A pattern that the error's message must have.
     message: str
-    #: The exception's class, if it matters.
-    error: str = ""
-    #: A frame that the traceback must have.
+    #: The exception classes to which it applies, with `|` between; empty for all.
+    classes: str = ""
+    #: A pattern that a frame of the traceback must have.
     frame: str = ""
-    #: For pasted text only: with a model at hand, there is a surer test.
-    guess: bool = False
+    #: True if there is a surer test than this rule when the model is at hand.
+    pasted_only: bool = False
+
+    def matches(self, evidence: Evidence) -> bool:
+        """Whether a live error has this rule's class, frame and message."""
+        if self.classes and set(self.classes.split("|")).isdisjoint(evidence.types):
+            return False
+        if not re.search(self.frame, one_line(evidence.frames)):
+            return False
+        return bool(re.search(self.message, one_line(evidence.message), re.IGNORECASE))
 
     @property
     def pasted(self) -> str:
@@ -40,18 +51,37 @@ class Rule(NamedTuple):
         return self.message
 
 
-def _code(kind: str, *codes: tuple[int, str]) -> Rule:
-    """A runtime code in hex, in decimal or by name, as programs print it."""
-    said = r"\b(?:error|err|status|result)(?: code)?[ :=(]+"
-    # A number elsewhere in a text may be an offset or a mask, and 0x1 anything.
-    given = rf"(?:^|{said}|\b(?:returned|returns|with|got) |\bfailed\b.{{0,120}}: )"
-    spellings = [
-        rf"{said if code < 0x10 else given}0x:?0*{code:x}\b|Error::{name}\b"
-        + (rf"|{said}{code}\b" if code >= 0x10 else "")
-        + (rf"|\b{name}\b" if code in (0x14, 0x21, 0x23, 0x24) else "")
-        for code, name in codes
-    ]
-    return Rule(kind, "|".join(spellings), guess=True)
+#: The words before an error code, as in "error: 0x14" or "status code=20".
+_CODE_LABEL = r"\b(?:error|err|status|result)(?: code)?[ :=(]+"
+#: Other places where a number is likely a code, and not an offset or a mask.
+_CODE_CONTEXT = (
+    rf"(?:^|{_CODE_LABEL}|\b(?:returned|returns|with|got) |\bfailed\b.{{0,120}}: )"
+)
+#: Below this, as with 0x1, a number could be anything.
+_LEAST_DISTINCTIVE_CODE = 0x10
+#: The names that mean a runtime error even without `Error::` before them.
+_DISTINCTIVE_NAMES = (
+    "OperatorMissing",
+    "MemoryAllocationFailed",
+    "InvalidProgram",
+    "InvalidExternalData",
+)
+
+
+def _runtime_codes(kind: str, *codes: tuple[int, str]) -> Rule:
+    """The rule for runtime errors, each a number and a name, as programs print them."""
+    patterns = []
+    for number, name in codes:
+        in_hex = rf"0x:?0*{number:x}\b"
+        by_name = rf"Error::{name}\b"
+        if number >= _LEAST_DISTINCTIVE_CODE:
+            in_decimal = rf"{number}\b"
+            patterns += [_CODE_CONTEXT + in_hex, by_name, _CODE_LABEL + in_decimal]
+        else:
+            patterns += [_CODE_LABEL + in_hex, by_name]
+        if name in _DISTINCTIVE_NAMES:
+            patterns.append(rf"\b{name}\b")
+    return Rule(kind, "|".join(patterns), pasted_only=True)
 
 
 _DATA = r"data[- ]dependent (?:expression|branching|control|operator)|GuardOnDataDepend"
@@ -82,20 +112,20 @@ RULES = (
          frame=r"utils.rnn\.py\W+line \d+, in _?(?:pack|pad_packed|unpack)_"),
     Rule("packed-sequence", f"{_FAKE_SIZE}|{_DATA}",
          frame=r"modules.rnn\.py\W+line \d+, in forward"),
-    Rule("packed-sequence", _FAKE_SIZE, guess=True),
+    Rule("packed-sequence", _FAKE_SIZE, pasted_only=True),
     Rule("data-dependent", _DATA, _TRACING),
     Rule("data-dependent", _FAKE_SIZE, "TypeError"),
     Rule("leaves-pytorch",
          r"numpy\(\) is not supported for tensor subclasses|Can't call numpy\(\) on|"
          r"Unsupported input type <class 'numpy\."),
     Rule("eager-quantization", r"(?:PackedParams|CellParams)Base.*__obj_flatten__"),
-    Rule("eager-quantization", r"__obj_flatten__", guess=True),
-    Rule("extra-argument", _TOO_MANY, guess=True),
-    Rule("scripted-part", _TOO_MANY, guess=True),
+    Rule("eager-quantization", r"__obj_flatten__", pasted_only=True),
+    Rule("extra-argument", _TOO_MANY, pasted_only=True),
+    Rule("scripted-part", _TOO_MANY, pasted_only=True),
     Rule("no-fake-kernel", r"no fake impl(?:ementation)? (?:or Meta kernel )?regist"),
-    Rule("unregistered-class", _UNKNOWN_CLASS, guess=True),
+    Rule("unregistered-class", _UNKNOWN_CLASS, pasted_only=True),
     Rule("container-type", f"{_UNKNOWN_CLASS}|{_NAMELESS}"),
-    Rule("unregistered-class", _NAMELESS, guess=True),
+    Rule("unregistered-class", _NAMELESS, pasted_only=True),
     Rule("example-size-one",
          rf"(?:{_FIXED}) \([01]\)|0/1 specialized due to hint", _CONSTRAINT),
     Rule("length-not-dynamic", f"{_FIXED}|tracing inferred a static shape",
@@ -107,21 +137,23 @@ RULES = (
          r"structure of .inputs. and .dynamic_shapes|\d+ not in range \[", _CONSTRAINT),
     Rule("python-state", r"is mutated in the forward method|Mutating module attribute"),
     Rule("harmless-weights", r"_flat_weights.*assigned during export"),
-    Rule("python-state", r"^(?!.*_flat_weights).*assigned during export", guess=True),
+    Rule("python-state", r"^(?!.*_flat_weights).*assigned during export",
+         pasted_only=True),
 
-    Rule("training-mode", rf"batch_norm_legit_functional\S* {_NOT_CORE}", guess=True),
+    Rule("training-mode", rf"batch_norm_legit_functional\S* {_NOT_CORE}",
+         pasted_only=True),
     Rule("random",
          rf"aten\.(?:multinomial|normal|rand\w*|exponential|uniform)\.\w+ {_NOT_CORE}",
-         guess=True),
+         pasted_only=True),
     Rule("not-core-no-kernel", _NOT_CORE),
-    Rule("not-core", _NOT_CORE, guess=True),
+    Rule("not-core", _NOT_CORE, pasted_only=True),
     Rule("edge-dtype", r"Tensor inputs with mismatched dtypes"),
 
-    Rule("quantized-import", rf"{_NO_OUT}.*quantized_decomposed::", guess=True),
-    Rule("not-decomposed", rf"{_NO_OUT}.*aten::(?:lstm|gru|rnn_)", guess=True),
+    Rule("quantized-import", rf"{_NO_OUT}.*quantized_decomposed::", pasted_only=True),
+    Rule("not-decomposed", rf"{_NO_OUT}.*aten::(?:lstm|gru|rnn_)", pasted_only=True),
     Rule("no-out-variant", _NO_OUT),
     Rule("state-requires-grad", _GRAD, "RuntimeError"),
-    Rule("written-input", _GRAD, guess=True),
+    Rule("written-input", _GRAD, pasted_only=True),
     Rule("written-input", r"does not point to a user input that exists"),
     Rule("while-loop", r"Unsupported control flow operator: while_loop"),
     Rule("frozen-length", r"\bshape_dynamism\b"),
@@ -154,38 +186,35 @@ RULES = (
          r"region \W?\w*(?:ram|dtcm)\w*\W? overflowed|"
          r"will not fit in region \W?\w*(?:ram|dtcm)|"
          r"section \W?\.(?:bss|data|_user_heap_stack)\W? will not fit"),
-    _code("static-size", (0x10, "NotSupported")),
-    _code("missing-kernel", (0x14, "OperatorMissing")),
-    _code("kernel-registry", (0x15, "RegistrationExceedingMaxKernels"),
-          (0x16, "RegistrationAlreadyRegistered")),
-    _code("not-found", (0x20, "NotFound")),
-    _code("out-of-memory", (0x21, "MemoryAllocationFailed")),
-    _code("access-failed", (0x22, "AccessFailed")),
-    _code("invalid-program", (0x23, "InvalidProgram")),
-    _code("needs-ptd", (0x24, "InvalidExternalData")),
-    _code("delegate-error", (0x30, "DelegateInvalidCompatibility"),
-          (0x31, "DelegateMemoryAllocationFailed"), (0x32, "DelegateInvalidHandle")),
+    _runtime_codes("static-size", (0x10, "NotSupported")),
+    _runtime_codes("missing-kernel", (0x14, "OperatorMissing")),
+    _runtime_codes("kernel-registry", (0x15, "RegistrationExceedingMaxKernels"),
+                   (0x16, "RegistrationAlreadyRegistered")),
+    _runtime_codes("not-found", (0x20, "NotFound")),
+    _runtime_codes("out-of-memory", (0x21, "MemoryAllocationFailed")),
+    _runtime_codes("access-failed", (0x22, "AccessFailed")),
+    _runtime_codes("invalid-program", (0x23, "InvalidProgram")),
+    _runtime_codes("needs-ptd", (0x24, "InvalidExternalData")),
+    _runtime_codes("delegate-error", (0x30, "DelegateInvalidCompatibility"),
+                   (0x31, "DelegateMemoryAllocationFailed"),
+                   (0x32, "DelegateInvalidHandle")),
     Rule("execute-failed", r"Check failed \(|KernelCall failed at instruction"),
-    _code("invalid-argument", (0x12, "InvalidArgument")),
-    _code("runtime-code", (0x1, "Internal"), (0x2, "InvalidState"),
-          (0x11, "NotImplemented"), (0x13, "InvalidType"), (0x25, "OutOfResources")),
+    _runtime_codes("invalid-argument", (0x12, "InvalidArgument")),
+    _runtime_codes("runtime-code", (0x1, "Internal"), (0x2, "InvalidState"),
+                   (0x11, "NotImplemented"), (0x13, "InvalidType"),
+                   (0x25, "OutOfResources")),
 )
 # fmt: on
 
 
 def one_line(text: str) -> str:
+    """The text with one space for each run of white space, as the rules expect it."""
     return " ".join(text.split())
 
 
 def kinds_of(evidence: Evidence) -> Iterator[str]:
     """The kinds that an error which `inspect` has met may be of, likeliest first."""
-    message, frames = one_line(evidence.message), one_line(evidence.frames)
     for rule in RULES:
-        if (
-            not rule.guess
-            and ADVICE[rule.kind].stage != "elsewhere"
-            and (not rule.error or {*rule.error.split("|")} & {*evidence.types})
-            and re.search(rule.frame, frames)
-            and re.search(rule.message, message, re.IGNORECASE)
-        ):
+        inspect_can_meet_it = ADVICE[rule.kind].stage != "elsewhere"
+        if inspect_can_meet_it and not rule.pasted_only and rule.matches(evidence):
             yield rule.kind

@@ -10,22 +10,30 @@ from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.finding import Finding, ordered
 from optrail._inspect.findings.report import Report
-from optrail._inspect.model import baseline, causes, python_state, running
+from optrail._inspect.model import baseline, causes, python_state, shared_buffers
+from optrail._inspect.model.baseline import Baseline
 from optrail._inspect.model.lowering import Lowering
+from optrail._inspect.model.running import RuntimeChecks
 from optrail._pte.reader import read_pte
 from optrail._torch import capture, runtime
 from optrail._torch.job import Job
 
 
-class Options(NamedTuple):
+class InspectOptions(NamedTuple):
+    #: What the report calls the model.
     target: str
     libraries: Libraries
+    #: The most steps that the model may unroll to.
     max_steps: int
+    #: The user's absolute tolerance, if any.
     atol: float | None
+    #: Whether to run the .pte and compare it with eager.
     run: bool
 
 
-class Outcome(NamedTuple):
+class Examination(NamedTuple):
+    """What `examine` found for one job."""
+
     job: Job
     lowered: Lowering
     report: Report
@@ -37,49 +45,64 @@ class Outcome(NamedTuple):
         return self.report._errors
 
 
-def examine(job: Job, options: Options) -> Outcome:
+def examine(job: Job, options: InspectOptions) -> Examination:
+    """Take a job through every stage that it passes, and report what was found."""
     with torch.random.fork_rng(devices=[]):
         progress.step("running in eager PyTorch")
         baselines = {
-            name: baseline.observe(entry, options.max_steps)
-            for name, entry in job.entries.items()
+            method: baseline.observe(entry, options.max_steps)
+            for method, entry in job.entries.items()
             if entry.args is not None
         }
         lowered = Lowering(job, options.libraries, options.max_steps)
-        report = Report(options.target, (), (), options.libraries.names)
-        if lowered.program is not None:
-            report = _of_the_file(lowered, baselines, options)
-        findings = [*lowered.findings, *report.findings]
-        findings = causes.behind(findings, lowered, baselines)
-        if not any(f.kind in ("python-state", "growing-cache") for f in findings):
-            findings += (
-                replace(python_state.explain(job.entries[n], b), severity="warning")
-                for n, b in baselines.items()
-                if b.evolving
+        if lowered.program is None:
+            report = Report(
+                options.target,
+                stages=(),
+                findings=(),
+                kernel_lists=options.libraries.names,
             )
+        else:
+            report = _report_on_pte(lowered, baselines, options)
+        findings = [*lowered.findings, *report.findings]
+        findings = causes.with_true_causes(findings, lowered, baselines)
+        if not any(found.kind in python_state.KINDS for found in findings):
+            findings += _python_state_warnings(job, baselines)
     stages = (*lowered.stages, *report.stages)
     report = replace(report, stages=stages, findings=ordered(findings))
-    seconds = sum(each.tally.seconds for each in baselines.values())
-    return Outcome(job, lowered, report, seconds)
+    seconds = sum(observed.tally.seconds for observed in baselines.values())
+    return Examination(job, lowered, report, seconds)
 
 
-def _of_the_file(
-    lowered: Lowering, baselines: dict[str, baseline.Baseline], options: Options
+def _python_state_warnings(job: Job, baselines: dict[str, Baseline]) -> list[Finding]:
+    """Warn of Python state that changes on every call, but has caused no error yet."""
+    return [
+        replace(python_state.explain(job.entries[method], observed), severity="warning")
+        for method, observed in baselines.items()
+        if observed.evolving
+    ]
+
+
+def _report_on_pte(
+    lowered: Lowering, baselines: dict[str, Baseline], options: InspectOptions
 ) -> Report:
+    """Check the kernels of the lowered file and, if none is missing, run it."""
     pte = read_pte(lowered.program.buffer)
     in_python = runtime.python_runtime().operator_registry.operator_names
     libraries = replace(options.libraries, in_python=in_python)
     graph = capture.stage(lowered.program)
     report = pte_report.report_on(pte, options.target, libraries, graph)
-    findings, errors = list(report.findings), []
+    findings = list(report.findings)
+    sharing_warnings = shared_buffers.warnings(lowered)
+    max_abs_error = None
     if options.run and not report.missing:
         progress.step("running the .pte")
         dtypes = capture.dtypes_in(*lowered.exported.values())
         tolerance = compare.tolerance_for(dtypes, options.atol)
-        checks = running.Checks(lowered, pte, report.stages[0], tolerance)
-        findings += checks.findings(baselines)
-        errors = checks.errors
+        (pte_stage,) = report.stages
+        checks = RuntimeChecks(lowered, pte, pte_stage, tolerance)
+        findings += checks.run_all(baselines, sharing_warnings)
+        max_abs_error = max(checks.max_abs_errors, default=None)
     if not lowered.job.shares_buffers:
-        findings += running.shared_state(lowered).values()
-    largest = max(errors, default=None)
-    return replace(report, findings=tuple(findings), max_abs_error=largest)
+        findings += sharing_warnings.values()
+    return replace(report, findings=tuple(findings), max_abs_error=max_abs_error)

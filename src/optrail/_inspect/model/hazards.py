@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -15,82 +15,126 @@ from optrail._inspect.findings.rewrites import recipe
 from optrail._torch.capture import arguments_of, call_nodes, node_origin, operator_name
 from optrail._torch.job import Entry
 
+_TRAINING_ARGUMENTS = {"train", "training", "dropout_p"}
+
+
+class StateBuffer(NamedTuple):
+    """A buffer that a method both reads and writes."""
+
+    #: Its name in the graph, such as `b_inner_state`.
+    placeholder: str
+    #: Its name in the model, such as `inner.state`.
+    name: str
+    starts_nonzero: bool
+
 
 def user_inputs(exported: Any) -> list[Node]:
     """One placeholder for each leaf of the inputs."""
-    nodes = exported.graph.find_nodes(op="placeholder")
+    placeholders = exported.graph.find_nodes(op="placeholder")
     specs = exported.graph_signature.input_specs
-    return [n for n, s in zip(nodes, specs, strict=True) if s.kind.name == "USER_INPUT"]
+    return [
+        node
+        for node, spec in zip(placeholders, specs, strict=True)
+        if spec.kind.name == "USER_INPUT"
+    ]
 
 
 def random_numbers(exported: Any) -> Iterator[Finding]:
+    """An error for each call that draws random numbers whatever the model's mode."""
     for node in call_nodes(exported):
-        seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+            continue
         # Dropout, attention and recurrent layers have the tag in eval mode too.
-        if seeded and not {"train", "training", "dropout_p"} & set(arguments_of(node)):
+        if _TRAINING_ARGUMENTS.isdisjoint(arguments_of(node)):
             name = operator_name(node.target)
             yield finding("random", [name], [node_origin(node)], recipe=recipe(name))
 
 
 def aliased_inputs(entry: Entry, exported: Any) -> Iterator[Finding]:
-    names = defaultdict(list)
+    """A warning for each example tensor that was given for several inputs."""
+    names_by_tensor = defaultdict(list)
     for leaf, node in zip(entry.leaves, user_inputs(exported), strict=False):
         if isinstance(leaf, torch.Tensor):
-            names[id(leaf)].append(node.name)
-    for aliases in names.values():
-        if len(aliases) > 1:
-            inputs = " and ".join(f"`{name}`" for name in aliases)
+            names_by_tensor[id(leaf)].append(node.name)
+    for names in names_by_tensor.values():
+        if len(names) > 1:
+            inputs = " and ".join(f"`{name}`" for name in names)
             yield finding("aliased-inputs", inputs=inputs)
 
 
 def written_inputs(edge: Any, aten: Any) -> Iterator[Finding]:
-    if names := list(edge.graph_signature.user_inputs_to_mutate.values()):
-        origins = [origin for _, origin in writes(aten, names)]
-        written = f"its input {code_list(names)}"
-        yield finding("written-input", (), origins, written=written, input=names[0])
+    """A warning if a method writes to its inputs. Its ATen graph gives the lines."""
+    names = list(edge.graph_signature.user_inputs_to_mutate.values())
+    if names:
+        yield finding(
+            "written-input",
+            origins=[origin for _, origin in writes_to(aten, names)],
+            written=f"its input {code_list(names)}",
+            input=names[0],
+        )
 
 
-def written_buffers(edge: Any) -> dict[str, tuple[str, bool]]:
-    """For each buffer that is read and written: its name, and if it starts non-zero."""
-    signature, values = edge.graph_signature, edge.state_dict | edge.constants
+def state_buffers(edge: Any) -> list[StateBuffer]:
+    """The buffers that a method's Edge program both reads and writes."""
+    signature = edge.graph_signature
+    initial_values = edge.state_dict | edge.constants
     written = set(signature.buffers_to_mutate.values())
-    return {
-        node.name: (name, bool(values[name].any()))
-        for node in edge.graph.find_nodes(op="placeholder")
-        if (name := signature.inputs_to_buffers.get(node.name)) in written
-        and node.users
-    }
+    buffers = []
+    for node in edge.graph.find_nodes(op="placeholder"):
+        name = signature.inputs_to_buffers.get(node.name)
+        if name in written and node.users:
+            starts_nonzero = bool(initial_values[name].any())
+            buffers.append(StateBuffer(node.name, name, starts_nonzero))
+    return buffers
 
 
-def lost_state(
-    buffers: dict[str, tuple[str, bool]], final: Any, aten: Any
-) -> Iterator[Finding]:
-    nodes = final.graph.find_nodes(op="placeholder")
-    kept = {node.name for node in nodes if node.meta.get("et_init_buffer")}
-    for kind, nonzero in (("lost-initial-value", True), ("uninitialised-state", False)):
-        lost = {
-            p: b[0] for p, b in buffers.items() if b[1] == nonzero and p not in kept
-        }
-        if lost:
-            origins = [origin for _, origin in writes(aten, lost)]
-            # The pass matches the placeholder's name, which has no dots.
-            yield finding(
-                kind, (), origins, buffers=code_list(lost.values()), patterns=list(lost)
-            )
+def lost_state(buffers: list[StateBuffer], final: Any, aten: Any) -> Iterator[Finding]:
+    """Warn of the buffers whose initial values `to_executorch` left out of the file."""
+    placeholders = final.graph.find_nodes(op="placeholder")
+    stored = {node.name for node in placeholders if node.meta.get("et_init_buffer")}
+    lost = [buffer for buffer in buffers if buffer.placeholder not in stored]
+    nonzero = [buffer for buffer in lost if buffer.starts_nonzero]
+    zero = [buffer for buffer in lost if not buffer.starts_nonzero]
+    if nonzero:
+        yield _lost_state_warning("lost-initial-value", nonzero, aten)
+    if zero:
+        yield _lost_state_warning("uninitialised-state", zero, aten)
 
 
-def writes(aten: Any, placeholders: Collection[str]) -> Iterator[tuple[str, Origin]]:
-    """Each in-place call on one of the placeholders, or on a view of it."""
+def _lost_state_warning(kind: str, buffers: list[StateBuffer], aten: Any) -> Finding:
+    placeholders = [buffer.placeholder for buffer in buffers]
+    return finding(
+        kind,
+        origins=[origin for _, origin in writes_to(aten, placeholders)],
+        buffers=code_list(buffer.name for buffer in buffers),
+        # The pass that the fix names matches a placeholder's name, which has no dots.
+        patterns=placeholders,
+    )
+
+
+def writes_to(aten: Any, placeholders: Collection[str]) -> Iterator[tuple[str, Origin]]:
+    """Each in-place call on a placeholder or its view: that name, and the origin."""
     for node in call_nodes(aten):
-        schema = getattr(node.target, "_schema", None)
-        for argument in schema.arguments if schema and schema.is_mutable else ():
-            if argument.alias_info and argument.alias_info.is_write:
-                target = arguments_of(node)[argument.name]
-                while isinstance(target, Node) and _is_view(target):
-                    target = target.args[0]
-                if (name := getattr(target, "name", "")) in placeholders:
-                    yield name, node_origin(node)
+        for written in _written_arguments(node):
+            name = _behind_views(written).name
+            if name in placeholders:
+                yield name, node_origin(node)
 
 
-def _is_view(node: Node) -> bool:
-    return getattr(node.target, "is_view", False) or node.target is operator.getitem
+def _written_arguments(node: Node) -> Iterator[Node]:
+    """The tensors that a call changes in place, by its operator's schema."""
+    schema = getattr(node.target, "_schema", None)
+    if schema is None or not schema.is_mutable:
+        return
+    for parameter in schema.arguments:
+        if parameter.alias_info and parameter.alias_info.is_write:
+            argument = arguments_of(node)[parameter.name]
+            if isinstance(argument, Node):
+                yield argument
+
+
+def _behind_views(node: Node) -> Node:
+    """Follow a chain of views back to the node that owns the memory."""
+    while getattr(node.target, "is_view", False) or node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node

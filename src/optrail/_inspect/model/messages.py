@@ -4,6 +4,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
+from typing import NamedTuple
 
 import torch
 
@@ -17,143 +18,193 @@ from optrail._torch.heap import reachable
 from optrail._torch.job import Entry
 from optrail._torch.provenance import is_users, origin_of_error
 
+#: Lines of the runtime's log that say nothing about a failure.
 _LOG_NOISE = re.compile(
     r"cpuinfo|with type id|dtype: \d|\] (\d+,|\])\s*$|^\s+File |^Thread |^\s*$"
 )
 #: Tracing errors quote the user's code under a line like a traceback's.
 _QUOTED_CODE = re.compile(r'^\s*File ".*(\n[ \t]+.*)*', re.MULTILINE)
+_FAILING_OPERATOR = re.compile(r"While executing .*target=torch\.ops\.([\w.]+)")
+#: The first sentence of each item in export's list of violated constraints.
+_SIZE_CONDITION = re.compile(
+    r"^ *- ((?:Not all|You marked|Received).*?)(?:\. |\.?$)", re.MULTILINE
+)
+_SUGGESTED_FIXES = re.compile(r"^Suggested fixes:(\n .*)+", re.MULTILINE)
 _RUNTIME_KINDS = ("input-layout", "kernel-dtype", "kernel-layout")
+_MOST_CONDITIONS = 2
+_MOST_LOG_LINES = 4
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+class NotCoreRefusal(NamedTuple):
+    operator: str
+    #: Upstream's sentence that names it.
+    sentence: str
+
+
+def _with_its_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, then the error that led to it, and so on."""
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
 
 
-def evidence(error: BaseException) -> Evidence:
+def _is_raised_by_user(stack: traceback.StackSummary) -> bool:
+    """Whether a traceback ends at a `raise` statement in the user's own code."""
+    if not stack:
+        return False
+    innermost = stack[-1]
+    return (innermost.line or "").startswith("raise ") and is_users(innermost.filename)
+
+
+def _evidence(error: BaseException) -> Evidence:
+    """Collect what the rules may look at, leaving out all that the user wrote."""
     texts: list[str] = []
-    types: list[str] = []
+    class_names: list[str] = []
     frames: list[str] = []
-    for link in _chain(error):
-        stack = traceback.extract_tb(link.__traceback__)
-        raised = stack and (stack[-1].line or "").startswith("raise ")
-        if raised and is_users(stack[-1].filename):
+    for cause in _with_its_causes(error):
+        stack = traceback.extract_tb(cause.__traceback__)
+        if _is_raised_by_user(stack):
             continue  # The model's own words prove nothing.
-        texts.append(_QUOTED_CODE.sub("", str(link)))
-        types += (kind.__name__ for kind in type(link).__mro__)
-        frames += (
+        texts.append(_QUOTED_CODE.sub("", str(cause)))
+        class_names += [base.__name__ for base in type(cause).__mro__]
+        frames += [
             f'File "{frame.filename}", line {frame.lineno}, in {frame.name}'
             for frame in stack
             if not is_users(frame.filename)
-        )
-    return Evidence("\n".join(texts), tuple(types), "\n".join(frames))
+        ]
+    return Evidence("\n".join(texts), tuple(class_names), "\n".join(frames))
 
 
 def kind_of(error: BaseException, stage: str) -> str:
-    return next(kinds_of(evidence(error)), f"{stage}-failed")
+    """The kind of the first rule that matches, or the stage's catch-all kind."""
+    return next(kinds_of(_evidence(error)), f"{stage}-failed")
 
 
-def failure(error: Exception, stage: str, entry: Entry | None = None) -> Finding:
+def finding_for(error: Exception, stage: str, entry: Entry | None = None) -> Finding:
     """The finding for an error, as far as the error itself tells."""
-    kind, fields = kind_of(error, stage), {}
+    kind = kind_of(error, stage)
+    fields = {}
     if entry and (scripted := _scripted_part(error, entry)):
-        kind, fields = "scripted-part", {"parts": scripted}
+        kind = "scripted-part"
+        fields = {"parts": scripted}
     elif kind == "container-type":
-        kind, fields = _container(error, entry)
+        kind, fields = _container_kind_and_fields(error, entry)
     origin = origin_of_error(error)
-    if node := re.search(r"While executing .*target=torch\.ops\.([\w.]+)", str(error)):
-        operator = opnames.from_dotted(node[1])
+    if failing := _FAILING_OPERATOR.search(str(error)):
+        operator = opnames.from_dotted(failing[1])
         origin = replace(origin or Origin(), operator=operator)
-    found = finding(kind, (), [origin], _message(error), **fields)
+    found = finding(kind, origins=[origin], message=_shortened(error), **fields)
     return replace(found, stage=stage, severity="error")
 
 
-def _message(error: Exception) -> str:
+def _shortened(error: Exception) -> str:
     """The first line; for a dynamic size also its conditions and torch's suggestion."""
-    conditions = re.findall(
-        r"^ *- ((?:Not all|You marked|Received).*?)(?:\. |\.?$)", str(error), re.M
-    )
-    suggested = re.search(r"^Suggested fixes:(\n .*)+", str(error), re.M)
-    lines = [summary(error), *conditions[:2]]
-    return "\n".join([*lines, suggested[0]] if suggested else lines)
+    lines = [summary(error)]
+    lines += _SIZE_CONDITION.findall(str(error))[:_MOST_CONDITIONS]
+    if suggested := _SUGGESTED_FIXES.search(str(error)):
+        lines.append(suggested[0])
+    return "\n".join(lines)
 
 
 def _scripted_part(error: Exception, entry: Entry) -> str:
     """The name of the TorchScript module inside which export failed, if it did."""
-    inside = None
+    innermost = None
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if isinstance(owner := frame.f_locals.get("self"), torch.jit.ScriptModule):
-            inside = owner
-    if inside is None:
+        owner = frame.f_locals.get("self")
+        if isinstance(owner, torch.jit.ScriptModule):
+            innermost = owner
+    if innermost is None:
         return ""
     # It belongs to a copy of the model, so it is known by its class's name.
-    name = inside.original_name
-    parts = entry.model.named_modules()
-    path = next((p for p, m in parts if getattr(m, "original_name", "") == name), "")
-    return f"`{path} ({name})`" if path else f"`{name}`"
+    class_name = innermost.original_name
+    for path, module in entry.model.named_modules():
+        if path and getattr(module, "original_name", "") == class_name:
+            return f"`{path} ({class_name})`"
+    return f"`{class_name}`"
 
 
-def _container(error: Exception, entry: Entry | None) -> tuple[str, dict[str, str]]:
+def _container_kind_and_fields(
+    error: Exception, entry: Entry | None
+) -> tuple[str, dict[str, str]]:
+    """Tell a dataclass, which can be registered, from any other unsupported class."""
     named = re.search(r"<class '(.+?)'>", str(error))
     if not named:
         return "container-type", {}
-    culprit = next((c for c in _dataclasses() if repr(c) == named[0]), None)
+    class_repr, class_path = named[0], named[1]
+    culprit = _dataclass_with_repr(class_repr)
     if culprit is None:
-        return "container-type", {"container": f"`{named[1]}`"}
+        return "container-type", {"container": f"`{class_path}`"}
     inputs = reachable(entry.leaves if entry else ())
-    others = {type(v).__name__ for v in inputs if is_dataclass(v)}
-    others -= {culprit.__name__}
+    others = {type(value).__name__ for value in inputs if is_dataclass(value)}
+    others.discard(culprit.__name__)
     also = f" Do the same for {code_list(sorted(others))}." if others else ""
     return "unregistered-class", {"name": culprit.__name__, "also": also}
 
 
-def _dataclasses() -> Iterator[type]:
-    """The error gives only the name of a class, which may be local to a function."""
+def _dataclass_with_repr(class_repr: str) -> type | None:
+    """Search every class of the process, since one that is local cannot be imported."""
     waiting: list[type] = [object]
     while waiting:
-        waiting += type.__subclasses__(kind := waiting.pop())
-        if "__dataclass_fields__" in vars(kind):
-            yield kind
+        candidate = waiting.pop()
+        if "__dataclass_fields__" in vars(candidate) and repr(candidate) == class_repr:
+            return candidate
+        waiting += type.__subclasses__(candidate)
+    return None
 
 
-def not_core(error: Exception) -> tuple[str, str] | None:
-    """The operator that `to_edge` refused, and the sentence that says so."""
+def not_core(error: Exception) -> NotCoreRefusal | None:
+    """The operator that `to_edge` refused as outside Core ATen, if it did."""
     found = re.search(
         r"Operator torch\._ops\.(\S+) is not in Core ATen opset", str(error)
     )
-    return (opnames.from_dotted(found[1]), found[0]) if found else None
+    if not found:
+        return None
+    return NotCoreRefusal(operator=opnames.from_dotted(found[1]), sentence=found[0])
 
 
 def rejected_dtypes(error: Exception) -> dict[str, str]:
     """For each operator that Edge rejects, the dtypes that it was given."""
-    found = re.findall(r"<EdgeOpOverload: (\S+)>: .* with args: (.*)", str(error))
-    dtypes = {name: re.findall(r"torch\.(\w+)", args) for name, args in found}
-    return {opnames.from_dotted(n): ", ".join(dict.fromkeys(dtypes[n])) for n in dtypes}
+    calls = re.findall(r"<EdgeOpOverload: (\S+)>: .* with args: (.*)", str(error))
+    rejected = {}
+    for name, arguments in calls:
+        dtypes = dict.fromkeys(re.findall(r"torch\.(\w+)", arguments))
+        rejected[opnames.from_dotted(name)] = ", ".join(dtypes)
+    return rejected
 
 
 def missing_out_variants(error: Exception) -> list[str]:
+    """The operators that `to_executorch` found no out variant for."""
     found = re.match(r"Missing out variants: \{(.*)\}", str(error))
     return sorted(re.findall(r"'(.+?)'", found[1])) if found else []
 
 
-def runtime_failure(failure: str, log: str, final: Stage) -> Finding:
-    lines = [line.strip() for line in log.splitlines() if not _LOG_NOISE.search(line)]
-    message = "\n".join([*lines[:4], failure])
+def runtime_failure(failure: str, log: str, pte_stage: Stage) -> Finding:
+    """The finding for a run of the .pte that failed, from its error and its log."""
     if "Unsupported python type" in failure:
         return finding("not-run", reason="the Python runtime cannot pass such an input")
-    kinds = kinds_of(Evidence(f"{log}\n{failure}"))
-    kind = next((kind for kind in kinds if kind in _RUNTIME_KINDS), "")
+    lines = [line.strip() for line in log.splitlines() if not _LOG_NOISE.search(line)]
+    message = "\n".join([*lines[:_MOST_LOG_LINES], failure])
+    matching_kinds = kinds_of(Evidence(f"{log}\n{failure}"))
+    kind = next((kind for kind in matching_kinds if kind in _RUNTIME_KINDS), None)
     if kind == "input-layout":
         return finding(kind, message=message)
-    by_key = {opnames.key(name): name for name in final.operators}
-    named = [opnames.key(name) for name in opnames.readings(log)]
+    culprit = _operator_named_in(log, pte_stage)
+    if culprit is None:
+        stopped = "could not run the model"
+        return finding("execute-failed", message=message, stopped=stopped)
+    origins = pte_stage.origins(culprit)
+    if kind is None:
+        stopped = f"stopped in `{culprit}`"
+        return finding("execute-failed", [culprit], origins, message, stopped=stopped)
+    unhandled = re.search(r"Unhandled dtype (\w+)", log)
+    dtype = unhandled[1] if unhandled else None
+    return finding(kind, [culprit], origins, message, dtype=dtype)
+
+
+def _operator_named_in(log: str, pte_stage: Stage) -> str | None:
+    """The first operator of the .pte that the runtime's log mentions."""
+    in_file = {opnames.key(name): name for name in pte_stage.operators}
+    mentioned = [opnames.key(name) for name in opnames.readings(log)]
     # A kernel that aborts gives only its own short name.
-    named += [f"aten::{name}" for name in re.findall(r"dtype \w+ for (\S+)", log)]
-    culprits = [by_key[name] for name in named if name in by_key][:1]
-    where = final.origins(culprits[0]) if culprits else ()
-    if culprits and kind:
-        dtype = re.search(r"Unhandled dtype (\w+)", log)
-        return finding(kind, culprits, where, message, dtype=dtype and dtype[1])
-    stopped = f"stopped in `{culprits[0]}`" if culprits else "could not run the model"
-    return finding("execute-failed", culprits, where, message, stopped=stopped)
+    mentioned += [f"aten::{name}" for name in re.findall(r"dtype \w+ for (\S+)", log)]
+    return next((in_file[name] for name in mentioned if name in in_file), None)

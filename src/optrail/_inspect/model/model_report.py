@@ -12,15 +12,17 @@ from optrail._base.errors import InputError
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.finding import BLOCKING_STAGES, Finding, ordered
 from optrail._inspect.findings.report import Report
-from optrail._inspect.model.examination import Options, Outcome, examine
+from optrail._inspect.model.examination import Examination, InspectOptions, examine
 from optrail._inspect.model.lowering import Lowering
 from optrail._inspect.model.remedies import remedies
 from optrail._inspect.model.remedy import Remedy
 from optrail._torch import modes
 from optrail._torch.job import Job
 
-#: Each trial is one more lowering, so a slow model gets few.
-_MOST_TRIALS, _MOST_SLOW_TRIALS, _SLOW_SECONDS = 10, 2, 10
+#: Each trial of a fix is one more lowering, so a slow model gets few.
+_MOST_TRIALS = 10
+_MOST_TRIALS_IF_SLOW = 2
+_SLOW_SECONDS = 10
 
 
 def report_on(
@@ -31,90 +33,126 @@ def report_on(
     atol: float | None = None,
     run: bool = True,
 ) -> tuple[Report, Lowering]:
-    """The report, and the model's own lowering, never that of a fix on trial."""
-    options = Options(target, libraries, max_steps, atol, run)
-    _, lowered, report, _ = outcome = examine(job, options)
+    """Inspect a job. The lowering returned is the model's own, never that of a fix."""
+    options = InspectOptions(target, libraries, max_steps, atol, run)
+    examination = examine(job, options)
+    report, lowered = examination.report, examination.lowered
     # Without a run the caller wants the file, and a missing kernel is not in its way.
-    if report.blocked_at and (run or lowered.program is None):
+    caller_has_its_file = not run and lowered.program is not None
+    if report.blocked_at and not caller_has_its_file:
+        search = _FixSearch(options, is_slow=examination.seconds >= _SLOW_SECONDS)
         with modes.restored():
-            errors = _Trials(options, outcome).errors(outcome)
-        others = (f for f in report.findings if f.severity != "error")
+            errors = search.errors_with_fixes(examination)
+        others = [found for found in report.findings if found.severity != "error"]
         report = replace(report, findings=ordered([*errors, *others]))
     return report, lowered
 
 
-def _key(found: Finding) -> Hashable:
-    return found.operators or found.kind
+def _identity(error: Finding) -> Hashable:
+    """What tells that an error of one examination is the same fault in another."""
+    return error.operators or error.kind
 
 
-class _Trials:
-    def __init__(self, options: Options, first: Outcome) -> None:
+class _FixSearch:
+    """Applies fixes to a blocked job and examines it again, within a limit."""
+
+    def __init__(self, options: InspectOptions, is_slow: bool) -> None:
         self.options = options
-        self.left = _MOST_TRIALS if first.seconds < _SLOW_SECONDS else _MOST_SLOW_TRIALS
-        #: The last word on each fault for which nothing worked.
-        self.hopeless: dict[Hashable, Finding] = {}
+        self.trials_left = _MOST_TRIALS_IF_SLOW if is_slow else _MOST_TRIALS
+        #: What to report for each fault that no fix cured, by the fault's identity.
+        self.uncured: dict[Hashable, Finding] = {}
 
-    def errors(self, outcome: Outcome) -> list[Finding]:
-        """Each error with a fix that worked, if one did; then those that it hid."""
-        order = list(map(_key, outcome.errors))
+    def errors_with_fixes(self, examination: Examination) -> list[Finding]:
+        """Each error with a fix that worked, if one did; then the errors it hid."""
+        errors = examination.errors
         # A change to the model must come before any change to its graph.
-        for fault in sorted(outcome.errors, key=lambda f: f.kind != "training-mode"):
-            is_open = _key(fault) not in self.hopeless
-            if is_open and (cured := self._cure(fault, outcome)):
-                return sorted(cured, key=lambda f: [*order, _key(f)].index(_key(f)))
-        return [self.hopeless.get(_key(f), f) for f in outcome.errors]
+        in_training_mode = [error for error in errors if error.kind == "training-mode"]
+        others = [error for error in errors if error.kind != "training-mode"]
+        for fault in in_training_mode + others:
+            if _identity(fault) in self.uncured:
+                continue
+            if with_fixes := self._cure(fault, examination):
+                return _in_order_of(errors, with_fixes)
+        return [self.uncured.get(_identity(error), error) for error in errors]
 
-    def _cure(self, fault: Finding, outcome: Outcome) -> list[Finding]:
-        for remedy in remedies(fault, outcome, self.options):
+    def _cure(self, fault: Finding, before: Examination) -> list[Finding]:
+        """Try the fault's remedies in turn.
+
+        Return the fault with the fix that worked, followed by the errors that remain
+        after that fix. Return nothing if no fix worked.
+        """
+        for remedy in remedies(fault, before, self.options):
             if remedy.job is None:
-                self.hopeless[_key(fault)] = remedy.finding
+                self.uncured[_identity(fault)] = remedy.finding
                 break
-            if self.left == 0:
+            if self.trials_left == 0:
                 break
-            self.left -= 1
+            self.trials_left -= 1
             progress.step(f"trying a fix for {fault.kind}")
             try:
-                trial = examine(remedy.job, self.options)
+                after = examine(remedy.job, self.options)
             except InputError:
                 continue
-            if _failed(remedy, fault, outcome, trial.errors):
+            if _has_failed(remedy, fault, before, after.errors):
                 continue
-            rest = self.errors(trial)
-            if _failed(remedy, fault, outcome, rest):
+            # Curing the remaining errors may uncover more, which count against it too.
+            remaining = self.errors_with_fixes(after)
+            if _has_failed(remedy, fault, before, remaining):
                 continue
-            # One change can cure several errors.
-            remaining = {_key(f) for f in trial.errors}
-            cured = [f for f in outcome.errors if _key(f) not in remaining]
-            covered = [remedy.finding, *(f for f in cured if f != fault)]
-            names = dict.fromkeys(name for f in covered for name in f.operators)
-            # The mark goes after the way that was tried, ahead of any other.
-            tried, *others = remedy.finding.fix.partition(" Or ")
-            fix = "".join([tried, _result(trial) * remedy.literal, *others])
-            return [replace(remedy.finding, fix=fix, operators=tuple(names)), *rest]
+            return [_with_working_fix(remedy, fault, before, after), *remaining]
         return []
 
 
-def _failed(
-    remedy: Remedy, fault: Finding, before: Outcome, errors: list[Finding]
+def _in_order_of(original: list[Finding], errors: list[Finding]) -> list[Finding]:
+    """Sort errors as they were first reported, with the newly uncovered ones last."""
+    order = [_identity(error) for error in original]
+
+    def position(error: Finding) -> int:
+        identity = _identity(error)
+        return order.index(identity) if identity in order else len(order)
+
+    return sorted(errors, key=position)
+
+
+def _has_failed(
+    remedy: Remedy, fault: Finding, before: Examination, errors_after: list[Finding]
 ) -> bool:
     """Whether the fault is still there, or has only changed into another."""
-    known = set(map(_key, before.errors))
-    stage = BLOCKING_STAGES.index
-    for error in errors:
-        if error.kind == fault.kind and _key(error) == _key(fault):
+    known = {_identity(error) for error in before.errors}
+    fault_stage = BLOCKING_STAGES.index(fault.stage)
+    for error in errors_after:
+        if error.kind == fault.kind and _identity(error) == _identity(fault):
             return True
-        if _key(error) not in known and (
-            stage(error.stage) < stage(fault.stage)
-            or error.kind in remedy.ruled_out_by
-            or (fault.operators and set(error.origins) & set(fault.origins))
-        ):
+        if _identity(error) in known:
+            continue
+        blocks_earlier = BLOCKING_STAGES.index(error.stage) < fault_stage
+        is_at_same_call = fault.operators and set(error.origins) & set(fault.origins)
+        if blocks_earlier or is_at_same_call or error.kind in remedy.ruled_out_by:
             return True
     return False
 
 
-def _result(trial: Outcome) -> str:
-    if trial.errors:
-        return " (Tried: this error goes, and the others here remain.)"
-    if trial.report.max_abs_error is None:
-        return " (Tried: the model then lowers.)"
-    return " (Tried: the model then runs and matches eager.)"
+def _with_working_fix(
+    remedy: Remedy, fault: Finding, before: Examination, after: Examination
+) -> Finding:
+    """The remedy's finding, marked as tried and naming every operator that it cured."""
+    remaining = {_identity(error) for error in after.errors}
+    operators = list(remedy.finding.operators)
+    for error in before.errors:  # One change can cure several errors.
+        if error != fault and _identity(error) not in remaining:
+            operators += error.operators
+    fix = remedy.finding.fix
+    if remedy.is_as_worded:
+        # The mark goes after the way that was tried, ahead of any other.
+        tried_way, separator, other_ways = fix.partition(" Or ")
+        fix = f"{tried_way} {_tried_mark(after)}{separator}{other_ways}"
+    return replace(remedy.finding, fix=fix, operators=tuple(dict.fromkeys(operators)))
+
+
+def _tried_mark(after: Examination) -> str:
+    """Say how far the model got with the fix applied."""
+    if after.errors:
+        return "(Tried: this error goes, and the others here remain.)"
+    if after.report.max_abs_error is None:
+        return "(Tried: the model then lowers.)"
+    return "(Tried: the model then runs and matches eager.)"

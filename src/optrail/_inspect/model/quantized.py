@@ -13,19 +13,33 @@ from optrail._torch import schemas
 
 _MODULE = "executorch.kernels.quantized"
 #: The overloads that exist only because optrail loaded the library.
-_supplied: set[str] = set()
+_loaded_by_optrail: set[str] = set()
 
 
-def supply(operators: Iterable[str]) -> list[str]:
-    """Load the out variants; return the operators that the user's script would miss."""
-    quantized = [n for n in operators if n.startswith("quantized_decomposed::")]
-    if not _supplied and not all(map(schemas.out_variant, quantized)):
-        importlib.import_module("executorch.runtime")  # The library links to it.
-        before = set(schemas.registered())
-        spec = importlib.util.find_spec(_MODULE)
-        if spec and spec.loader:
-            spec.loader.exec_module(importlib.util.module_from_spec(spec))
-        _supplied.update(set(schemas.registered()) - before)
+def load_out_variants(operators: Iterable[str]) -> None:
+    """Load the library, if a quantized one of these operators has no out variant."""
+    if _loaded_by_optrail:
+        return
+    if all(schemas.out_variant(name) for name in _quantized(operators)):
+        return
+    importlib.import_module("executorch.runtime")  # The library links to it.
+    before = set(schemas.registered())
+    spec = importlib.util.find_spec(_MODULE)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    _loaded_by_optrail.update(set(schemas.registered()) - before)
+
+
+def needing_the_import(operators: Iterable[str]) -> list[str]:
+    """The operators that would have no out variant in the user's own script."""
     if _MODULE in sys.modules:
         return []
-    return [name for name in quantized if schemas.out_variant(name) in _supplied]
+    return [
+        name
+        for name in _quantized(operators)
+        if schemas.out_variant(name) in _loaded_by_optrail
+    ]
+
+
+def _quantized(operators: Iterable[str]) -> list[str]:
+    return [name for name in operators if name.startswith("quantized_decomposed::")]

@@ -9,90 +9,129 @@ from optrail._graph.stages import Origin, Stage
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.finding import Finding, as_error, finding
 from optrail._inspect.model import hazards, messages
-from optrail._inspect.model.unrolling import FROZEN
+from optrail._inspect.model.unrolling import FROZEN_KINDS
 from optrail._torch import capture, schemas
 
 
-def origins_of(graph: Stage, operator: str) -> list[Origin]:
+def _origins_of(graph: Stage, operator: str) -> list[Origin]:
     """Where an operator is called, even after Edge has renamed it."""
     spellings = {operator, opnames.copying(operator)}
     return [
-        c.origin for c in graph.calls if {c.operator, c.origin.operator} & spellings
+        call.origin
+        for call in graph.calls
+        if call.operator in spellings or call.origin.operator in spellings
     ]
 
 
 def not_core(
-    name: str, graph: Stage, message: str, libraries: Libraries, warnings: list[Finding]
+    operator: str,
+    graph: Stage,
+    message: str,
+    libraries: Libraries,
+    warnings: list[Finding],
 ) -> Finding:
-    origins = origins_of(graph, name)
-    for found in warnings:
-        shared = {o.operator for o in found.origins} & {o.operator for o in origins}
-        if found.kind == "training-mode" and shared:
-            operators = (*found.operators, name)
-            return as_error(found, stage="edge", operators=operators, message=message)
-    called = schemas.out_variant(name) or name
-    if providers := libraries.providers(called):
-        fields = {"library": providers[0], "kernel": f"`{called}`"}
-        fields["python"] = opnames.python(name)
-        return finding("not-core", [name], origins, message, **fields)
-    fields = libraries.no_kernel_fields(name)
-    return finding("not-core-no-kernel", [name], origins, message, **fields)
+    """The error for an operator outside Core ATen, which training mode may explain."""
+    origins = _origins_of(graph, operator)
+    users_operators = {origin.operator for origin in origins}
+    for warning in warnings:
+        is_about_same_operator = any(
+            origin.operator in users_operators for origin in warning.origins
+        )
+        if warning.kind == "training-mode" and is_about_same_operator:
+            operators = (*warning.operators, operator)
+            return as_error(warning, stage="edge", operators=operators, message=message)
+    kernel = schemas.out_variant(operator) or operator
+    if providers := libraries.providers(kernel):
+        return finding(
+            "not-core",
+            [operator],
+            origins,
+            message,
+            library=providers[0],
+            kernel=f"`{kernel}`",
+            python=opnames.python(operator),
+        )
+    fields = libraries.no_kernel_fields(operator)
+    return finding("not-core-no-kernel", [operator], origins, message, **fields)
 
 
-def foreseen(
+def wrong_dtypes(operator: str, graph: Stage, dtypes: str) -> Finding:
+    """The error for an operator that Edge does not allow with these dtypes."""
+    message = "These operators are taking Tensor inputs with mismatched dtypes"
+    origins = _origins_of(graph, operator)
+    return finding("edge-dtype", [operator], origins, message, dtypes=dtypes)
+
+
+def missing_kernels(
     edge: Stage, explained: set[str], libraries: Libraries
 ) -> Iterator[Finding]:
-    """The missing kernels that would block the model next, to save a round trip."""
-    calls = {call.operator: call.origin.operator for call in edge.calls}
-    for name in edge.operators:
-        called = schemas.out_variant(name)
-        known = {name, calls[name], name.replace("_copy.", ".")} & explained
-        if called and not known and not libraries.providers(called):
-            yield libraries.missing(called, edge.origins(name))
+    """The missing kernels that would block the model next, to save a round trip.
+
+    The operators in ``explained`` have an error already.
+    """
+    came_from = {call.operator: call.origin.operator for call in edge.calls}
+    for operator in edge.operators:
+        as_a_view = operator.replace("_copy.", ".")
+        if explained & {operator, came_from[operator], as_a_view}:
+            continue
+        kernel = schemas.out_variant(operator)
+        if kernel and not libraries.providers(kernel):
+            yield libraries.missing_kernel(kernel, edge.origins(operator))
 
 
-def emit_failure(
+def executorch_failure(
     error: Exception,
-    graph: Stage,
+    edge: Stage,
     exported: Mapping[str, Any],
     edge_config: Any,
     warnings: Sequence[Finding],
 ) -> list[Finding]:
+    """The errors behind a failure of `to_executorch`, which a warning may explain."""
     kind = messages.kind_of(error, "executorch")
     if kind == "no-out-variant" and (names := messages.missing_out_variants(error)):
-        return list(_no_out_variants(names, graph, edge_config))
+        return list(_no_out_variants(names, edge, edge_config))
     if kind == "state-requires-grad":
         if found := _buffers_require_grad(exported, summary(error)):
             return [found]
-        kind = "written-input"
-    # One message has both causes.
-    kinds = FROZEN if kind in FROZEN else (kind,)
+        kind = "written-input"  # A write to an input gives the same message.
+    # A frozen length and a frozen batch can each give the other's message.
+    suspected_kinds = FROZEN_KINDS if kind in FROZEN_KINDS else (kind,)
     for warning in warnings:
-        if warning.kind in kinds:
+        if warning.kind in suspected_kinds:
             return [as_error(warning, stage="executorch", message=summary(error))]
-    if kind in FROZEN:  # Nothing was frozen, so the message means more.
+    if kind in FROZEN_KINDS:  # Nothing was frozen, so the message has another cause.
         return [finding("executorch-failed", message=summary(error))]
-    return [messages.failure(error, "executorch")]
+    return [messages.finding_for(error, "executorch")]
 
 
-def _no_out_variants(names: list[str], graph: Stage, config: Any) -> Iterator[Finding]:
-    message = f"Missing out variants: {{{', '.join(map(repr, names))}}}"
-    preserved = getattr(config, "preserve_ops", ())
-    kept = {opnames.base(capture.operator_name(op)) for op in preserved}
+def _no_out_variants(
+    names: list[str], edge: Stage, edge_config: Any
+) -> Iterator[Finding]:
+    """An error for each operator, which tells whether `preserve_ops` kept it whole."""
+    quoted = ", ".join(repr(name) for name in names)
+    message = "Missing out variants: {" + quoted + "}"
+    preserved = {
+        opnames.base(capture.operator_name(overload))
+        for overload in getattr(edge_config, "preserve_ops", ())
+    }
     for name in names:
-        kind = "not-decomposed" if name in kept else "no-out-variant"
-        origins = [c.origin for c in graph.calls if opnames.base(c.operator) == name]
+        kind = "not-decomposed" if name in preserved else "no-out-variant"
+        origins = [
+            call.origin for call in edge.calls if opnames.base(call.operator) == name
+        ]
         yield finding(kind, [name], origins, message)
 
 
 def _buffers_require_grad(exported: Mapping[str, Any], message: str) -> Finding | None:
-    written = [
-        (buffers[name].rpartition(".")[2], origin)
-        for program in exported.values()
-        if (buffers := program.graph_signature.inputs_to_buffers)
-        for name, origin in hazards.writes(program, buffers)
-    ]
-    if not written:
+    """The error that names each write to a buffer; None if there is no such write."""
+    attributes, origins = [], []
+    for program in exported.values():
+        buffer_names = program.graph_signature.inputs_to_buffers
+        for placeholder, origin in hazards.writes_to(program, buffer_names):
+            attributes.append(buffer_names[placeholder].rpartition(".")[2])
+            origins.append(origin)
+    if not origins:
         return None
-    names, origins = zip(*written, strict=True)
-    return finding("state-requires-grad", (), origins, message, attribute=names[0])
+    return finding(
+        "state-requires-grad", origins=origins, message=message, attribute=attributes[0]
+    )

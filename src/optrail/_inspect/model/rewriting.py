@@ -1,6 +1,7 @@
 """Putting a replacement in place of an operator, to see whether it works."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,120 +14,166 @@ from optrail._base import opnames
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.finding import Finding, reworded
 from optrail._inspect.findings.rewrites import REWRITES
-from optrail._inspect.model.examination import Outcome
-from optrail._inspect.model.remedy import Remedy, with_models
+from optrail._inspect.model.examination import Examination
+from optrail._inspect.model.remedy import Remedy, has_exported_program, with_models
 from optrail._torch import eager, modes, schemas, upstream
 from optrail._torch.capture import call_nodes, operator_name
 from optrail._torch.job import Job
 
 #: The kinds of error that another way of writing an operator may cure.
 KINDS = (
-    *("not-core", "not-core-no-kernel", "no-out-variant", "execute-failed"),
-    *("missing-kernel", "python-only-kernel", "no-c-kernel"),
+    "not-core",
+    "not-core-no-kernel",
+    "no-out-variant",
+    "execute-failed",
+    "missing-kernel",
+    "python-only-kernel",
+    "no-c-kernel",
 )
-_WRONG = (
+#: A replacement that brings any of these is no cure.
+_RULED_OUT_BY = (
     *KINDS,
-    *("mismatch", "other-size", "edge-dtype", "kernel-elsewhere", "kernel-dtype"),
-    *("edge-failed", "executorch-failed"),
+    "mismatch",
+    "other-size",
+    "edge-dtype",
+    "kernel-elsewhere",
+    "kernel-dtype",
+    "edge-failed",
+    "executorch-failed",
 )
 
 
 def remedies(
-    fault: Finding, outcome: Outcome, libraries: Libraries
+    fault: Finding, examination: Examination, libraries: Libraries
 ) -> Iterator[Remedy]:
+    """Try optrail's replacement for the operator, then PyTorch's decomposition."""
+    # The user's own calls, from which the operator at fault may have been decomposed.
     called = list(dict.fromkeys(origin.operator for origin in fault.origins))
-    overloads = [op for name in called if (op := schemas.overload(name)) is not None]
-    fields = libraries.no_kernel_fields(fault.operators[0])
+    families = {opnames.base(name) for name in called}
+    overloads = [schemas.overload(name) for name in called]
+    overloads = [overload for overload in overloads if overload is not None]
+    general_fields = libraries.no_kernel_fields(fault.operators[0])
 
-    def stated(rewrite: str, **more: str) -> Finding:
-        words = reworded(fault, **fields | more | {"rewrite": rewrite})
-        return replace(fault, fix=words.fix)
+    def with_fix(**fields: str) -> Finding:
+        """The fault, with its cause unchanged and its fix worded from these fields."""
+        return replace(fault, fix=reworded(fault, **(general_fields | fields)).fix)
 
-    known = bool(called) and all(opnames.base(name) in REWRITES for name in called)
-    if known:
-        replacing = _Replacing({opnames.base(name) for name in called})
-        if (job := _replaced(outcome, replacing, overloads)) and replacing.written:
-            codes = " or ".join(f"`{code}`" for code in replacing.written)
-            text = f"With `x` for its tensor, write it as {codes}. "
-            yield Remedy(stated(text, otherwise=""), job, _WRONG)
-    table = dict(upstream.get_decompositions(overloads))
-    if table and (job := _decomposed(outcome, table)):
+    has_replacement = bool(families) and families <= REWRITES.keys()
+    if has_replacement:
+        replacer = _Replacer(families)
+        job = _with_replacements(examination, replacer, overloads)
+        if job and replacer.code_run:
+            code = " or ".join(f"`{code}`" for code in replacer.code_run)
+            text = f"With `x` for its tensor, write it as {code}. "
+            yield Remedy(with_fix(rewrite=text, otherwise=""), job, _RULED_OUT_BY)
+
+    decompositions = dict(upstream.get_decompositions(overloads))
+    if decompositions and (job := _with_decompositions(examination, decompositions)):
         names = ", ".join(opnames.python(name) for name in called)
         text = (
             "PyTorch can decompose it. Before `to_edge`, call `exported = exported"
             f".run_decompositions(torch._decomp.get_decompositions([{names}]))`. "
         )
-        yield Remedy(stated(text, otherwise=""), job, _WRONG)
-    # A replacement that has just failed is not offered in general terms either.
-    yield Remedy(stated("") if known else fault)
+        yield Remedy(with_fix(rewrite=text, otherwise=""), job, _RULED_OUT_BY)
+
+    if has_replacement:
+        # It has just failed, so it is not offered in general terms either.
+        yield Remedy(with_fix(rewrite=""))
+    else:
+        yield Remedy(fault)
 
 
-class _Replacing(modes.Intercepting):
-    """It runs the very text that the user will read, and notes that in `written`."""
+class _Replacer(modes.Intercepting):
+    """Runs the code of `REWRITES` in place of some operators.
+
+    That code is the very text that the user will read in the fix.
+    """
 
     def __init__(self, families: set[str]) -> None:
         super().__init__()
         self.families = families
-        self.written: dict[str, None] = {}
+        #: Each distinct replacement that has run, with its arguments filled in.
+        self.code_run: list[str] = []
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         family = f"aten::{getattr(func, '__name__', '')}"
         if family in self.families:
-            return self.rewritten(family, args, kwargs)
+            return self._run_replacement(family, args, kwargs)
         return func(*args, **kwargs)
 
-    def rewritten(self, family: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        formal = schemas.overload(family)._schema.arguments
-        given = {a.name: a.default_value for a in formal} | kwargs
-        given |= dict(zip((a.name for a in formal), args, strict=False))
-        x = args[0] if args else kwargs["input"]
-        if "mask" in given:
-            shape = torch.broadcast_shapes(x.shape, given["mask"].shape)
-            given["broadcast"] = "x.shape" if shape == x.shape else [*shape]
-        code = REWRITES[family].code.format(**given | _windows(x, given))
-        self.written[code] = None
-        return eval(code, given | {"torch": torch, "F": F, "x": x})
+    def decompose(self, family: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a replacement as a decomposition, which may not return a named tuple."""
+        result = self._run_replacement(family, args, kwargs)
+        return tuple(result) if isinstance(result, tuple) else result
 
-    def installed_in(self, model: nn.Module) -> nn.Module:
+    def _run_replacement(self, family: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Fill one call's arguments into the replacement's code, and evaluate it."""
+        parameters = schemas.overload(family)._schema.arguments
+        defaults = {parameter.name: parameter.default_value for parameter in parameters}
+        positional = dict(zip(defaults, args, strict=False))
+        arguments = defaults | kwargs | positional
+        x = args[0] if args else kwargs["input"]
+        fields = dict(arguments)
+        if "mask" in arguments:
+            shape = torch.broadcast_shapes(x.shape, arguments["mask"].shape)
+            fields["broadcast"] = "x.shape" if shape == x.shape else list(shape)
+        if "kernel_size" in arguments:
+            fields |= _pool_fields(x, arguments)
+        code = REWRITES[family].code.format(**fields)
+        if code not in self.code_run:
+            self.code_run.append(code)
+        return eval(code, arguments | {"torch": torch, "F": F, "x": x})
+
+    def install_in(self, model: nn.Module) -> nn.Module:
+        """Make the replacements apply whenever the model is called."""
+
         def enter(*_: Any) -> None:
             self.__enter__()
 
+        def leave(*_: Any) -> None:
+            self.__exit__(None, None, None)
+
         model.register_forward_pre_hook(enter)
-        model.register_forward_hook(
-            lambda *_: self.__exit__(None, None, None), always_call=True
-        )
+        model.register_forward_hook(leave, always_call=True)
         return model
 
 
-def _windows(x: torch.Tensor, given: dict[str, Any]) -> dict[str, Any]:
-    """A 3D pool's arguments as those of two 2D pools: (depth, 1) and the plane."""
-    if "kernel_size" not in given:
-        return {}
-    pairs = {}
-    for name, neutral in (("kernel_size", 1), ("stride", 1), ("padding", 0)):
-        value = given[name] or (given["kernel_size"] if name == "stride" else 0)
-        sizes = [value] if isinstance(value, int) else list(value)
-        depth, *plane = sizes * (3 // len(sizes))
-        pairs[name] = ((depth, neutral), tuple(plane))
-    sides = zip(x.shape[-2:], *(pair[1] for pair in pairs.values()), strict=True)
-    plane = [(size + 2 * pad - window) // hop + 1 for size, window, hop, pad in sides]
-    return {**pairs, "plane": ", ".join(map(str, plane))}
+def _pool_fields(x: torch.Tensor, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Split a 3D pool's arguments between two 2D pools: of each plane, and in depth."""
+    kernel = _for_three_axes(arguments["kernel_size"])
+    stride = _for_three_axes(arguments["stride"] or arguments["kernel_size"])
+    padding = _for_three_axes(arguments["padding"] or 0)
+    pooled_plane = [
+        (size + 2 * pad - window) // hop + 1
+        for size, window, hop, pad in zip(
+            x.shape[-2:], kernel[1:], stride[1:], padding[1:], strict=True
+        )
+    ]
+    return {
+        "plane_window": f"{kernel[1:]}, {stride[1:]}, {padding[1:]}",
+        "depth_window": f"({kernel[0]}, 1), ({stride[0]}, 1), ({padding[0]}, 0)",
+        "pooled_plane": ", ".join(map(str, pooled_plane)),
+    }
 
 
-def _replaced(outcome: Outcome, mode: _Replacing, overloads: list[Any]) -> Job | None:
-    if any(entry.is_exported for entry in outcome.job.entries.values()):
+def _for_three_axes(value: Any) -> tuple[int, ...]:
+    """A pool's argument for depth, height and width. One number stands for all."""
+    sizes = (value,) if isinstance(value, int) else tuple(value)
+    return sizes * 3 if len(sizes) == 1 else sizes
 
-        def decomposition(family: str) -> Any:
-            def decompose(*args: Any, **kwargs: Any) -> Any:
-                result = mode.rewritten(family, args, kwargs)
-                return tuple(result) if isinstance(result, tuple) else result
 
-            return decompose
-
-        table = {op: decomposition(op._schema.name) for op in overloads}
-        return _decomposed(outcome, table)
+def _with_replacements(
+    examination: Examination, replacer: _Replacer, overloads: list[Any]
+) -> Job | None:
+    """The job with the replacements applied; None if it then fails in eager."""
+    if has_exported_program(examination.job):
+        decompositions = {
+            overload: functools.partial(replacer.decompose, overload._schema.name)
+            for overload in overloads
+        }
+        return _with_decompositions(examination, decompositions)
     # A graph keeps assertions about the old operator's result, so a model is better.
-    job = with_models(outcome.job, mode.installed_in, same_results=True)
+    job = with_models(examination.job, replacer.install_in, same_results=True)
     with contextlib.suppress(Exception):
         for entry in job.entries.values():
             with eager.borrowed(entry) as model:
@@ -135,19 +182,22 @@ def _replaced(outcome: Outcome, mode: _Replacing, overloads: list[Any]) -> Job |
     return None
 
 
-def _decomposed(outcome: Outcome, table: Mapping[Any, Any]) -> Job | None:
-    with contextlib.suppress(Exception):
-        entries = {
-            name: replace(
-                entry,
-                model=outcome.lowered.exported[name].run_decompositions(dict(table)),
-                changes=(),
-                reference=entry.reference or entry,
-            )
-            for name, entry in outcome.job.entries.items()
-        }
-        # Many decompositions end in `prims` operators, which nothing runs.
-        nodes = (node for e in entries.values() for node in call_nodes(e.model))
-        if not any(operator_name(n.target).startswith("prims::") for n in nodes):
-            return replace(outcome.job, entries=entries)
-    return None
+def _with_decompositions(
+    examination: Examination, decompositions: Mapping[Any, Any]
+) -> Job | None:
+    """The job with its graphs decomposed; None if that fails or it could not run."""
+    entries = {}
+    for method, entry in examination.job.entries.items():
+        try:
+            exported = examination.lowered.exported[method]
+            decomposed = exported.run_decompositions(dict(decompositions))
+        except Exception:
+            return None
+        # Many decompositions end in `prims` operators, which have no kernels.
+        operators = [operator_name(node.target) for node in call_nodes(decomposed)]
+        if any(name.startswith("prims::") for name in operators):
+            return None
+        entries[method] = replace(
+            entry, model=decomposed, changes=(), reference=entry.reference or entry
+        )
+    return replace(examination.job, entries=entries)

@@ -1,27 +1,23 @@
 """Running the .pte against eager: the example first, then what it leaves untried."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import torch
-
 from optrail._base.compare import Tolerance, compare
-from optrail._display.values import code_list
 from optrail._graph.stages import Stage
 from optrail._inspect.findings.finding import Finding, as_error, finding
 from optrail._inspect.model import (
-    dimensions,
     hazards,
-    loops,
+    loop_advice,
     messages,
+    other_inputs,
     python_state,
     unrolling,
 )
 from optrail._inspect.model.baseline import Baseline
 from optrail._inspect.model.lowering import Lowering
+from optrail._inspect.model.shared_buffers import MethodPair
 from optrail._pte.program import Pte
 from optrail._torch import eager, runtime
 
@@ -31,180 +27,193 @@ _EXPLAIN_A_MISMATCH = ("training-mode", "lost-initial-value")
 _VARIED_CALLS = 8
 
 
-class _Result(NamedTuple):
+class _RunResult(NamedTuple):
+    """How a sequence of calls went in the runtime."""
+
+    #: Why the runtime stopped, if it did.
     failure: Finding | None = None
-    #: The first call whose outputs differ, and how.
-    call: int = 0
+    #: The first call, from 0, whose outputs differ from eager's.
+    differing_call: int = 0
+    #: How they differ; empty if no call's do.
     difference: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None and not self.difference
 
 
 @dataclass
-class Checks:
+class RuntimeChecks:
+    """Runs the methods of a .pte, and compares their outputs with eager PyTorch's."""
+
     lowered: Lowering
     pte: Pte
-    final: Stage
+    pte_stage: Stage
     tolerance: Tolerance
     #: The largest difference of each run so far.
-    errors: list[float] = field(default_factory=list)
+    max_abs_errors: list[float] = field(default_factory=list)
 
-    def findings(self, baselines: dict[str, Baseline]) -> list[Finding]:
-        found = {
-            name: self._method(name, baselines.get(name))
-            for name in self.lowered.job.entries
-        }
-        sound = [name for name in found if not found[name]]
-        return [*(f for some in found.values() for f in some), *self._shared(sound)]
+    def run_all(
+        self,
+        baselines: dict[str, Baseline],
+        sharing_warnings: dict[MethodPair, Finding],
+    ) -> list[Finding]:
+        """Check each method alone, then each pair of sound ones that share a buffer."""
+        findings = []
+        sound_methods = set()
+        for method in self.lowered.job.entries:
+            found = self._check_method(method, baselines.get(method))
+            findings += found
+            if not found:
+                sound_methods.add(method)
+        for pair, warning in sharing_warnings.items():
+            if sound_methods.issuperset(pair):
+                findings += self._check_pair(pair, warning)
+        return findings
 
-    def _method(self, name: str, baseline: Baseline | None) -> list[Finding]:
-        reason = _why_not_runnable(self.pte, name)
-        if reason or baseline is None:
-            return [finding("not-run", reason=reason or "it has no example inputs")]
-        leaves = self.lowered.job.entries[name].leaves
-        result = self._run([(name, leaves)] * len(baseline.outputs), baseline.outputs)
-        if result == _Result() and baseline.changed:
-            calls = [(name, _varied(leaves, call)) for call in range(_VARIED_CALLS)]
+    def _check_method(self, method: str, baseline: Baseline | None) -> list[Finding]:
+        """Run one method on its example, then on other values and other sizes."""
+        if reason := _why_not_runnable(self.pte, method):
+            return [finding("not-run", reason=reason)]
+        if baseline is None:
+            return [finding("not-run", reason="it has no example inputs")]
+        example = self.lowered.job.entries[method].leaves
+        calls = [(method, example) for _ in baseline.outputs]
+        result = self._run(calls, expected=baseline.outputs)
+        if result.passed and baseline.changed:
+            calls = [
+                (method, other_inputs.with_other_values(example, call_number))
+                for call_number in range(_VARIED_CALLS)
+            ]
             result = self._run(calls)
         if result.failure:
             return [result.failure]
         if result.difference:
-            return self._mismatch(name, baseline, result)
-        return list(self._other_size(name))
+            return self._explain_mismatch(method, baseline, result)
+        return self._check_other_sizes(method)
 
     def _run(
         self, calls: list[eager.Call], expected: list[list[Any]] | None = None
-    ) -> _Result:
-        """Calls that eager itself refuses are left out."""
-        expected = expected or eager.replay(self.lowered.job.entries, calls)
+    ) -> _RunResult:
+        """Make the calls in the runtime, up to the first that eager itself refuses."""
+        job = self.lowered.job
+        expected = expected or eager.replay(job.entries, calls)
         if not expected:
-            return _Result()
+            return _RunResult()
         calls = calls[: len(expected)]
-        copies = [(name, eager.copied(leaves)) for name, leaves in calls]
-        pte, shared = self.lowered.program.buffer, self.lowered.job.shares_buffers
-        run = runtime.run_in_turn(pte, copies, shared=shared)
+        copies = [(method, eager.copied(leaves)) for method, leaves in calls]
+        pte_bytes = self.lowered.program.buffer
+        run = runtime.run_in_turn(pte_bytes, copies, shared=job.shares_buffers)
         print(run.log, end="", file=sys.stderr)
         if run.failure:
-            return _Result(messages.runtime_failure(run.failure, run.log, self.final))
-        # The runtime returns inputs that the model changed in place before the outputs.
-        pairs = zip(run.outputs, expected, strict=True)
-        actual = [got[max(len(got) - len(wanted), 0) :] for got, wanted in pairs]
-        result = compare(actual, expected, self.tolerance)
-        if result.difference:
-            moved = eager.replay(self.lowered.job.entries, eager.jittered(calls))
-            result = compare(actual, expected, self.tolerance, jittered=moved)
-        self.errors.append(result.max_abs_error)
-        return _Result(None, result.call, result.difference)
+            failure = messages.runtime_failure(run.failure, run.log, self.pte_stage)
+            return _RunResult(failure)
+        actual = []
+        for returned, wanted in zip(run.outputs, expected, strict=True):
+            # The runtime returns the inputs that the model changed before the outputs.
+            changed_inputs = max(len(returned) - len(wanted), 0)
+            actual.append(returned[changed_inputs:])
+        comparison = compare(actual, expected, self.tolerance)
+        if comparison.difference:
+            # It may be only rounding. Jittered inputs show how far rounding can go.
+            jittered = eager.replay(job.entries, eager.jittered(calls))
+            comparison = compare(actual, expected, self.tolerance, jittered=jittered)
+        self.max_abs_errors.append(comparison.max_abs_error)
+        return _RunResult(None, comparison.call, comparison.difference)
 
-    def _mismatch(
-        self, name: str, baseline: Baseline, result: _Result
+    def _explain_mismatch(
+        self, method: str, baseline: Baseline, result: _RunResult
     ) -> list[Finding]:
-        found = [
-            as_error(f) for f in self.lowered.findings if f.kind in _EXPLAIN_A_MISMATCH
+        """Blame differing outputs on a warning, random numbers or Python state."""
+        causes = [
+            as_error(warning)
+            for warning in self.lowered.findings
+            if warning.kind in _EXPLAIN_A_MISMATCH
         ]
-        found += hazards.random_numbers(self.lowered.exported[name])
-        if found:
-            return found
-        if not result.call:
-            return [finding("mismatch", method=name, detail=result.difference)]
-        seen = (
-            f" The first call of `{name}` matches eager, and call {result.call + 1} "
-            f"does not: {result.difference}."
+        causes += hazards.random_numbers(self.lowered.exported[method])
+        if causes:
+            return causes
+        if result.differing_call == 0:
+            return [finding("mismatch", method=method, detail=result.difference)]
+        observed = (
+            f" The first call of `{method}` matches eager, and call "
+            f"{result.differing_call + 1} does not: {result.difference}."
         )
-        entry = self.lowered.job.entries[name]
-        return [python_state.explain(entry, baseline, seen=seen)]
+        entry = self.lowered.job.entries[method]
+        return [python_state.explain(entry, baseline, observed)]
 
-    def _other_size(self, name: str) -> Iterator[Finding]:
-        entry, exported = self.lowered.job.entries[name], self.lowered.exported[name]
-        for shape, leaves in dimensions.other_sizes(entry, exported):
+    def _check_other_sizes(self, method: str) -> list[Finding]:
+        """Run a method at other sizes in its dynamic ranges, until one goes wrong."""
+        entry = self.lowered.job.entries[method]
+        exported = self.lowered.exported[method]
+        for description, leaves in other_inputs.with_other_sizes(entry, exported):
             # The example's size again shows whether the tensors can go back to it.
-            result = self._run([(name, leaves), (name, entry.leaves)])
-            if result == _Result():
-                continue
-            failure = result.failure or finding("mismatch")
-            for frozen in unrolling.frozen_batches(exported):
-                yield as_error(frozen, stage=failure.stage, message=failure.message)
-                return
-            unrolled = [x for x in unrolling.loops_of(exported) if x.tally.layers]
-            loop = "Narrow its `Dim` to the sizes that work."
-            if unrolled:
-                loop = "Lowering unrolls a recurrent layer at the example's length. "
-                loop += loops.advice(entry, unrolled[0].tally)
-            differs = f"does not match eager: {result.difference}"
-            found = finding(
-                "other-size",
-                failure.operators * (not unrolled),
-                [x.origin for x in unrolled] or failure.origins,
-                failure.message,
-                method=name,
-                shape=shape,
-                outcome="fails" if result.failure else differs,
-                loop=loop,
-            )
-            yield replace(found, stage=failure.stage)
-            return
+            result = self._run([(method, leaves), (method, entry.leaves)])
+            if not result.passed:
+                return [self._explain_other_size(method, description, result)]
+        return []
 
-    def _shared(self, methods: list[str]) -> Iterator[Finding]:
-        for names, warning in shared_state(self.lowered).items():
-            if not set(names) <= set(methods):
-                continue
-            a, b = ((name, self.lowered.job.entries[name].leaves) for name in names)
-            result = self._run([a, a, b, a, b, b, a, b])
-            if result.failure:
-                yield result.failure
-            elif result.difference:
-                seen = f"In a sequence of calls, {result.difference}."
-                yield as_error(warning, message=seen)
+    def _explain_other_size(
+        self, method: str, description: str, result: _RunResult
+    ) -> Finding:
+        """The error for a method that works only at its example's size."""
+        if result.failure:
+            symptom = result.failure
+            outcome = "fails"
+        else:
+            symptom = finding("mismatch")
+            outcome = f"does not match eager: {result.difference}"
+        if frozen := self.lowered.frozen_batches[method]:
+            return as_error(frozen[0], stage=symptom.stage, message=symptom.message)
 
+        loops = unrolling.loops_of(self.lowered.exported[method])
+        layers = [loop for loop in loops if loop.tally.layers]
+        if layers:  # The layer is at fault, not the operator that happened to fail.
+            entry = self.lowered.job.entries[method]
+            operators: tuple[str, ...] = ()
+            origins = tuple(layer.origin for layer in layers)
+            fix = "Lowering unrolls a recurrent layer at the example's length. "
+            fix += loop_advice.converters(entry, layers[0].tally)
+        else:
+            operators = symptom.operators
+            origins = symptom.origins
+            fix = "Narrow its `Dim` to the sizes that work."
+        error = finding(
+            "other-size",
+            operators,
+            origins,
+            symptom.message,
+            method=method,
+            shape=description,
+            outcome=outcome,
+            loop=fix,
+        )
+        return replace(error, stage=symptom.stage)
 
-def shared_state(lowered: Lowering) -> dict[tuple[str, str], Finding]:
-    """Each pair of methods of which one writes a buffer that both use."""
-    job, users = lowered.job, defaultdict(list)
-    for method, exported in lowered.exported.items() if len(job.entries) > 1 else ():
-        buffers = exported.graph_signature.inputs_to_buffers
-        written = dict(hazards.writes(exported, buffers))
-        entry = job.entries[method].reference or job.entries[method]
-        every = {} if entry.is_exported else {"remove_duplicate": False}
-        tensors = dict(entry.model.named_buffers(**every))
-        for node in exported.graph.find_nodes(op="placeholder"):
-            if node.users and (name := buffers.get(node.name)) in tensors:
-                memory = tensors[name].untyped_storage().data_ptr()
-                users[memory].append((method, name, written.get(node.name)))
-    pairs: dict[tuple[str, str], Finding] = {}
-    for uses in users.values():
-        for first, name, write in uses:
-            for second, _, other_write in uses:
-                if first < second and (write or other_write):
-                    warning = finding(
-                        "unshared-state",
-                        origins=[write, other_write],
-                        methods=f"`{first}` and `{second}`",
-                        buffers=code_list([name]),
-                        attribute=name.rpartition(".")[2],
-                    )
-                    pairs.setdefault((first, second), warning)
-    return pairs
+    def _check_pair(self, pair: MethodPair, warning: Finding) -> list[Finding]:
+        """Call two methods in turn, to see whether each reads what the other wrote."""
+        entries = self.lowered.job.entries
+        first, second = [(method, entries[method].leaves) for method in pair]
+        # Each method follows both itself and the other.
+        result = self._run([first, first, second, first, second, second, first, second])
+        if result.failure:
+            return [result.failure]
+        if result.difference:
+            observed = f"In a sequence of calls, {result.difference}."
+            return [as_error(warning, message=observed)]
+        return []
 
 
-def _varied(leaves: list[Any], call: int) -> list[Any]:
-    """Other values of the same sign and order: a cache hides behind equal ones."""
-
-    def vary(leaf: Any) -> Any:
-        if not isinstance(leaf, torch.Tensor):
-            return leaf
-        if leaf.is_floating_point():
-            return leaf.detach() * (1 - call / 16)
-        return leaf.roll(call) if leaf.dim() else leaf
-
-    copies = {id(leaf): vary(leaf) for leaf in leaves}
-    return [copies[id(leaf)] for leaf in leaves]
-
-
-def _why_not_runnable(pte: Pte, method: str) -> str:
+def _why_not_runnable(pte: Pte, method_name: str) -> str:
+    """Why the Python runtime cannot run a method; empty if it can."""
     python = runtime.python_runtime()
-    plan = next(m for m in pte.methods if m.name == method)
-    absent = sorted(set(plan.operators) - python.operator_registry.operator_names)
-    absent += [b for b in plan.delegates if not python.backend_registry.is_available(b)]
+    method = next(method for method in pte.methods if method.name == method_name)
+    absent = sorted(set(method.operators) - python.operator_registry.operator_names)
+    for backend in method.delegates:
+        if backend not in absent and not python.backend_registry.is_available(backend):
+            absent.append(backend)
     if absent:
-        return f"the Python runtime lacks {', '.join(dict.fromkeys(absent))}"
-    if any(value.external for value in plan._values):
+        return f"the Python runtime lacks {', '.join(absent)}"
+    if any(value.external for value in method._values):
         return "its weights are in a separate .ptd file"
     return ""

@@ -11,26 +11,33 @@ from pathlib import Path
 
 from optrail._torch import modes
 
+#: The module's name for a script whose own name is taken, or is no module name.
 _SPARE_NAME = "optrail_model"
+_ImportStatement = ast.Import | ast.ImportFrom
 
 
 @contextlib.contextmanager
-def surroundings(script: Path) -> Iterator[Callable[[], types.ModuleType]]:
-    """Gives the function that runs the script and returns its module."""
+def runner(script: Path) -> Iterator[Callable[[], types.ModuleType]]:
+    """Set the process up for a script, and give the function that runs it.
+
+    That function returns the script's module. Leaving the block restores the process.
+    """
     path = script.resolve()
-    imports = [n for n in syntax_of(path) if isinstance(n, ast.Import | ast.ImportFrom)]
+    imports = [
+        node for node in syntax_nodes(path) if isinstance(node, _ImportStatement)
+    ]
     package = _package_of(path, imports)
     root = path.parents[len(package)]
     # As for `python script.py`, and `python -m package.script` from here or above it.
-    others = [path.parent, Path.cwd(), *_roots_named_in(imports, path)]
-    with _process_restored(), _modules_restored([root, *others]):
+    other_roots = [path.parent, Path.cwd(), *_roots_named_in(imports, path)]
+    with _process_restored(), _modules_restored([root, *other_roots]):
         sys.argv = [str(path)]
-        sys.path[:] = [str(root), *sys.path, *map(str, others)]
+        sys.path[:] = [str(root), *sys.path, *map(str, other_roots)]
         importlib.invalidate_caches()
         yield lambda: _run(path, package)
 
 
-def syntax_of(path: Path) -> list[ast.AST]:
+def syntax_nodes(path: Path) -> list[ast.AST]:
     """Every node of the script; none if running it is going to report bad syntax."""
     try:
         return list(ast.walk(ast.parse(path.read_bytes())))
@@ -38,99 +45,123 @@ def syntax_of(path: Path) -> list[ast.AST]:
         return []
 
 
-def _package_of(path: Path, imports: list[ast.Import | ast.ImportFrom]) -> list[str]:
+def _package_of(path: Path, imports: list[_ImportStatement]) -> list[str]:
+    """The package that holds the script, such as `["app", "nets"]`; empty if none."""
     # A package needs no __init__.py, so a relative import is a sign of one too.
-    depth = max((getattr(node, "level", 0) for node in imports), default=0)
+    levels = [node.level for node in imports if isinstance(node, ast.ImportFrom)]
+    least_depth = max(levels, default=0)
     package: list[str] = []
     for folder in path.parents[:-1]:
-        if len(package) >= depth and not (folder / "__init__.py").is_file():
+        if len(package) >= least_depth and not (folder / "__init__.py").is_file():
             break
         package.insert(0, folder.name)
-    return [] if any("." in name for name in package) else package
+    if any("." in name for name in package):  # Python cannot import such a folder.
+        return []
+    return package
 
 
-def _roots_named_in(
-    imports: list[ast.Import | ast.ImportFrom], path: Path
-) -> list[Path]:
+def _roots_named_in(imports: list[_ImportStatement], path: Path) -> list[Path]:
     """The folders above the script that hold something which it imports."""
-    names = {
-        (getattr(node, "module", None) or alias.name).partition(".")[0]
-        for node in imports
-        for alias in node.names
-    }
-    return [folder.parent for folder in path.parents if folder.name in names]
+    imported = []
+    for node in imports:
+        if isinstance(node, ast.ImportFrom) and node.module:
+            imported.append(node.module)
+        else:
+            imported += [alias.name for alias in node.names]
+    top_names = {_top_level(name) for name in imported}
+    return [folder.parent for folder in path.parents if folder.name in top_names]
+
+
+def _top_level(module_name: str) -> str:
+    """`app` for `app.nets.model`."""
+    return module_name.partition(".")[0]
 
 
 @contextlib.contextmanager
 def _process_restored() -> Iterator[None]:
-    folder, search, argv = os.getcwd(), sys.path[:], sys.argv
+    """Restore the working folder, `sys.path`, `sys.argv` and torch's modes on exit."""
+    folder = os.getcwd()
+    search_path = list(sys.path)
+    argv = sys.argv
     try:
         with modes.restored():
             yield
     finally:
-        sys.path[:], sys.argv = search, argv
+        sys.path[:] = search_path
+        sys.argv = argv
         os.chdir(folder)
 
 
 @contextlib.contextmanager
 def _modules_restored(roots: list[Path]) -> Iterator[None]:
-    """Forget the neighbours, or the next script would get this one's `layers.py`."""
-    known = dict(sys.modules)
+    """Forget the modules that the block imports from these folders.
+
+    Otherwise the next script would get this one's `layers.py`.
+    """
+    before = dict(sys.modules)
     try:
         yield
     finally:
         for name, module in list(sys.modules.items()):
-            if known.get(name) is module:
+            if before.get(name) is module:
                 continue
-            if name in known:
-                if name == "__main__" or _is_in(roots, name, module):
-                    sys.modules[name] = known[name]
-            elif name.partition(".")[0] in known:
+            if name in before:
+                if name == "__main__" or _is_from(roots, name, module):
+                    sys.modules[name] = before[name]
+            elif _top_level(name) in before:
                 continue  # Part of a package that the caller has, and keeps.
-            elif name == _SPARE_NAME or _is_in(roots, name, module):
+            elif name == _SPARE_NAME or _is_from(roots, name, module):
                 del sys.modules[name]
 
 
-def _is_in(roots: list[Path], name: str, module: object) -> bool:
-    attributes, top = getattr(module, "__dict__", {}), name.partition(".")[0]
+def _is_from(roots: list[Path], name: str, module: object) -> bool:
+    """Whether a module was imported from one of these folders."""
+    attributes = getattr(module, "__dict__", {})
+    top = _top_level(name)
     if "__file__" not in attributes:
         return False
     if attributes["__file__"] is None:  # A package without __init__.py.
         return any((root / top).is_dir() for root in roots)
     file = Path(attributes["__file__"])
-    return any(file == r / f"{top}.py" or file.is_relative_to(r / top) for r in roots)
+    return any(
+        file == root / f"{top}.py" or file.is_relative_to(root / top) for root in roots
+    )
 
 
 def _run(path: Path, package: list[str]) -> types.ModuleType:
+    """Run the script once, as a module of its package, and return that module."""
+    package_name = ".".join(package)
     name = ".".join([*package, path.stem])
-    if "." in path.stem or (not package and _is_taken(name)):
+    is_taken = name in sys.modules or name in sys.stdlib_module_names
+    if "." in path.stem or (is_taken and not package):
         name = _SPARE_NAME
     _stand_in_for_main(name)
     if package:
-        loaded = sys.modules.get(name)
-        importlib.import_module(".".join(package))
-        if sys.modules.get(name) is not loaded:
+        earlier = sys.modules.get(name)
+        importlib.import_module(package_name)
+        if sys.modules.get(name) is not earlier:
             return sys.modules[name]  # The package's __init__ has just run it.
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__, module.__package__ = str(path), ".".join(package)
+    module = types.ModuleType(name)
+    module.__file__ = str(path)
+    module.__package__ = package_name
+    sys.modules[name] = module
     # Not through a loader, whose cached bytecode can miss a quick edit.
     exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module
 
 
-def _is_taken(name: str) -> bool:
-    return name in sys.modules or name in sys.stdlib_module_names
-
-
 def _stand_in_for_main(name: str) -> None:
-    """A model that was saved by running the script has its class in `__main__`."""
-    real = sys.modules["__main__"]
+    """Make the names of the script's module reachable through `__main__` too.
+
+    A model that was pickled by running the script has its class in `__main__`.
+    """
+    real_main = sys.modules["__main__"]
 
     class Main(types.ModuleType):
         def __getattr__(self, attribute: str) -> object:
-            own = getattr(sys.modules.get(name), "__dict__", {})
-            if attribute in own and not attribute.startswith("__"):
-                return own[attribute]
-            return getattr(real, attribute)
+            script_globals = getattr(sys.modules.get(name), "__dict__", {})
+            if attribute in script_globals and not attribute.startswith("__"):
+                return script_globals[attribute]
+            return getattr(real_main, attribute)
 
     sys.modules["__main__"] = Main("__main__")

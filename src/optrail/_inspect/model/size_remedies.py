@@ -1,6 +1,5 @@
 """Fixes to try when export refuses a dynamic dimension."""
 
-import contextlib
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,90 +11,120 @@ from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fix
 
 from optrail._display.values import code_list
 from optrail._inspect.findings.finding import Finding, reworded
-from optrail._inspect.model import dimensions, loops, unrolling
-from optrail._inspect.model.examination import Outcome
+from optrail._inspect.model import dimensions, loop_advice, other_inputs, unrolling
+from optrail._inspect.model.examination import Examination
 from optrail._inspect.model.remedy import Remedy, with_inputs
 from optrail._recurrent import as_scan
 from optrail._torch.job import Entry, Job
 from optrail._torch.upstream import pytree
 
+#: The kinds of error that this module has fixes for.
 KINDS = ("example-size-one", "length-not-dynamic", "size-condition")
-_NO_BETTER = (*KINDS, *unrolling.FROZEN, "other-size", "export-failed", "mismatch")
+#: A fix that brings any of these is no cure.
+_RULED_OUT_BY = (
+    *KINDS,
+    *unrolling.FROZEN_KINDS,
+    "other-size",
+    "export-failed",
+    "mismatch",
+)
+_SUGGESTED_FIXES = "Suggested fixes:\n"
+_DECLARE_AS_DYNAMIC = (
+    "Declare it as `Dim.DYNAMIC(min=..., max=...)`, with the same bounds, which "
+    "accepts the condition and leaves it to the caller to keep."
+)
+_REMOVE_THE_CONDITION = (
+    "Remove that line's condition on the size, as with `torch.where` for a "
+    "branch. Or drop the `Dim`, and pad every input to one size."
+)
 
 
-def remedies(fault: Finding, outcome: Outcome) -> Iterator[Remedy]:
-    if not (blocked := outcome.lowered.unexported):
+def remedies(fault: Finding, examination: Examination) -> Iterator[Remedy]:
+    """Yield the fixes for the first method that export refused."""
+    if not examination.lowered.unexported:
         return
-    entry = outcome.job.entries[blocked[0]]
+    method = examination.lowered.unexported[0]
+    entry = examination.job.entries[method]
 
-    def job(changed: Entry) -> Job:
-        entries = outcome.job.entries | {blocked[0]: changed}
-        return replace(outcome.job, entries=entries)
+    def job_with(changed: Entry) -> Job:
+        entries = examination.job.entries | {method: changed}
+        return replace(examination.job, entries=entries)
 
     if fault.kind == "example-size-one":
-        label, larger = _at_least_two(entry)
-        stated = reworded(fault, dimensions=label)
-        yield from (Remedy(stated, job(larger)), Remedy(stated))
+        label, larger = _with_sizes_of_two(entry)
+        advice = reworded(fault, dimensions=label)
+        yield Remedy(advice, job_with(larger))
+        yield Remedy(advice)
     elif fault.kind == "size-condition":
-        for text, shapes in _narrowed(fault, entry):
-            narrowed = job(replace(entry, dynamic_shapes=shapes))
-            yield Remedy(reworded(fault, shapes=text), narrowed, _NO_BETTER)
-        text = (
-            "Remove that line's condition on the size, as with `torch.where` for a "
-            "branch. Or drop the `Dim`, and pad every input to one size."
-        )
-        yield Remedy(reworded(fault, shapes=text))
-    elif any(map(unrolling.is_layer, fault.origins)):
+        for text, shapes in _other_declarations(fault, entry):
+            job = job_with(replace(entry, dynamic_shapes=shapes))
+            yield Remedy(reworded(fault, shapes=text), job, _RULED_OUT_BY)
+        yield Remedy(reworded(fault, shapes=_REMOVE_THE_CONDITION))
+    elif any(unrolling.is_recurrent_layer(origin) for origin in fault.origins):
         what = "An unrolled recurrent layer"
-        stated = reworded(fault, what=what, loop=loops.SCAN)
-        yield Remedy(stated, job(entry.then(as_scan)), _NO_BETTER)
-        loop = loops.one_step(entry) or loops.BY_HAND
-        yield Remedy(reworded(fault, what=what, loop=loop))
+        advice = reworded(fault, what=what, loop=loop_advice.SCAN)
+        yield Remedy(advice, job_with(entry.then(as_scan)), _RULED_OUT_BY)
+        text = loop_advice.one_step(entry) or loop_advice.BY_HAND
+        yield Remedy(reworded(fault, what=what, loop=text))
     else:
-        loop = f"{dimensions.ANY_SIZE} {loops.one_step(entry)}".strip()
-        yield Remedy(reworded(fault, what="One of its lines", loop=loop))
+        text = f"{dimensions.ANY_SIZE_ADVICE} {loop_advice.one_step(entry)}".strip()
+        yield Remedy(reworded(fault, what="One of its lines", loop=text))
 
 
-def _at_least_two(entry: Entry) -> tuple[str, Entry]:
-    """Words for the dimensions of size 1, and the entry with those at 2."""
-    dynamic = dimensions.declared(entry)
+def _with_sizes_of_two(entry: Entry) -> tuple[str, Entry]:
+    """Grow each dynamic dimension of size 1 to 2.
+
+    Return words for the first such dimension, and the changed entry.
+    """
+    declared = dimensions.declared_dynamic(entry)
     labels: list[str] = []
 
     def grown(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
             return leaf
-        ones = [
-            i for i, n in enumerate(leaf.shape) if n == 1 and (id(leaf), i) in dynamic
-        ]
-        labels.extend(
-            f"Dimension {i} of the input of shape {[*leaf.shape]}" for i in ones
-        )
-        shape = [2 if i in ones else n for i, n in enumerate(leaf.shape)]
-        return dimensions.resized(leaf, shape)
+        example_shape = list(leaf.shape)
+        shape = list(leaf.shape)
+        for axis, size in enumerate(example_shape):
+            if size == 1 and (id(leaf), axis) in declared:
+                labels.append(f"Dimension {axis} of the input of shape {example_shape}")
+                shape[axis] = 2
+        return other_inputs.resized(leaf, shape)
 
     larger = with_inputs(entry, grown)
-    return labels[0] if labels else "A dimension", larger
+    label = labels[0] if labels else "A dimension"
+    return label, larger
 
 
-def _narrowed(fault: Finding, entry: Entry) -> Iterator[tuple[str, Any]]:
-    _, found, lines = fault.message.partition("Suggested fixes:\n")
-    suggested = [line.strip() for line in lines.splitlines()]
-    if found and not any(line.rpartition(" = ")[2].isdigit() for line in suggested):
-        refined = None
-        with contextlib.suppress(Exception):
-            shapes = copy.copy(entry.plain_shapes)
-            refined = refine_dynamic_shapes_from_suggested_fixes(found + lines, shapes)
-        if refined is not None:
-            yield f"Declare only the sizes that work: {code_list(suggested)}.", refined
+def _other_declarations(fault: Finding, entry: Entry) -> Iterator[tuple[str, Any]]:
+    """Yield the advice and the `dynamic_shapes` of each way to accept a condition."""
+    if suggested := _as_torch_suggests(fault, entry):
+        yield suggested
+    yield _DECLARE_AS_DYNAMIC, pytree.tree_map(_as_dim_dynamic, entry.plain_shapes)
 
-    def lenient(spec: Any) -> Any:
-        if not isinstance(spec, Dim):
-            return spec
-        bound = spec.max if isinstance(spec.max, int) else None
-        return Dim.DYNAMIC(min=spec.min, max=bound)
 
-    text = (
-        "Declare it as `Dim.DYNAMIC(min=..., max=...)`, with the same bounds, which "
-        "accepts the condition and leaves it to the caller to keep."
-    )
-    yield text, pytree.tree_map(lenient, entry.plain_shapes)
+def _as_torch_suggests(fault: Finding, entry: Entry) -> tuple[str, Any] | None:
+    """Narrow the ranges as export's message suggests, if they then stay dynamic."""
+    if _SUGGESTED_FIXES not in fault.message:
+        return None
+    suggestions = fault.message.partition(_SUGGESTED_FIXES)[2]
+    lines = [line.strip() for line in suggestions.splitlines()]
+    # A line such as `batch = 4` gives up the dynamic size.
+    if any(line.rpartition(" = ")[2].isdigit() for line in lines):
+        return None
+    try:
+        shapes = refine_dynamic_shapes_from_suggested_fixes(
+            _SUGGESTED_FIXES + suggestions, copy.copy(entry.plain_shapes)
+        )
+    except Exception:
+        return None
+    if shapes is None:
+        return None
+    return f"Declare only the sizes that work: {code_list(lines)}.", shapes
+
+
+def _as_dim_dynamic(spec: Any) -> Any:
+    """A named `Dim` as a `Dim.DYNAMIC` with its bounds; anything else unchanged."""
+    if not isinstance(spec, Dim):
+        return spec
+    upper_bound = spec.max if isinstance(spec.max, int) else None
+    return Dim.DYNAMIC(min=spec.min, max=upper_bound)

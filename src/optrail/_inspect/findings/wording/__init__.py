@@ -11,6 +11,7 @@ _STAGES = {
     "compare": running.COMPARE,
     "elsewhere": device.ELSEWHERE,
 }
+#: By kind of fault, each with its stage filled in.
 ADVICE = {
     kind: advice._replace(stage=stage)
     for stage, kinds in _STAGES.items()

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Advice(NamedTuple):
+    """The words for one kind of fault. `cause` and `fix` hold fields to fill in."""
+
     #: Its heading in docs/errors.md. Causes of one message share a heading.
     title: str
     cause: str
@@ -15,6 +17,7 @@ class Advice(NamedTuple):
 
     @property
     def anchor(self) -> str:
+        """The id that Sphinx gives its heading."""
         return re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")
 
 

@@ -99,7 +99,7 @@ ELSEWHERE = {
         "The code and the model do not fit in flash. All portable kernels together "
         "are larger than most microcontrollers.",
         "Link only the model's kernels, with the flag that `optrail budget` prints, "
-        "and compile with `-Os`. `optrail fit model.py --runtime c` needs no runtime.",
+        "and compile with `-Os`. `optrail fit model.py` needs no runtime.",
     ),
     "ram-overflow": Advice(
         "Region RAM overflowed",

@@ -35,8 +35,8 @@ KERNELS = {
     ),
     "no-c-kernel": Advice(
         "Plain C has no kernel for an operator",
-        "{operators} has no kernel in optrail's plain C, so `optrail fit --runtime c` "
-        "cannot write this model.",
+        "{operators} has no kernel in optrail's plain C, so `optrail fit` cannot "
+        "write this model.",
         "{rewrite}{otherwise}",
     ),
 }
