@@ -18,7 +18,7 @@ import optrail
 from optrail._inspect.findings.finding import BLOCKING_STAGES
 from optrail._why import catalogue, lookup, store, sweep, trials, workers
 from optrail._why.explanation import why_json
-from optrail._why.trials import Trial
+from optrail._why.trials import SampleTrial
 from optrail._why.verdicts import Verdicts
 
 x, image = torch.randn(2, 4), torch.randn(1, 4, 8, 8)
@@ -56,14 +56,14 @@ def test_why_agrees_with_inspect(answers, name):
 
 @pytest.mark.pinned
 def test_the_shipped_file_is_for_the_pinned_versions_and_as_the_sweep_writes_it():
-    assert trials.SHIPPED.read_text() == trials.dumps(store.index())
+    assert trials.SHIPPED.read_text() == trials.dumps(store.shipped())
 
 
 @pytest.mark.pinned
 @pytest.mark.parametrize("name", ["convolution", "_softmax", "slice_copy.Tensor"])
 def test_what_only_other_calls_become_has_a_verdict_too(name):
-    inner = {s: found for s, found in store.index().items() if s.startswith("aten::")}
-    outer = {s: found for s, found in store.index().items() if s not in inner}
+    inner = {s: found for s, found in store.shipped().items() if s.startswith("aten::")}
+    outer = {s: found for s, found in store.shipped().items() if s not in inner}
     assert set(inner) <= set(sweep.inner_sources(outer))
     answer = optrail.why(name)
     assert answer.runs and len(answer.becomes) == 1 and name in answer.becomes[0]
@@ -89,9 +89,11 @@ def test_only_what_a_sample_exercises_earns_its_verdict():
     sort, copy = "aten::sort.values", "aten::view_copy.out"
     verdicts = Verdicts(
         {
-            "op_db:torch.a": (Trial("a()", ("aten::a.x",), "runs", ("aten::b.out",)),),
+            "op_db:torch.a": (
+                SampleTrial("a()", ("aten::a.x",), "runs", ("aten::b.out",)),
+            ),
             "op_db:torch.c": (
-                Trial(
+                SampleTrial(
                     "c()", ("aten::c.x", "aten::d.x"), "kernels", (sort, copy), (sort,)
                 ),
             ),
@@ -121,7 +123,7 @@ def cached(folder, sources):
 @pytest.mark.slow
 @pytest.mark.pinned
 def test_a_seeded_subset_lowers_afresh_to_the_shipped_trials(elsewhere):
-    shipped, pick = store.index(), random.Random(0)
+    shipped, pick = store.shipped(), random.Random(0)
     kinds = [lambda s, k=k: s.startswith(k) for k in ("own", "module_db", "aten::")]
     kinds += [
         lambda s, outcome=outcome: shipped[s][0].outcome == outcome
@@ -163,7 +165,7 @@ def asked(elsewhere, monkeypatch, tmp_path):
 
 
 def in_a_new_process(query):
-    store._lowered.clear()
+    store._in_memory.clear()
     return optrail.why(query).runs
 
 

@@ -13,40 +13,46 @@ from optrail._why import store
 from optrail._why.facts import describe
 from optrail._why.verdicts import Verdict, Verdicts
 
-_WORDS: dict[object, str] = {True: "yes", False: "no", None: ""}
+
+def _yes_or_no(fact: bool) -> str:
+    return "yes" if fact else "no"
 
 
 def _row(name: str, searched: Sequence[KernelList], verdict: Verdict) -> dict[str, str]:
-    facts, found = describe(name, searched), verdict.summary()
-    built_in = "built in" in facts.lists
+    """One overload's cells, by column. A column that cannot be known is left out."""
+    facts = describe(name, searched)
     row = {
         "operator": name,
-        "core_aten": facts.core,
-        "composite": facts.composite,
-        "decomposed": facts.decomposed,
-        "out_variant": facts.out_variant,
-        "portable": "built in" if built_in else "portable" in facts.lists,
+        "core_aten": _yes_or_no(facts.core),
+        "composite": _yes_or_no(facts.composite),
+        "decomposed": _yes_or_no(facts.decomposed),
+        "out_variant": facts.out_variant or "",
     }
+    if "built in" in facts.lists:
+        row["portable"] = "built in"
+    else:
+        row["portable"] = _yes_or_no("portable" in facts.lists)
     if any(kernels.name == "aten" for kernels in searched):
-        row["aten_list"] = "aten" in facts.lists
+        row["aten_list"] = _yes_or_no("aten" in facts.lists)
     if facts.onnx is not None:
-        row["onnx"] = facts.onnx
-    row |= {
-        "runs": "not known" if verdict.runs is None else verdict.runs,
+        row["onnx"] = _yes_or_no(facts.onnx)
+    return row | {
+        "runs": "not known" if verdict.runs is None else _yes_or_no(verdict.runs),
         "becomes": " ".join(verdict.becomes),
-        "blocked_at": found["blocked_at"],
-        "culprits": " ".join(found["culprits"]),
-        "sample": found["sample"],
+        "blocked_at": verdict.blocked_at or "",
+        "culprits": " ".join(verdict.culprits),
+        "sample": verdict.sample or "",
         "exception": verdict.exceptions[0].call if verdict.exceptions else "",
     }
-    return {key: v if isinstance(v, str) else _WORDS[v] for key, v in row.items()}
 
 
 def write_csv(file: TextIO) -> None:
-    searched, verdicts = kernel_lists.available(), Verdicts(store.swept())
+    """Write a row for every registered ATen overload."""
+    searched = kernel_lists.available()
+    verdicts = Verdicts(store.swept())
     names = [name for name in schemas.registered() if name.startswith("aten::")]
     rows = [_row(name, searched, verdicts.of(name)) for name in names]
-    writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+    writer = csv.DictWriter(file, fieldnames=list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
 

@@ -8,14 +8,24 @@ from optrail._base import opnames
 from optrail._display.blocks import Block, Paragraph, Table, View
 from optrail._display.json import document, pick
 from optrail._display.values import code_list
-from optrail._inspect.findings.pasted import Entry
+from optrail._inspect.findings.pasted import ErrorsPageEntry
 from optrail._kernels import kernel_lists
 from optrail._why import trials
 from optrail._why.facts import OperatorFacts
-from optrail._why.trials import Trial
+from optrail._why.trials import SampleTrial
 from optrail._why.verdicts import Verdict
 
 _MOST_EXCEPTIONS = 3
+_HEADERS = (
+    "Overload",
+    "Runs",
+    "Core",
+    "Composite",
+    "Decomposed",
+    "Out variant",
+    "Lists",
+)
+#: The label and the tone of a verdict, by whether it runs.
 _LABELS = {
     True: ("Runs:", "ok"),
     False: ("Does not run:", "error"),
@@ -31,7 +41,7 @@ _OUTCOMES = {
     "execute": "loads, but fails in a kernel",
     "compare": "runs to the end, but with another result than eager PyTorch's",
 }
-_CULPRITS = {
+_BEFORE_CULPRITS = {
     "edge": "Core ATen lacks",
     "executorch": "there is no out variant of",
     "kernels": "no portable kernel implements",
@@ -50,9 +60,11 @@ class Explanation(View):
     suggestions: tuple[str, ...]
     #: The kernel lists that were read.
     kernel_lists: tuple[str, ...]
+    # The verdict on the query as a whole, and then on each of `overloads`.
     _verdict: Verdict = field(default=Verdict(), repr=False)
-    _verdicts: tuple[Verdict, ...] = field(default=(), repr=False)
-    _entries: tuple[Entry, ...] = field(default=(), repr=False)
+    _overload_verdicts: tuple[Verdict, ...] = field(default=(), repr=False)
+    # What the errors page says, if the query is an error message.
+    _entries: tuple[ErrorsPageEntry, ...] = field(default=(), repr=False)
     _culprit_has_kernel: bool = field(default=False, repr=False)
 
     @property
@@ -80,121 +92,151 @@ class Explanation(View):
 
 
 def why_blocks(answers: list[Explanation]) -> list[Block]:
+    """Lay out several answers, and say once which kernel lists were not read."""
     blocks = [block for answer in answers for block in _answer_blocks(answer)]
     read = answers[0].kernel_lists
     unread = [name for name in kernel_lists.IN_CHECKOUT if name not in read]
     if unread and any(answer.overloads for answer in answers):
-        names, how = ", ".join(unread), kernel_lists.HOW_TO_GET
-        blocks.append(Paragraph(f"Lists not read: {names}. For those, {how}."))
+        text = f"Lists not read: {', '.join(unread)}."
+        blocks.append(Paragraph(f"{text} For those, {kernel_lists.HOW_TO_GET}."))
     return blocks
 
 
 def _answer_blocks(answer: Explanation) -> list[Block]:
     if not answer.found:
-        text = f"{answer.query[:200]!r}."
-        if answer.suggestions:
-            text += f" Did you mean {code_list(answer.suggestions)}?"
-        what = "operator or message" if len(answer.query.split()) > 1 else "operator"
-        return [Paragraph(text, f"No such {what}:", "error")]
+        return [_not_found(answer)]
     blocks: list[Block] = []
-    for number, entry in enumerate(answer._entries):
-        label = f"{'Or' if number else 'Error'} ({entry.kind}):"
-        blocks += [Paragraph(entry.cause, label, "note"), Paragraph(entry.fix, "Fix:")]
+    for index, entry in enumerate(answer._entries):
+        word = "Error" if index == 0 else "Or"
+        blocks.append(Paragraph(entry.cause, f"{word} ({entry.kind}):", "note"))
+        blocks.append(Paragraph(entry.fix, "Fix:"))
     if answer.overloads:
-        blocks += [*_verdict_blocks(answer), *_overload_blocks(answer)]
+        blocks += _verdict_blocks(answer)
+        blocks += [_overloads_paragraph(answer), _overloads_table(answer)]
     return blocks
 
 
-def _outcome(trial: Trial) -> str:
+def _not_found(answer: Explanation) -> Paragraph:
+    text = f"{answer.query[:200]!r}."
+    if answer.suggestions:
+        text += f" Did you mean {code_list(answer.suggestions)}?"
+    what = "operator or message" if len(answer.query.split()) > 1 else "operator"
+    return Paragraph(text, f"No such {what}:", "error")
+
+
+def _outcome_sentence(trial: SampleTrial) -> str:
     text = f"`{trial.call}` {_OUTCOMES[trial.outcome]}"
     if trial.culprits:
-        text += f": {_CULPRITS[trial.outcome]} {code_list(trial.culprits)}"
+        text += f": {_BEFORE_CULPRITS[trial.outcome]} {code_list(trial.culprits)}"
     return f"{text}."
 
 
 def _verdict_blocks(answer: Explanation) -> list[Block]:
-    verdict, label = answer._verdict, _LABELS[answer.runs]
+    """Say whether the sample call runs, what it becomes, and which calls differ."""
+    verdict = answer._verdict
+    label, tone = _LABELS[answer.runs]
     if verdict.trial is None:
         text = (
             f"no sample call of `{answer.overloads[0].name}` was lowered. "
             "`optrail inspect` tries a model that calls it."
         )
-        return [Paragraph(text, *label)]
-    blocks: list[Block] = [Paragraph(_outcome(verdict.trial), *label)]
+        return [Paragraph(text, label, tone)]
+    blocks: list[Block] = [Paragraph(_outcome_sentence(verdict.trial), label, tone)]
     if verdict.becomes or verdict.runs:
         names = code_list(map(opnames.short, verdict.becomes)) or "no operator at all"
         blocks.append(Paragraph(f"{names}.", "Becomes:"))
     if verdict.trial.outcome == "edge" and answer._culprit_has_kernel:
         text = "It has a portable kernel. `optrail why not-core` tells how to use that."
         blocks.append(Paragraph(text, "Fix:"))
-    others = verdict.exceptions[:_MOST_EXCEPTIONS]
-    return blocks + [Paragraph(_outcome(trial), "But:") for trial in others]
+    for trial in verdict.exceptions[:_MOST_EXCEPTIONS]:
+        blocks.append(Paragraph(_outcome_sentence(trial), "But:"))
+    return blocks
 
 
-def _overload_blocks(answer: Explanation) -> list[Block]:
-    rows = [
-        (
-            _code(facts.name),
-            "not known" if verdict.runs is None else verdict.runs,
-            facts.core,
-            facts.composite,
-            facts.decomposed,
-            "itself" if facts.out_variant == facts.name else _code(facts.out_variant),
-            ", ".join(facts.lists) or None,
-        )
-        for facts, verdict in zip(answer.overloads, answer._verdicts, strict=True)
-    ]
-    headers = ("Runs", "Core", "Composite", "Decomposed", "Out variant", "Lists")
-    table = Table(("Overload", *headers), rows)
+def _overloads_paragraph(answer: Explanation) -> Paragraph:
+    """Introduce the table by describing the overload that the query likely means."""
     trial = answer._verdict.trial
-    if trial and not trial.subject and len(rows) > 1:
-        return [Paragraph("Its exported graph calls these overloads."), table]
-    lead = min(
-        answer.overloads,
-        key=lambda facts: (
-            facts.name != (trial and trial.subject),
-            not facts.core,
-            not facts.name.endswith((".default", ".input")),
-        ),
-    )
-    return [Paragraph(_story(lead), f"`{lead.name}`", "note"), table]
+    tried = trial.main_overload if trial else None
+    is_layer_of_several = trial and tried is None and len(answer.overloads) > 1
+    if is_layer_of_several:
+        return Paragraph("Its exported graph calls these overloads.")
+
+    def likelihood(facts: OperatorFacts) -> tuple[bool, bool, bool]:
+        is_usual_overload = facts.name.endswith((".default", ".input"))
+        return facts.name == tried, facts.core, is_usual_overload
+
+    likeliest = max(answer.overloads, key=likelihood)
+    return Paragraph(_description(likeliest), f"`{likeliest.name}`", "note")
 
 
-def _code(name: str | None) -> str | None:
-    return name and f"`{name.removeprefix('aten::')}`"
+def _overloads_table(answer: Explanation) -> Table:
+    rows = []
+    for facts, verdict in zip(answer.overloads, answer._overload_verdicts, strict=True):
+        if facts.out_variant == facts.name:
+            out_variant = "itself"
+        elif facts.out_variant:
+            out_variant = _as_code(facts.out_variant)
+        else:
+            out_variant = None
+        rows.append(
+            (
+                _as_code(facts.name),
+                "not known" if verdict.runs is None else verdict.runs,
+                facts.core,
+                facts.composite,
+                facts.decomposed,
+                out_variant,
+                ", ".join(facts.lists) or None,
+            )
+        )
+    return Table(_HEADERS, rows)
 
 
-def _story(facts: OperatorFacts) -> str:
+def _as_code(name: str) -> str:
+    return f"`{name.removeprefix('aten::')}`"
+
+
+def _description(facts: OperatorFacts) -> str:
+    """Say what lowering does with an overload. The text follows the overload's name."""
     if "built in" in facts.lists:
         return "is built into every runtime, so no kernel list needs to have it."
-    names = ", ".join(facts.lists)
-    listed = f"is listed in: {names}." if names else "is in no list that was read."
+    if facts.lists:
+        listed = f"is listed in: {', '.join(facts.lists)}."
+    else:
+        listed = "is in no list that was read."
     if facts.out_variant == facts.name:
-        of = f" of `{facts.out_variant_of}`" if facts.out_variant_of else ""
-        return f"is the out variant{of}, the name that a `.pte` uses. It {listed}"
+        of_what = f" of `{facts.out_variant_of}`" if facts.out_variant_of else ""
+        return f"is the out variant{of_what}, the name that a `.pte` uses. It {listed}"
     if facts.decomposed:
         return "is decomposed before any kernel is chosen, so only its parts need any."
-    story = "is Core ATen." if facts.core else "is not Core ATen."
-    if not (facts.core and facts.out_variant):
-        if facts.composite:
-            return f"{story} PyTorch defines it in terms of other operators."
-        if opnames.base(facts.name).endswith("_") and "__" not in facts.name:
-            return f"{story} Lowering replaces an in-place call with one that returns."
+
+    is_core = "is Core ATen." if facts.core else "is not Core ATen."
+    reaches_the_pte = facts.core and facts.out_variant
+    is_in_place = opnames.base(facts.name).endswith("_") and "__" not in facts.name
+    if facts.composite and not reaches_the_pte:
+        return f"{is_core} PyTorch defines it in terms of other operators."
+    if is_in_place and not reaches_the_pte:
+        return f"{is_core} Lowering replaces an in-place call with one that returns."
     if facts.out_variant:
-        return f"{story} Its out variant, `{facts.out_variant}`, {listed}"
-    return f"{story} It {listed}" if names else f"{story} It has no out variant."
+        return f"{is_core} Its out variant, `{facts.out_variant}`, {listed}"
+    if facts.lists:
+        return f"{is_core} It {listed}"
+    return f"{is_core} It has no out variant."
 
 
 def _answer_json(answer: Explanation) -> dict[str, Any]:
-    pairs = zip(answer.overloads, answer._verdicts, strict=True)
+    messages = [pick(entry, "kind title cause fix anchor") for entry in answer._entries]
+    pairs = zip(answer.overloads, answer._overload_verdicts, strict=True)
+    overloads = [asdict(facts) | verdict.json_fields() for facts, verdict in pairs]
     return {
         **pick(answer, "query found core"),
-        **answer._verdict.summary(),
+        **answer._verdict.json_fields(),
         **pick(answer, "suggestions kernel_lists"),
-        "messages": [pick(e, "kind title cause fix anchor") for e in answer._entries],
-        "overloads": [asdict(facts) | found.summary() for facts, found in pairs],
+        "messages": messages,
+        "overloads": overloads,
     }
 
 
 def why_json(answers: Sequence[Explanation]) -> str:
-    return document({"operators": list(map(_answer_json, answers))})
+    """The answers as `optrail why --json` prints them."""
+    return document({"operators": [_answer_json(answer) for answer in answers]})

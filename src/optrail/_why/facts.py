@@ -49,30 +49,43 @@ def operator_facts(name: str) -> OperatorFacts:
 
 
 def describe(name: str, lists: Sequence[KernelList]) -> OperatorFacts:
+    """Gather an overload's facts from PyTorch and from these kernel lists."""
     operator = overload(name)
     if operator is None:  # Named by a kernel list, but its library is not imported.
-        providers = kernel_lists.providers(name, lists)
-        return OperatorFacts(name, False, False, False, name, providers)
-    called = out_variant(name)
-    providers = kernel_lists.providers(called or name, lists)
+        return OperatorFacts(
+            name,
+            core=False,
+            composite=False,
+            decomposed=False,
+            out_variant=name,
+            lists=kernel_lists.providers(name, lists),
+        )
+    kernel = out_variant(name)
+    providers = kernel_lists.providers(kernel or name, lists)
     has_aten_list = any(kernels.name == "aten" for kernels in lists)
-    if not has_aten_list and recorded.in_aten_list(called or name):
+    if not has_aten_list and recorded.in_aten_list(kernel or name):
         providers += ("aten (recorded)",)
     key = opnames.key(name)
     return OperatorFacts(
         name,
         core=torch.Tag.core in operator.tags,
-        composite=upstream.has_kernel(key)
-        and upstream.has_kernel_for(key, "CompositeImplicitAutograd"),
-        decomposed=key in _decomposed(),
-        out_variant=called,
+        composite=_is_composite(key),
+        decomposed=key in _decomposed_by_default(),
+        out_variant=kernel,
         lists=providers,
-        out_variant_of=functional(name) if called == name else None,
+        out_variant_of=functional(name) if kernel == name else None,
     )
 
 
+def _is_composite(key: str) -> bool:
+    if not upstream.has_kernel(key):
+        return False
+    return upstream.has_kernel_for(key, "CompositeImplicitAutograd")
+
+
 @functools.cache
-def _decomposed() -> frozenset[str]:
+def _decomposed_by_default() -> frozenset[str]:
+    """The overloads that `run_decompositions()` replaces."""
     return frozenset(
         operator.name() for operator in torch.export.default_decompositions()
     )
@@ -80,6 +93,7 @@ def _decomposed() -> frozenset[str]:
 
 @functools.cache
 def _onnx_operators() -> frozenset[str] | None:
+    """The overloads that the ONNX exporter translates; None without onnxscript."""
     if importlib.util.find_spec("onnxscript") is None:
         return None
     targets = upstream.ONNXRegistry.from_torchlib().functions

@@ -7,19 +7,17 @@ from typing import Any
 from optrail._base import noise, opnames
 from optrail._base.errors import InputError
 from optrail._base.versions import warn_if_untried
-from optrail._compiler.kernel_list import chosen
+from optrail._compiler import kernel_list
 from optrail._inspect.findings import pasted
+from optrail._inspect.findings.pasted import ErrorsPageEntry
 from optrail._kernels import kernel_lists
 from optrail._kernels.kernel_lists import KernelList
 from optrail._torch import schemas
-from optrail._why import spellings, store
+from optrail._why import store
 from optrail._why.explanation import Explanation
 from optrail._why.facts import OperatorFacts, describe
-from optrail._why.spellings import Match
+from optrail._why.spellings import OverloadIndex, QueryMatch
 from optrail._why.verdicts import CAUSE_NEEDS, Verdicts
-
-_index = functools.lru_cache(maxsize=1)(spellings.Index)
-_shipped = functools.cache(lambda: Verdicts(store.index()))
 
 
 def why(query: str, *, kernels: Any = ()) -> Explanation:
@@ -33,83 +31,108 @@ def why(query: str, *, kernels: Any = ()) -> Explanation:
 
 
 def explain(queries: Sequence[str], kernels: Any = ()) -> list[Explanation]:
-    """Several at once, so that one worker lowers all their samples."""
+    """Answer several queries at once, so that one worker lowers all their samples."""
     for query in queries:
         if not isinstance(query, str):
             kind = type(query).__name__
             raise InputError(f"expected a name or a message as text, not a {kind}")
     warn_if_untried()
-    every = kernel_lists.available() + chosen(kernels)
-    searched = list({found.name: found for found in every}.values())
+    all_lists = kernel_lists.available() + kernel_list.chosen(kernels)
+    searched = list({each.name: each for each in all_lists}.values())
     with noise.silenced():
         import executorch.exir  # noqa: F401  Registers ExecuTorch's own operators.
 
-    listed = [name for found in searched for name in found]
-    index = _index((*schemas.registered(), *listed, *sorted(opnames.PRIMITIVES)))
-    entries = [pasted.entries_for(query) for query in queries]
-    matches = [
+    listed = [name for each in searched for name in each]
+    index = _index_of((*schemas.registered(), *listed, *sorted(opnames.PRIMITIVES)))
+    entries = {query: pasted.entries_for(query) for query in queries}
+    matches = {}
+    for query in queries:
         # A traceback may mention other operators before the one that it is about.
-        index.match(query, some[0].operators if some else ())
-        for query, some in zip(queries, entries, strict=True)
+        blamed = entries[query][0].operators if entries[query] else ()
+        matches[query] = index.match(query, blamed)
+    verdicts = _verdicts_for(list(matches.values()))
+    return [
+        _answer(query, entries[query], matches[query], verdicts, searched)
+        for query in queries
     ]
-    answer = functools.partial(_answer, _verdicts(matches), searched)
-    return list(map(answer, queries, entries, matches))
+
+
+@functools.lru_cache(maxsize=1)
+def _index_of(names: tuple[str, ...]) -> OverloadIndex:
+    """The index, which is built again only when the known names change."""
+    return OverloadIndex(names)
+
+
+@functools.cache
+def _shipped_verdicts() -> Verdicts:
+    return Verdicts(store.shipped())
 
 
 def _answer(
+    query: str,
+    entries: Sequence[ErrorsPageEntry],
+    match: QueryMatch,
     verdicts: Verdicts,
     searched: Sequence[KernelList],
-    query: str,
-    entries: Sequence[pasted.Entry],
-    match: Match,
 ) -> Explanation:
+    """Put together the facts and the verdicts of what one query matched."""
     overloads = tuple(describe(name, searched) for name in match.overloads)
-    verdict = verdicts.of(*match.overloads)
     if match.sources:
         verdict = verdicts.of_sources(match.sources)
-    culprits = verdict.trial.culprits if verdict.trial else ()
+    else:
+        verdict = verdicts.of(*match.overloads)
+    culprits = [describe(name, searched) for name in verdict.culprits]
     return Explanation(
         query,
         overloads,
-        () if entries else match.suggestions,
-        tuple(found.name for found in searched),
+        suggestions=() if entries else match.suggestions,
+        kernel_lists=tuple(each.name for each in searched),
         _verdict=verdict,
-        _verdicts=tuple(map(verdicts.of, match.overloads)),
-        _entries=_fitting(entries, overloads),
-        _culprit_has_kernel=any(
-            "portable" in describe(name, searched).lists for name in culprits
-        ),
+        _overload_verdicts=tuple(verdicts.of(name) for name in match.overloads),
+        _entries=_possible_entries(entries, overloads),
+        _culprit_has_kernel=any("portable" in facts.lists for facts in culprits),
     )
 
 
-def _fitting(
-    entries: Sequence[pasted.Entry], overloads: Sequence[OperatorFacts]
-) -> tuple[pasted.Entry, ...]:
-    """Without the causes that the operator's own facts rule out."""
+def _possible_entries(
+    entries: Sequence[ErrorsPageEntry], overloads: Sequence[OperatorFacts]
+) -> tuple[ErrorsPageEntry, ...]:
+    """Drop the causes that the operator's facts rule out, unless none would stay."""
     if not overloads:
         return tuple(entries)
-    known = {
+    actual = {
         "portable": any("portable" in facts.lists for facts in overloads),
         "decomposed": any(facts.decomposed for facts in overloads),
     }
-    ruled_out = [kind for kind, (fact, so) in CAUSE_NEEDS.items() if known[fact] != so]
-    return tuple(e for e in entries if e.kind not in ruled_out) or tuple(entries)
+    ruled_out = [
+        kind for kind, (fact, needed) in CAUSE_NEEDS.items() if actual[fact] != needed
+    ]
+    possible = [entry for entry in entries if entry.kind not in ruled_out]
+    return tuple(possible or entries)
 
 
-def _verdicts(matches: Sequence[Match]) -> Verdicts:
-    if store.is_shipped():
-        return _shipped()
+def _verdicts_for(matches: Sequence[QueryMatch]) -> Verdicts:
+    """The verdicts for the installed versions: shipped, swept, or lowered now."""
+    if store.shipped_is_current():
+        return _shipped_verdicts()
     if swept := store.swept():
         return Verdicts(swept)
-    wanted = {source for match in matches for source in _sources(match)}
-    known = [source for source in store.index() if source in wanted]
-    return Verdicts(store.on_demand(known + sorted(wanted.difference(known))))
+    wanted = {source for match in matches for source in _sources_of(match)}
+    in_shipped_order = [source for source in store.shipped() if source in wanted]
+    new = sorted(wanted.difference(in_shipped_order))
+    return Verdicts(store.on_demand(in_shipped_order + new))
 
 
-def _sources(match: Match) -> list[str]:
-    """Where the pinned versions had samples; failing that, where a new one would be."""
-    if known := [*match.sources, *_shipped().sources(match.overloads)]:
+def _sources_of(match: QueryMatch) -> list[str]:
+    """The sources of samples to lower for a match, on versions without a sweep."""
+    known = [*match.sources, *_shipped_verdicts().sources(match.overloads)]
+    if known:
         return known
-    names = {opnames.short(opnames.base(name)) for name in match.overloads}
-    public = [name for name in names if name[0] != "_" and "::" not in name]
-    return [f"op_db:{home}.{n}" for n in public for home in ("torch", "F", "Tensor")]
+    # The pinned versions had no sample, so guess where a newer torch would keep one.
+    guesses = []
+    for overload in match.overloads:
+        name = opnames.short(opnames.base(overload))
+        is_public_aten = not name.startswith("_") and "::" not in name
+        if is_public_aten:
+            guesses += [f"op_db:{home}.{name}" for home in ("torch", "F", "Tensor")]
+    return guesses

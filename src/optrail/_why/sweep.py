@@ -13,33 +13,54 @@ from pathlib import Path
 
 from optrail._base import files, opnames
 from optrail._why import store, trials, workers
-from optrail._why.trials import Trials
+from optrail._why.trials import TrialsBySource
 
 
-def inner_sources(found: Trials) -> list[str]:
-    """Overloads that were met only inside other calls, each with a source to ask."""
+def inner_sources(swept: TrialsBySource) -> list[str]:
+    """An ``OVERLOAD@SOURCE`` for each overload that was met only inside other calls."""
     import executorch.exir  # noqa: F401  Registers ExecuTorch's own operators.
 
     from optrail._torch import schemas
 
-    covered = {trial.subject for some in found.values() for trial in some}
-    inner: dict[str, str] = {}
-    for source, some in found.items():
-        for trial in some:
-            later = (*trial.becomes, *trial.culprits)
-            called = (schemas.functional(name) or name for name in later)
-            for name in (*trial.overloads, *called):
+    has_own_trial = set()
+    first_source: dict[str, str] = {}
+    for source, source_trials in swept.items():
+        for trial in source_trials:
+            has_own_trial.add(trial.main_overload)
+            kernels = (*trial.becomes, *trial.culprits)
+            functional = [schemas.functional(name) or name for name in kernels]
+            for name in (*trial.overloads, *functional):
                 if name.startswith("aten::") and not opnames.is_primitive(name):
-                    inner.setdefault(name, source)
-    return [f"{n}@{source}" for n, source in sorted(inner.items()) if n not in covered]
+                    first_source.setdefault(name, source)
+    return [
+        f"{name}@{source}"
+        for name, source in sorted(first_source.items())
+        if name not in has_own_trial
+    ]
 
 
-def _lowered(sources: Sequence[str], cache: Path) -> Trials:
-    found = {}
-    for source, some in store.fetch(sources, cache):
-        found[source], outcomes = some, [trial.outcome for trial in some]
-        print(f"{len(found)}/{len(sources)} {source} {outcomes}", file=sys.stderr)
-    return {source: found[source] for source in sources if found[source]}
+def _lower_all(sources: Sequence[str], cache: Path) -> TrialsBySource:
+    """Lower these sources, printing progress. Leave out those that have no trial."""
+    lowered = {}
+    for source, source_trials in store.fetch(sources, cache):
+        lowered[source] = source_trials
+        outcomes = [trial.outcome for trial in source_trials]
+        print(f"{len(lowered)}/{len(sources)} {source} {outcomes}", file=sys.stderr)
+    return {source: lowered[source] for source in sources if lowered[source]}
+
+
+def _print_difference(swept_text: str) -> bool:
+    """Print how a sweep differs from the package's file, and return whether it does."""
+    shipped_text = trials.SHIPPED.read_text(encoding="utf-8")
+    difference = difflib.unified_diff(
+        shipped_text.splitlines(keepends=True),
+        swept_text.splitlines(keepends=True),
+        fromfile="shipped",
+        tofile="swept",
+        n=0,
+    )
+    sys.stdout.writelines(difference)
+    return shipped_text != swept_text
 
 
 def main(argv: Sequence[str]) -> int:
@@ -51,13 +72,12 @@ def main(argv: Sequence[str]) -> int:
     options = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as scratch:
         cache = options.resume or Path(scratch)
-        found = _lowered(list(workers.replies()), cache)
-        text = trials.dumps({**found, **_lowered(inner_sources(found), cache)})
+        outer = _lower_all(workers.all_sources(), cache)
+        inner = _lower_all(inner_sources(outer), cache)
+    text = trials.dumps({**outer, **inner})
     if options.check:
-        held = trials.SHIPPED.read_text(encoding="utf-8")
-        sides = (held.splitlines(True), text.splitlines(True), "shipped", "swept")
-        sys.stdout.writelines(difflib.unified_diff(*sides, n=0))
-        return int(held != text)
+        differs = _print_difference(text)
+        return 1 if differs else 0
     path = trials.SHIPPED if options.ship else store.sweep_file()
     path.parent.mkdir(parents=True, exist_ok=True)
     files.write_text(path, text, overwrite=True)

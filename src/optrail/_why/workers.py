@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from optrail._base import progress
-from optrail._why.trials import Trial
+from optrail._why.trials import SampleTrial
 
 _WORKER = [sys.executable, "-P", "-m", "optrail._why.sampling.worker"]
 #: As many sources as fit on any system's command line.
@@ -22,10 +22,11 @@ class WorkerError(RuntimeError):
     """The worker stopped before it reached a sample."""
 
 
-def replies(sources: Sequence[str] = ()) -> Iterator[Any]:
-    """What one worker says. Given no source, it names all that it has."""
+def _replies(sources: Sequence[str]) -> Iterator[Any]:
+    """Start a worker on these sources, and yield each of its replies."""
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
-    replied, last = False, "the process stopped without a word"
+    has_replied = False
+    last_line = "the process stopped without a word"
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(
@@ -40,23 +41,35 @@ def replies(sources: Sequence[str] = ()) -> Iterator[Any]:
     ):
         try:
             for line in worker.stdout or ():
-                last = line.strip() or last
+                last_line = line.strip() or last_line
                 if MARK in line:
-                    replied = True
+                    has_replied = True
                     yield json.loads(line.partition(MARK)[2])
         finally:
             worker.kill()
-    if not replied:
-        raise WorkerError(last)
+    if not has_replied:
+        raise WorkerError(last_line)
 
 
-def lowered(sources: Sequence[str]) -> Iterator[tuple[str, tuple[Trial, ...] | None]]:
+def all_sources() -> list[str]:
+    """Every source of samples, which a worker lists when it is given none."""
+    return list(_replies([]))
+
+
+def lowered(
+    sources: Sequence[str],
+) -> Iterator[tuple[str, tuple[SampleTrial, ...] | None]]:
     """Each source with its trials, or with None if it crashed or broke its worker."""
     done = 0
-    while done < len(sources):
+    while done < len(sources):  # After a crash, a new worker takes the rest.
         progress.step(f"lowering sample calls, {done:,} of {len(sources):,} done")
-        said = replies(sources[done : done + _BATCH])
-        for source in said:  # It names each source first, in case that one kills it.
-            rows = next(said, None)
-            yield source, None if rows is None else tuple(map(Trial.of_row, rows))
+        replies = _replies(sources[done : done + _BATCH])
+        # A worker replies twice for each source: with its name, in case that source
+        # kills it, and then with its rows.
+        for source in replies:
+            rows = next(replies, None)
+            if rows is None:
+                yield source, None
+            else:
+                yield source, tuple(SampleTrial.of_row(row) for row in rows)
             done += 1

@@ -12,22 +12,23 @@ from optrail._torch.capture import operator_name
 from optrail._torch.job import flatten, plain_copy, tensors_in, with_tensors
 
 #: Export adds these around a call. They are not what a sample is about.
-PLUMBING = frozenset(
-    f"aten::{name}"
-    for group in (
-        ("_assert_scalar.default", "_assert_tensor_metadata.default", "sym_size.int"),
-        ("detach_.default", "lift_fresh.default", "lift_fresh_copy.default"),
-        ("sym_constrain_range_for_size.default",),
-    )
-    for name in group
-)
+PLUMBING = {
+    "aten::_assert_scalar.default",
+    "aten::_assert_tensor_metadata.default",
+    "aten::detach_.default",
+    "aten::lift_fresh.default",
+    "aten::lift_fresh_copy.default",
+    "aten::sym_constrain_range_for_size.default",
+    "aten::sym_size.int",
+}
 
 
-def _shown(value: Any) -> str:
+def _argument_text(value: Any) -> str:
+    """An argument as a trial shows it, with a tensor as its dtype and shape."""
     if isinstance(value, torch.Tensor):
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_shown, value))}]"
+        return f"[{', '.join(map(_argument_text, value))}]"
     if isinstance(value, float):
         return repr(float(f"{value:.3g}"))
     if callable(value):  # Its repr may hold an address.
@@ -36,12 +37,16 @@ def _shown(value: Any) -> str:
 
 
 def call_text(name: str, args: Any, kwargs: dict[str, Any]) -> str:
-    keywords = (f"{key}={_shown(value)}" for key, value in kwargs.items())
-    return f"{name}({', '.join([*map(_shown, args), *keywords])})"
+    """A call as text, such as ``F.relu(float32[2, 4], inplace=True)``."""
+    arguments = [_argument_text(value) for value in args]
+    arguments += [f"{key}={_argument_text(value)}" for key, value in kwargs.items()]
+    return f"{name}({', '.join(arguments)})"
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One call of a function or a layer, with its arguments."""
+
     #: How the function or layer is written in Python.
     name: str
     function: Callable[..., Any]
@@ -58,21 +63,24 @@ class Sample:
 
     def model(self) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
         """A model that makes this call, and its inputs: the call's tensors."""
-        return _Model(self).eval(), plain_copy(tuple(self.tensors))
+        return _SampleModel(self).eval(), plain_copy(tuple(self.tensors))
 
     def inner_calls(self) -> "list[Sample]":
         """Each ATen call that it makes in eager PyTorch, as a sample of its own."""
         model, inputs = self.model()
         # With autograd out of the way, a composite operator is seen whole.
-        with torch.inference_mode(), _Recorder() as recorder:
+        with torch.inference_mode(), _CallRecorder() as recorder:
             model(*inputs)
         return recorder.samples
 
 
-class _Model(nn.Module):
+class _SampleModel(nn.Module):
+    """Makes a sample's call, with its own inputs in place of the sample's tensors."""
+
     def __init__(self, sample: Sample) -> None:
         super().__init__()
-        self.function, self.sample = sample.function, sample
+        self.function = sample.function  # So that a layer is a submodule.
+        self.sample = sample
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         args, kwargs = with_tensors((self.sample.args, self.sample.kwargs), tensors)
@@ -80,7 +88,9 @@ class _Model(nn.Module):
         return tuple(flatten(self.function(*args, **kwargs)))
 
 
-class _Recorder(upstream.TorchDispatchMode):
+class _CallRecorder(upstream.TorchDispatchMode):
+    """Keeps each ATen call that is made inside it as a sample."""
+
     def __init__(self) -> None:
         super().__init__()
         self.samples: list[Sample] = []
@@ -90,9 +100,11 @@ class _Recorder(upstream.TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         if operator_name(func) not in PLUMBING:
-            self.samples.append(Sample(str(func), func, *plain_copy((args, kwargs))))
+            copied_args, copied_kwargs = plain_copy((args, kwargs))
+            self.samples.append(Sample(str(func), func, copied_args, copied_kwargs))
         return func(*args, **kwargs)
 
 
 def overloads_of(samples: list[Sample]) -> tuple[str, ...]:
+    """The distinct overloads of the samples that `Sample.inner_calls` gave, sorted."""
     return tuple(sorted({operator_name(sample.function) for sample in samples}))

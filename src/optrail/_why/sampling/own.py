@@ -19,33 +19,39 @@ _ROOTS = {
 
 
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Sample:
+    """A sample of the function of that name, such as ``F.relu``."""
     root, _, rest = name.partition(".")
     return Sample(name, operator.attrgetter(rest)(_ROOTS[root]), args, kwargs)
 
 
 def _layer(name: str, inputs: list[Any], /, *args: Any, **kwargs: Any) -> Sample:
+    """A sample of the `nn` layer of that name, built from the other arguments."""
     layer = getattr(nn, name)(*args, **kwargs)
     return Sample(call_text(f"nn.{name}", args, kwargs), layer, tuple(inputs))
 
 
 def _recurrent() -> Iterator[Sample]:
-    """At the sizes of the guide's model."""
-    steps, step = [torch.randn(1, 5, 1)], [torch.randn(1, 1)]
+    """The recurrent layers and cells, at the sizes of the guide's model."""
+    steps = [torch.randn(1, 5, 1)]
+    step = [torch.randn(1, 1)]
     for name in ("LSTM", "GRU", "RNN"):
         yield _layer(name, steps, 1, 3, batch_first=True)
         yield _layer(f"{name}Cell", step, 1, 3)
     yield _layer("RNN", steps, 1, 3, nonlinearity="relu", batch_first=True)
     yield _layer("RNNCell", step, 1, 3, nonlinearity="relu")
     # What these layers call for a packed sequence.
-    packed, h = (torch.randn(3, 1), torch.tensor([2, 1])), torch.randn(1, 2, 3)
+    data, batch_sizes = torch.randn(3, 1), torch.tensor([2, 1])
+    h = torch.randn(1, 2, 3)
     for name, gates in (("lstm", 4), ("gru", 3), ("rnn_tanh", 1), ("rnn_relu", 1)):
         state = [h, h.neg()] if name == "lstm" else h
         weights = [torch.randn(3 * gates, size) for size in (1, 3)]
+        # has_biases, num_layers, dropout, train and bidirectional.
         options = (False, 1, 0.0, False, False)
-        yield _call(f"aten.{name}.data", *packed, state, weights, *options)
+        yield _call(f"aten.{name}.data", data, batch_sizes, state, weights, *options)
 
 
 def _in_eval_mode() -> Iterator[Sample]:
+    """The layers and functions that the databases call as in training."""
     x, image = torch.randn(2, 4), torch.randn(1, 4, 8, 8)
     yield _layer("Dropout", [x])
     yield _layer("Dropout", [x], inplace=True)
@@ -60,11 +66,14 @@ def _in_eval_mode() -> Iterator[Sample]:
     yield _layer("RReLU", [x])
     yield _layer("BatchNorm2d", [image], 4)
     yield _call("torch.native_dropout", x, 0.5, False)
-    statistics = torch.rand(4, 4) + 1
-    yield _call("torch.native_batch_norm", image, *statistics, False, 0.1, 1e-5)
+    weight, bias, mean, variance = torch.rand(4, 4) + 1
+    yield _call(
+        "torch.native_batch_norm", image, weight, bias, mean, variance, False, 0.1, 1e-5
+    )
 
 
 def _layers() -> Iterator[Sample]:
+    """Common layers, as a model would call them."""
     x, image = torch.randn(2, 4), torch.randn(1, 4, 8, 8)
     tokens = torch.tensor([[1, 2, 4], [4, 3, 0]])
     yield _layer("Linear", [x], 4, 3)
@@ -84,14 +93,16 @@ def _layers() -> Iterator[Sample]:
     yield _layer("Unfold", [image], 2)
     yield _layer("Fold", [torch.randn(1, 4, 9)], (4, 4), 2)
     yield _call("F.fold", torch.randn(1, 4, 9), (4, 4), 2)
-    yield _call("F.scaled_dot_product_attention", *torch.randn(3, 1, 2, 4, 8))
+    query, key, value = torch.randn(3, 1, 2, 4, 8)
+    yield _call("F.scaled_dot_product_attention", query, key, value)
     for name in ("ReLU", "Hardtanh", "LeakyReLU", "ELU", "CELU", "SELU", "SiLU"):
         yield _layer(name, [x], inplace=True)
     for name in ("Hardswish", "Hardsigmoid", "Mish"):
         yield _layer(name, [x], inplace=True)
 
 
-def _methods() -> Iterator[Sample]:
+def _functions() -> Iterator[Sample]:
+    """Tensor methods, functions and single overloads."""
     x, y = torch.randn(2, 4), torch.randn(2, 4)
     yield _call("Tensor.to", x, torch.int32)
     yield _call("Tensor.to", x, "cpu", torch.int32)
@@ -121,8 +132,9 @@ def _methods() -> Iterator[Sample]:
     yield _call("aten._to_copy.default", x, dtype=torch.int32)
     yield _call("aten.alias.default", x)
     for kind, rank in itertools.product(("reflection", "replication"), (1, 2, 3)):
-        padded = torch.randn(1, 2, *[4] * rank)
-        yield _call(f"aten.{kind}_pad{rank}d.default", padded, [1] * 2 * rank)
+        shape = [1, 2] + [4] * rank
+        padding = [1, 1] * rank
+        yield _call(f"aten.{kind}_pad{rank}d.default", torch.randn(shape), padding)
     # Any element of these would be arbitrary, and so could not be compared.
     yield _call("torch.empty", (0, 4))
     yield _call("torch.empty_like", x[:0])
@@ -130,8 +142,10 @@ def _methods() -> Iterator[Sample]:
 
 
 def sources() -> dict[str, list[list[Sample]]]:
+    """Every source of this module by its name, with each sample as a group of one."""
     torch.manual_seed(0)
-    found: dict[str, list[list[Sample]]] = {}
-    for sample in (*_recurrent(), *_in_eval_mode(), *_layers(), *_methods()):
-        found.setdefault(f"own:{sample.name.partition('(')[0]}", []).append([sample])
-    return found
+    groups: dict[str, list[list[Sample]]] = {}
+    for sample in (*_recurrent(), *_in_eval_mode(), *_layers(), *_functions()):
+        without_arguments = sample.name.partition("(")[0]
+        groups.setdefault(f"own:{without_arguments}", []).append([sample])
+    return groups

@@ -11,47 +11,65 @@ import torch
 
 from optrail._why.sampling import attempts, databases, own
 from optrail._why.sampling.calls import Sample, overloads_of
-from optrail._why.trials import Trial
+from optrail._why.trials import SampleTrial
 from optrail._why.workers import MARK
 
 _SECONDS_A_SOURCE = 600
 #: How many samples of one overload may meet a kernel that refuses their arguments.
 _ATTEMPTS = 3
 
-_databases = functools.cache(databases.sources)
+_database_sources = functools.cache(databases.sources)
 
 
-def samples(source: str) -> list[list[Sample]]:
+def _sample_groups(source: str) -> list[list[Sample]]:
     """A source's samples, in groups that each call the same overloads."""
-    overload, _, outer = source.rpartition("@")
-    if overload:
-        return _inside(outer, overload)
+    if "@" in source:
+        overload, _, outer_source = source.rpartition("@")
+        inner = _call_inside(outer_source, overload)
+        return [[inner]] if inner else []
     if source.startswith("own:"):
         return own.sources().get(source, [])
-    make = _databases().get(source, list)
+    make_samples = _database_sources().get(source)
+    if make_samples is None:
+        return []
     torch.manual_seed(0)
-    return make()
+    return make_samples()
 
 
-def _inside(source: str, overload: str) -> list[list[Sample]]:
-    for form in (lambda sample: sample, attempts.in_edge):
-        for first, *_ in samples(source):
+def _call_inside(source: str, overload: str) -> Sample | None:
+    """A call of an overload that a source's samples make, in eager or else in Edge."""
+    for in_edge in (False, True):
+        for group in _sample_groups(source):
             with contextlib.suppress(Exception):
-                for call in form(first).inner_calls():
+                sample = attempts.in_edge(group[0]) if in_edge else group[0]
+                for call in sample.inner_calls():
                     if overloads_of([call]) == (overload,):
-                        return [[call]]
-    return []
+                        return call
+    return None
 
 
-def tried(group: list[Sample]) -> list[Trial]:
-    """Where a kernel refuses one call and takes the next, that one goes first."""
-    found = []
+def _trials_of(group: list[Sample]) -> list[SampleTrial]:
+    """Try a group's first sample and, if a kernel gets it wrong, the next few.
+
+    A later sample that runs decides the verdict, so it goes before the first.
+    """
+    tried = []
     for sample in group[:_ATTEMPTS]:
         torch.manual_seed(0)
-        found.append(attempts.trial(sample))
-        if found[-1].outcome not in ("execute", "compare"):
+        trial = attempts.trial(sample)
+        tried.append(trial)
+        if trial.outcome not in ("execute", "compare"):
             break
-    return [found[-1], found[0]] if len(found) > 1 and found[-1].runs else found[:1]
+    first, last = tried[0], tried[-1]
+    if last is not first and last.runs:
+        return [last, first]
+    return [first]
+
+
+def _rows_of(source: str) -> list[list[str]]:
+    """Lower a source's samples, and give the trials that call any overload as rows."""
+    trials = [trial for group in _sample_groups(source) for trial in _trials_of(group)]
+    return [trial.row() for trial in trials if trial.overloads]
 
 
 def _reply(value: object) -> None:
@@ -59,17 +77,18 @@ def _reply(value: object) -> None:
 
 
 def main(sources: list[str]) -> None:
-    for name in [] if sources else [*own.sources(), *_databases()]:
-        _reply(name)
+    """Reply with each source's name and rows or, given no source, with all names."""
+    if not sources:
+        for name in (*own.sources(), *_database_sources()):
+            _reply(name)
     for source in sources:
         if "_db:" in source:
-            _databases()  # If they cannot be imported, that is no sample's fault.
+            _database_sources()  # A failure to import them is no sample's fault.
         _reply(source)
         gc.freeze()
         faulthandler.dump_traceback_later(_SECONDS_A_SOURCE, exit=True)
         try:
-            found = [trial for group in samples(source) for trial in tried(group)]
-            _reply([trial.row() for trial in found if trial.overloads])
+            _reply(_rows_of(source))
         except Exception:
             _reply(None)
 
