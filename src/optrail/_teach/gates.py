@@ -37,7 +37,7 @@ def gate_label(gate: str, text: str = "") -> Tag:
 
 
 def part_label(part: str, when: str = "") -> str:
-    """Such as ``t1 forget``, in colour if the part is a gate."""
+    """An equation's label, such as ``t1 forget``, in colour if the part is a gate."""
     text = f"{when} {part}".strip()
     return gate_label(part, text) if part in COLOURS else text
 
@@ -57,22 +57,32 @@ def equation_table(step: TimeStep) -> Table:
 
 def gate_dump(stage: Stage, time: int | None = None) -> Dump:
     """A graph with each line's time step and gate; or the lines of one ``time``."""
-    steps = lstm_steps(stage)
-    several = any(step.chain for step in steps)
-    marks = {
-        call.name: part_label(part, f"#{step.chain} " * several + f"t{step.time}")
-        for step in steps
-        for part, calls in step.parts.items()
-        for call in calls
-        if time in (None, step.time)
-    }
+    marks = _marks(lstm_steps(stage), time)
+    calls = [call for call in stage.calls if not call.scope]
+    if time is None:
+        title = "The whole graph, marked"
+    else:
+        title = f"The lines of time step {time}"
+        calls = [call for call in calls if call.name in marks]
     width = max(map(len, marks.values()), default=0)
     lines = [
-        f"{marks.get(call.name, ''):{width}} | {call_line(call)}"
-        for call in stage.calls
-        if not call.scope and (time is None or call.name in marks)
+        f"{marks.get(call.name, ''):{width}} | {call_line(call)}" for call in calls
     ]
-    whole = time is None
-    title = "The whole graph, marked" if whole else f"The lines of time step {time}"
     tags = [mark for mark in marks.values() if isinstance(mark, Tag)]
-    return Dump("\n".join(lines), title, "python", whole, tags)
+    return Dump("\n".join(lines), title, "python", folded=time is None, _tags=tags)
+
+
+def _marks(steps: list[TimeStep], time: int | None) -> dict[str, str]:
+    """The label of each call, by its name, in the steps at ``time`` or in all steps."""
+    has_several_chains = any(step.chain > 0 for step in steps)
+    marks = {}
+    for step in steps:
+        if time is not None and step.time != time:
+            continue
+        when = f"t{step.time}"
+        if has_several_chains:
+            when = f"#{step.chain} {when}"
+        for part, calls in step.parts.items():
+            for call in calls:
+                marks[call.name] = part_label(part, when)
+    return marks

@@ -15,12 +15,15 @@ from optrail._display.blocks import Dump, View
 _ERROR_LAYOUT = textwrap.TextWrapper(
     80, subsequent_indent="    ", max_lines=8, placeholder=" ..."
 )
+#: An import error ends with where the module is installed, which differs by machine.
+_PATH_AT_THE_END = re.compile(r" \((?:/|[A-Z]:\\).*\)$")
 
 
 class Screen:
     """Where views and figures go. A host that shows them itself replaces `screen`."""
 
     def view(self, view: View) -> None:
+        """Show a view: as HTML in a notebook, and as text anywhere else."""
         if _in_notebook():
             # Rendered here, because IPython swallows exceptions.
             forms = {"text/html": view._repr_html_(), "text/plain": str(view)}
@@ -29,6 +32,7 @@ class Screen:
             print(f"\n{view}\n")
 
     def figure(self, figure: Any) -> None:
+        """Show a Matplotlib figure or, without a display, print its title."""
         import matplotlib.pyplot as plt
 
         if _in_notebook() or figure.canvas.required_interactive_framework:
@@ -52,8 +56,10 @@ def show(*items: Any) -> None:
     for item in items:
         if hasattr(item, "savefig"):
             screen.figure(item)
+        elif isinstance(item, View):
+            screen.view(item)
         else:
-            screen.view(item if isinstance(item, View) else Dump(str(item)))
+            screen.view(Dump(str(item)))
 
 
 @contextlib.contextmanager
@@ -64,14 +70,18 @@ def must_fail(text: str) -> Iterator[None]:
     except Exception as error:
         if text not in str(error):
             raise AssertionError(f"expected {text!r}, got {summary(error)}") from error
-        lines = str(error).strip().splitlines()
-        line = next((line for line in lines if text in line), lines[0])
-        # An import error ends with the folder that the module is installed in.
-        line = re.sub(r" \((?:/|[A-Z]:\\).*\)$", "", line)
-        message = f"{type(error).__name__}: {line.strip()}"
+        message = f"{type(error).__name__}: {_line_with(text, error)}"
         print(_ERROR_LAYOUT.fill(message))
     else:
         raise AssertionError(f"expected an error with {text!r}, but nothing failed")
+
+
+def _line_with(text: str, error: Exception) -> str:
+    """The line of an error's message that holds ``text``, or else its first line."""
+    lines = str(error).strip().splitlines()
+    matching = [line for line in lines if text in line]
+    line = matching[0] if matching else lines[0]
+    return _PATH_AT_THE_END.sub("", line).strip()
 
 
 def quiet() -> None:

@@ -15,6 +15,9 @@ _STAGES = {
     "Edge": ("to_edge()", "Edge: copies, not views"),
     "ExecuTorch": ("to_executorch()", ".pte: what the device runs"),
 }
+_LINE_HEIGHT = 18
+#: The height of one stage in `stage_diagram`: an arrow and a box.
+_STAGE_HEIGHT = 78
 _LINE = 'stroke="currentColor" stroke-width="1.2"'
 Point = tuple[float, float]
 
@@ -22,6 +25,7 @@ Point = tuple[float, float]
 def picture(
     width: float, height: float, description: str, shapes: Sequence[str]
 ) -> str:
+    """Wrap shapes in an SVG element, with a description for screen readers."""
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" '
         f'aria-label="{escape(description)}" viewBox="0 0 {width:.0f} {height:.0f}" '
@@ -43,37 +47,47 @@ def box(
     dashed: bool = False,
     colour: str = "",
 ) -> str:
-    """Centred on (x, y). Of two lines, the first is bold."""
-    height = box_height(lines)
-    look = 'stroke-dasharray="4 3" fill="none"' if dashed else 'fill-opacity="0.07"'
-    edge = _LINE
+    """A box with text, centred on (x, y). Every line but the last is bold."""
     if colour:
         edge = f'stroke="{colour}" stroke-width="2"'
-        look = f'fill="{colour}" fill-opacity="0.28"'
+        fill = f'fill="{colour}" fill-opacity="0.28"'
+    elif dashed:
+        edge = f'{_LINE} stroke-dasharray="4 3"'
+        fill = 'fill="none"'
+    else:
+        edge = _LINE
+        fill = 'fill-opacity="0.07"'
+    height = box_height(lines)
     top = y - height / 2
-    frame = (
+    shapes = [
         f'<rect x="{x - width / 2:.1f}" y="{top:.1f}" width="{width:.1f}" '
-        f'height="{height}" rx="5" {edge} {look}/>'
-    )
-    return frame + "".join(
-        _text(x, top + 18 * row, line, 'font-weight="bold"' * (row < len(lines)))
-        for row, line in enumerate(lines, 1)
-    )
+        f'height="{height}" rx="5" {edge} {fill}/>'
+    ]
+    for row, line in enumerate(lines, start=1):
+        style = 'font-weight="bold"' if row < len(lines) else ""
+        shapes.append(_text(x, top + _LINE_HEIGHT * row, line, style))
+    return "".join(shapes)
 
 
 def box_height(lines: Sequence[str]) -> int:
-    return 18 * len(lines) + 8
+    return _LINE_HEIGHT * len(lines) + 8
 
 
 def arrow(path: str, base: Point, tip: Point) -> str:
-    dx, dy = (tip[1] - base[1]) / 2.2, (base[0] - tip[0]) / 2.2
-    corners = (tip, (base[0] + dx, base[1] + dy), (base[0] - dx, base[1] - dy))
+    """A line along an SVG path, and a triangular head from ``base`` to ``tip``."""
+    base_x, base_y = base
+    tip_x, tip_y = tip
+    # Half of the head's width, at a right angle to its direction.
+    dx = (tip_y - base_y) / 2.2
+    dy = (base_x - tip_x) / 2.2
+    corners = (tip, (base_x + dx, base_y + dy), (base_x - dx, base_y - dy))
     return (
         f'<path d="{path}" fill="none" {_LINE}/><polygon points="{points(corners)}"/>'
     )
 
 
 def points(corners: Sequence[Point]) -> str:
+    """Points as SVG lists them."""
     return " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
 
 
@@ -81,13 +95,15 @@ def stage_diagram(*stages: Stage) -> Diagram:
     """The stages from top to bottom, each with its counts."""
     shapes, lines = [], []
     for index, stage in enumerate(stages):
-        facts = tally(stage)
-        (action, name), top = _STAGES[stage.name], 78 * index
+        call, name = _STAGES[stage.name]
+        counts = tally(stage)
+        top = _STAGE_HEIGHT * index
         shapes += [
-            arrow(f"M60,{top + 2} v22", (60, top + 24), (60, top + 32)),
-            _text(74, top + 21, action, 'text-anchor="start"'),
-            box(150, top + 55, 296, (name, facts)),
+            arrow(f"M60,{top + 2} v22", base=(60, top + 24), tip=(60, top + 32)),
+            _text(74, top + 21, call, 'text-anchor="start"'),
+            box(150, top + 55, width=296, lines=(name, counts)),
         ]
-        lines.append(f"{action} gives {name}; {facts}")
-    svg = picture(300, 78 * len(stages) + 2, ". ".join(lines), shapes)
-    return Diagram(svg, "\n".join(lines), "")
+        lines.append(f"{call} gives {name}; {counts}")
+    height = _STAGE_HEIGHT * len(stages) + 2
+    svg = picture(300, height, ". ".join(lines), shapes)
+    return Diagram(svg, "\n".join(lines), title="")

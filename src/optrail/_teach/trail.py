@@ -9,80 +9,71 @@ from optrail._kernels import kernel_lists, recorded
 from optrail._kernels.kernel_lists import KernelList
 from optrail._pte.program import Pte
 
+#: The operators that Edge replaces with a form that states the memory layout.
 _DIM_ORDER = {
     "aten::_to_copy.default": "dim_order_ops::_to_dim_order_copy.default",
     "aten::clone.default": "dim_order_ops::_clone_dim_order.default",
     "aten::empty.memory_format": "dim_order_ops::_empty_dim_order.default",
 }
-_HEADERS = ("Calls in .pte", "Came from", "ATen list", "Portable list")
+_HEADERS = (
+    "Core ATen → Edge → .pte",
+    "Calls in .pte",
+    "Came from",
+    "ATen list",
+    "Portable list",
+)
+_Row = tuple[object, ...]
 
 
 def _core_names(core: Stage, edge: Stage) -> dict[str, str]:
     """Each Core ATen operator, by the name that it has in Edge."""
-    renamed = {n: _DIM_ORDER.get(n) or opnames.copying(n) for n in core.operators}
-    return {new if new in edge.counts else old: old for old, new in renamed.items()}
+    in_edge = edge.counts
+    names = {}
+    for core_name in core.operators:
+        renamed = _DIM_ORDER.get(core_name) or opnames.copying(core_name)
+        edge_name = renamed if renamed in in_edge else core_name
+        names[edge_name] = core_name
+    return names
 
 
 def _code(name: str) -> str:
     return f"`{opnames.short(name)}`"
 
 
+def _trail(*names: str | None) -> str:
+    """An operator's names from stage to stage. None is a stage that lacks it."""
+    return " → ".join(_code(name) if name else "none" for name in names)
+
+
 def edge_changes(core: Stage, edge: Stage) -> Table:
     """What ``to_edge`` renamed, removed and added, from a Core ATen snapshot."""
-    before = _core_names(core, edge)
+    core_names = _core_names(core, edge)
     renamed, removed, added = [], [], []
-    for name in sorted({*before, *edge.operators}):
-        old = before.get(name, name)
-        had, has = core.counts[old], edge.counts[name]
-        if old != name:
-            why = (
-                "layout made explicit" if old in _DIM_ORDER else "a view became a copy"
-            )
-            both = f"{_code(old)} → {_code(name)}"
-            renamed.append(("renamed", both, min(had, has), why))
-        if had > has:
-            removed.append(("removed", _code(old), had - has, "it changed nothing"))
-        if has > had:
-            is_cast = name == _DIM_ORDER["aten::_to_copy.default"]
+    for edge_name in sorted({*core_names, *edge.operators}):
+        core_name = core_names.get(edge_name, edge_name)
+        before, after = core.counts[core_name], edge.counts[edge_name]
+        if core_name != edge_name:
+            if core_name in _DIM_ORDER:
+                why = "layout made explicit"
+            else:
+                why = "a view became a copy"
+            trail = _trail(core_name, edge_name)
+            renamed.append(("renamed", trail, min(before, after), why))
+        if after < before:
+            why = "it changed nothing"
+            removed.append(("removed", _code(core_name), before - after, why))
+        if after > before:
+            is_cast = edge_name == _DIM_ORDER["aten::_to_copy.default"]
             why = "a cast made explicit" if is_cast else "an Edge pass needs it"
-            added.append(("added", _code(name), has - had, why))
+            added.append(("added", _code(edge_name), after - before, why))
     return Table(("Change", "Operator", "Calls", "Why"), renamed + removed + added)
 
 
 def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
     """One row an operator: its name at each stage, and its entry in both lists."""
-    from optrail._torch.schemas import out_variant
-
     lists = {kernels.name: kernels for kernels in kernel_lists.available()}
-    in_file = {opnames.key(name): calls for name, calls in pte.counts.items()}
-
-    def row(
-        trail: str, calls: int, origin: str | None, name: str
-    ) -> tuple[object, ...]:
-        entries = _entry(name, lists.get("aten")), _entry(name, lists["portable"])
-        return trail, calls, origin, *entries
-
-    rows = [
-        row(f"{_code(name)} → decomposed", 0, "the model", out_variant(name) or name)
-        for name in aten.operators
-        if name not in core.counts
-    ]
-    before = _core_names(core, edge)
-    without_kernel: list[tuple[object, ...]] = []
-    for name, calls in calls_by_operator(edge).items():
-        called = out_variant(name) or name
-        count = in_file.pop(opnames.key(called), 0)
-        names = before.get(name), name, called if count else None
-        trail = " → ".join(_code(each) if each else "none" for each in names)
-        made = row(trail, count, origin_names(calls), called)
-        (rows if count else without_kernel).append(made)
-    rows += [row(f"none → none → {_code(n)}", in_file[n], None, n) for n in in_file]
-    for name in sorted(set(edge.counts) - set(edge.operators)):
-        origins = origin_names([call for call in edge.calls if call.operator == name])
-        # A list holds only operators, and this is none.
-        without_kernel.append((f"`{name}` → `{name}` → none", 0, origins, "no", "no"))
-    headers = ("Core ATen → Edge → .pte", *_HEADERS)
-    blocks: list[Block] = [Table(headers, rows + without_kernel)]
+    rows = _operator_rows(aten, core, edge, pte, lists) + _plumbing_rows(edge)
+    blocks: list[Block] = [Table(_HEADERS, rows)]
     if mismatch := kernel_lists.version_mismatch():
         blocks.append(Paragraph(f"{mismatch}.", "Take care:", "warning"))
     if "aten" not in lists:
@@ -96,16 +87,63 @@ def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
     return Document(blocks)
 
 
-def _entry(operator: str, kernels: KernelList | None) -> object:
+def _operator_rows(
+    aten: Stage, core: Stage, edge: Stage, pte: Pte, lists: dict[str, KernelList]
+) -> list[_Row]:
+    """The decomposed operators, those of the file, and those that never reach it."""
+    from optrail._torch.schemas import out_variant
+
+    def row(trail: str, calls: int, came_from: str | None, kernel: str) -> _Row:
+        in_aten_list = _list_cell(kernel, lists.get("aten"))
+        in_portable_list = _list_cell(kernel, lists["portable"])
+        return trail, calls, came_from, in_aten_list, in_portable_list
+
+    decomposed = [
+        row(f"{_code(name)} → decomposed", 0, "the model", out_variant(name) or name)
+        for name in aten.operators
+        if name not in core.counts
+    ]
+    core_names = _core_names(core, edge)
+    unclaimed = {opnames.key(kernel): calls for kernel, calls in pte.counts.items()}
+    in_file, not_in_file = [], []
+    for name, calls in calls_by_operator(edge).items():
+        kernel = out_variant(name) or name
+        calls_in_file = unclaimed.pop(opnames.key(kernel), 0)
+        if calls_in_file:
+            trail = _trail(core_names.get(name), name, kernel)
+            in_file.append(row(trail, calls_in_file, origin_names(calls), kernel))
+        else:
+            trail = _trail(core_names.get(name), name, None)
+            not_in_file.append(row(trail, 0, origin_names(calls), kernel))
+    # What is left was added by `to_executorch`.
+    for kernel, calls_in_file in unclaimed.items():
+        in_file.append(row(_trail(None, None, kernel), calls_in_file, None, kernel))
+    return decomposed + in_file + not_in_file
+
+
+def _plumbing_rows(edge: Stage) -> list[_Row]:
+    """The calls such as `getitem`, which are no operators and so are in no list."""
+    rows: list[_Row] = []
+    for name in sorted(set(edge.counts) - set(edge.operators)):
+        came_from = origin_names([call for call in edge.calls if call.operator == name])
+        rows.append((_trail(name, name, None), 0, came_from, "no", "no"))
+    return rows
+
+
+def _list_cell(operator: str, kernels: KernelList | None) -> object:
+    """Whether and where a list has an operator. None stands for an absent ATen list."""
     if opnames.is_primitive(operator):
         return "no, built in"
     if kernels is None:
-        answers = {True: "yes*", False: "no*", None: "not recorded*"}
-        return answers[recorded.in_aten_list(operator)]
+        is_listed = recorded.in_aten_list(operator)
+        if is_listed is None:
+            return "not recorded*"
+        return "yes*" if is_listed else "no*"
     entry = kernels.get(operator)
     if entry is None:
         return "no"
     text = f"yes, line\N{NO-BREAK SPACE}{entry.line}"
     if entry.function:
-        text += f" `{entry.function.rpartition('::')[2]}`"
+        without_namespace = entry.function.rpartition("::")[2]
+        text += f" `{without_namespace}`"
     return Link(text, f"{kernels._url}#L{entry.line}") if kernels._url else text

@@ -1,6 +1,7 @@
 """The panes before the file: the model's own lines and its three graphs."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from optrail._display.panes import Line
 from optrail._graph import links
@@ -8,7 +9,8 @@ from optrail._graph.links import node
 from optrail._graph.stages import Call, NodeId, Origin, Stage
 from optrail._teach.side_by_side.sheet import Sheet
 
-_MAKERS = {
+#: The call that makes each pane's graph.
+_MADE_BY = {
     "aten": "torch.export.export()",
     "core": "run_decompositions()",
     "edge": "to_edge()",
@@ -17,80 +19,125 @@ _MAKERS = {
 _Parents = dict[NodeId, tuple[int, ...]]
 
 
-def place(origin: Origin) -> tuple[str, str]:
-    """A line of the user's, or else the layer, for one of PyTorch's own models."""
-    return (origin.source, origin.code) if origin.source else ("", origin.module)
+class SourceLine(NamedTuple):
+    """A line of the first pane, and its key there."""
+
+    #: Such as ``model.py:12``; empty if the text is a layer's name.
+    location: str
+    text: str
+
+
+def source_line(origin: Origin) -> SourceLine:
+    """The user's line behind a call or, in one of PyTorch's own models, the layer."""
+    if origin.source:
+        return SourceLine(origin.source, origin.code)
+    return SourceLine("", origin.module)
+
+
+def _file_order(line: SourceLine) -> tuple[str, int, str]:
+    file, _, number = line.location.rpartition(":")
+    return file, int(number) if number.isdigit() else 0, line.text
 
 
 def add_source(sheet: Sheet, origins: Iterable[Origin]) -> None:
-    def in_file_order(found: tuple[str, str]) -> tuple[str, int, str]:
-        file, _, line = found[0].rpartition(":")
-        return file, int(line) if line.isdigit() else 0, found[1]
-
-    places = sorted(set(map(place, origins)) - {("", "")}, key=in_file_order)
-    none = "No line of yours is on record."
-    sheet.notes["source"] = "the lines that call operators" if places else none
-    for source, code in places:
-        sheet.add("source", (source, code), Line(code, (source,) if source else ()))
+    """Fill the first pane with the lines behind these origins, in file order."""
+    distinct = {source_line(origin) for origin in origins}
+    lines = [line for line in distinct if line.location or line.text]
+    if lines:
+        sheet.notes["source"] = "the lines that call operators"
+    else:
+        sheet.notes["source"] = "No line of yours is on record."
+    for line in sorted(lines, key=_file_order):
+        labels = (line.location,) if line.location else ()
+        sheet.add("source", line, Line(line.text, labels))
 
 
 def add_graphs(
     sheet: Sheet, aten: Stage, core: Stage | None, edge: Stage | None
 ) -> None:
-    parents = {node(c): sheet.find("source", [place(c.origin)]) for c in aten.calls}
+    """Fill the pane of each graph that there is, and link it to the pane before."""
+    parents = {
+        node(call): sheet.find("source", [source_line(call.origin)])
+        for call in aten.calls
+    }
     _add_graph(sheet, "aten", aten, parents)
     if core:
-        _add_graph(sheet, "core", core, _parents(sheet, "aten", (), core.calls, aten))
+        # With no earlier calls to pair off with, each call is linked to its ancestor.
+        parents = _parents_in(sheet, "aten", earlier=(), later=core.calls, aten=aten)
+        _add_graph(sheet, "core", core, parents)
     if edge:
-        earlier = core.calls if core else ()
-        parents = _parents(sheet, "core", earlier, links.undelegated(edge), aten)
-        for delegate, taken in _delegated(edge).items():
-            parents[delegate] = tuple(p for inner in taken for p in parents[inner])
+        core_calls = core.calls if core else ()
+        parents = _parents_in(sheet, "core", core_calls, links.undelegated(edge), aten)
+        for delegate, inner_calls in _calls_in_delegates(edge).items():
+            parents[delegate] = tuple(
+                number for inner in inner_calls for number in parents[inner]
+            )
         _add_graph(sheet, "edge", edge, parents)
 
 
-def edge_lines(sheet: Sheet, aten: Stage, edge: Stage, final: Stage) -> _Parents:
-    """For the calls of the last graph. A delegate's line brings all that it took."""
+def edge_parents(sheet: Sheet, aten: Stage, edge: Stage, final: Stage) -> _Parents:
+    """The Edge lines that each call of the last graph was made from.
+
+    A delegate's call was made from its own line, and from every line that it took.
+    """
+    with_inner_lines = {}
+    for delegate, inner_calls in _calls_in_delegates(edge).items():
+        numbers = sheet.find("edge", [delegate, *inner_calls])
+        delegates_line = numbers[0]
+        with_inner_lines[delegates_line] = numbers
     calls = [call for call in final.calls if call.operator not in ("alloc", "free")]
-    whole = (sheet.find("edge", [d, *taken]) for d, taken in _delegated(edge).items())
-    by_first = {lines[0]: lines for lines in whole}
-    return {
-        call: tuple(each for line in lines for each in by_first.get(line, [line]))
-        for call, lines in _parents(sheet, "edge", edge.calls, calls, aten).items()
-    }
+    parents = {}
+    for call, direct in _parents_in(sheet, "edge", edge.calls, calls, aten).items():
+        lines: list[int] = []
+        for number in direct:
+            lines += with_inner_lines.get(number, [number])
+        parents[call] = tuple(lines)
+    return parents
 
 
 def _add_graph(sheet: Sheet, pane: str, stage: Stage, parents: _Parents) -> None:
-    sheet.notes[pane] = _MAKERS[pane] if stage.calls else "The graph calls nothing."
-    several = len({call._lineage.method for call in stage.calls}) > 1
+    """Fill one pane with a line for each call of a stage."""
+    sheet.notes[pane] = _MADE_BY[pane] if stage.calls else "The graph calls nothing."
+    has_several_methods = len({call._lineage.method for call in stage.calls}) > 1
     for call, depth in links.nested(stage):
         operator = call.operator.removeprefix("aten::")
-        text = f"{call.name} = {operator}({', '.join(call.arguments)})"
-        labels = (f"{call._lineage.method}:",) * several
-        made_from = parents.get(node(call), ())
-        sheet.add(pane, node(call), Line(text, labels, call.result, depth, made_from))
+        line = Line(
+            f"{call.name} = {operator}({', '.join(call.arguments)})",
+            labels=(f"{call._lineage.method}:",) if has_several_methods else (),
+            aside=call.result,
+            depth=depth,
+            parents=parents.get(node(call), ()),
+        )
+        sheet.add(pane, node(call), line)
 
 
-def _parents(
+def _parents_in(
     sheet: Sheet, pane: str, earlier: Sequence[Call], later: Sequence[Call], aten: Stage
 ) -> _Parents:
-    """Each later call's lines in a pane; or, if it has none there, its ATen line."""
-    roots = set(map(node, aten.calls))
-    made_from = links.made_from(earlier, later, roots)
-    return {
-        node(call): sheet.find(pane, map(node, made_from[node(call)]))
-        or sheet.find("aten", [links.ancestor(call, roots)])
-        for call in later
-    }
+    """Link each later call to the earlier calls' lines in a pane, or else to ATen's."""
+    aten_nodes = {node(call) for call in aten.calls}
+    made_from = links.made_from(earlier, later, aten_nodes)
+    parents = {}
+    for call in later:
+        numbers = sheet.find(pane, map(node, made_from[node(call)]))
+        if not numbers:
+            numbers = sheet.find("aten", [links.ancestor(call, aten_nodes)])
+        parents[node(call)] = numbers
+    return parents
 
 
-def _delegated(edge: Stage) -> dict[NodeId, list[NodeId]]:
+def _calls_in_delegates(edge: Stage) -> dict[NodeId, list[NodeId]]:
     """The calls inside each delegate's call, however deep."""
     graphs = links.graphs_of(edge)
 
-    def inside(call: Call) -> list[Call]:
-        own = [c for body in call._lineage.bodies for c in graphs.get(body, ())]
-        return own + [deeper for c in own for deeper in inside(c)]
+    def nodes_inside(call: Call) -> list[NodeId]:
+        children: list[Call] = []
+        for body in call._lineage.bodies:
+            children += graphs.get(body, ())
+        nodes = [node(child) for child in children]
+        for child in children:
+            nodes += nodes_inside(child)
+        return nodes
 
-    delegates = (call for call in edge.calls if call.operator == links.DELEGATE)
-    return {node(call): list(map(node, inside(call))) for call in delegates}
+    delegates = [call for call in edge.calls if call.operator == links.DELEGATE]
+    return {node(call): nodes_inside(call) for call in delegates}

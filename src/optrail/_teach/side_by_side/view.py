@@ -11,8 +11,8 @@ from optrail._graph.stages import Origin, Stage
 from optrail._kernels import kernel_lists
 from optrail._pte.program import Pte
 from optrail._pte.reader import load_pte
-from optrail._teach.side_by_side import equations, files, graphs
-from optrail._teach.side_by_side.files import Kernels
+from optrail._teach.side_by_side import equations, graph_panes, pte_panes
+from optrail._teach.side_by_side.pte_panes import Kernels
 from optrail._teach.side_by_side.sheet import Sheet
 
 
@@ -29,10 +29,11 @@ def side_by_side(aten: Stage, core: Stage, edge: Stage, program: Any) -> View:
     if not hasattr(program, "executorch_program"):
         kind = type(program).__name__
         raise InputError(f"expected what to_executorch() returns, not a {kind}")
-    final, roots = capture.stage(program), set(map(links.node, aten.calls))
+    final = capture.stage(program)
+    aten_nodes = {links.node(call) for call in aten.calls}
     for stage in (core, edge, final):
         calls = links.undelegated(stage)
-        if calls and not any(links.ancestor(call, roots) for call in calls):
+        if calls and not any(links.ancestor(call, aten_nodes) for call in calls):
             raise InputError(
                 f"the {stage.name} graph does not come from the first snapshot; "
                 "export once, and make every stage from that program"
@@ -42,8 +43,9 @@ def side_by_side(aten: Stage, core: Stage, edge: Stage, program: Any) -> View:
 
 
 def of_file(pte: Pte, kernels: Kernels) -> Panes:
+    """The view of a .pte alone: its instructions, their kernels' entries, and the C."""
     sheet = Sheet()
-    files.add_file(sheet, pte, kernels, {})
+    pte_panes.add_pte(sheet, pte, kernels, parents={})
     return _finished(sheet)
 
 
@@ -56,38 +58,55 @@ def of_model(
     blamed: Collection[Origin] = (),
     why_not: str = "",
 ) -> Panes:
-    """``written`` is the file, after the graph that it was written from.
+    """The view of the stages that a model reached. None is a stage that it did not.
 
-    ``blamed`` is where the model is blocked, and ``why_not`` fills the empty panes.
+    ``written`` is the last graph and the .pte that was written from it. ``blamed`` is
+    where the model is blocked, and ``why_not`` is the note of each empty pane.
     """
     sheet = Sheet()
-    sheet.notes |= dict.fromkeys(("aten", "core", "edge", "pte", "yaml", "c"), why_not)
+    for pane in ("aten", "core", "edge", "pte", "yaml", "c"):
+        sheet.notes[pane] = why_not
     origins = [call.origin for call in aten.calls] if aten else []
-    graphs.add_source(sheet, [*origins, *blamed])
-    if steps := equations.steps_in(core) if core else []:
+    graph_panes.add_source(sheet, [*origins, *blamed])
+    lstm_calls = equations.calls_of_equations(core) if core else []
+    if lstm_calls:
         equations.add_equations(sheet)
     if aten:
-        graphs.add_graphs(sheet, aten, core, edge)
+        graph_panes.add_graphs(sheet, aten, core, edge)
     if aten and edge and written:
-        final, pte = written[0], load_pte(written[1])
-        lines = graphs.edge_lines(sheet, aten, edge, final)
-        parents = {
-            (method.name, index): lines.get(links.node(call), ())
-            for method in pte.methods
-            for index, call in emission.owners(final, method).items()
-        }
-        files.add_file(sheet, pte, kernels, parents)
-    return _finished(sheet, equations.mark(sheet, steps) if steps else [], blamed)
+        final, pte_bytes = written
+        pte = load_pte(pte_bytes)
+        edge_lines = graph_panes.edge_parents(sheet, aten, edge, final)
+        parents = {}
+        for method in pte.methods:
+            for index, call in emission.owners(final, method).items():
+                parents[method.name, index] = edge_lines.get(links.node(call), ())
+        pte_panes.add_pte(sheet, pte, kernels, parents)
+    choosers = equations.link_and_label(sheet, lstm_calls) if lstm_calls else []
+    return _finished(sheet, choosers, blamed)
 
 
 def _finished(
     sheet: Sheet, choosers: Sequence[Chooser] = (), blamed: Collection[Origin] = ()
 ) -> Panes:
-    """It opens on what is wrong, if anything; else on a gate, or its first line."""
-    wrong = [i for i, line in enumerate(sheet.lines) if files.MISSING in line.labels]
-    wrong += sheet.find("source", map(graphs.place, blamed))
-    if choosers and not wrong:
-        opening = f"gate=forget&step={min(1, len(choosers[1].options) - 1)}"
-    else:
-        opening = sheet.address([*wrong, 0][0]) if sheet.lines else ""
-    return Panes(sheet.panes(), choosers, opening)
+    return Panes(sheet.panes(), choosers, _first_choice(sheet, choosers, blamed))
+
+
+def _first_choice(
+    sheet: Sheet, choosers: Sequence[Chooser], blamed: Collection[Origin]
+) -> str:
+    """What is chosen when the view opens: a fault, else a gate, else the first line."""
+    faults = [
+        number
+        for number, line in enumerate(sheet.lines)
+        if pte_panes.MISSING in line.labels
+    ]
+    faults += sheet.find("source", map(graph_panes.source_line, blamed))
+    if faults:
+        return sheet.address(faults[0])
+    if choosers:
+        _gates, steps = choosers
+        # The second step, if there is one, is the first that reads an earlier state.
+        step = 1 if len(steps.options) > 1 else 0
+        return f"gate=forget&step={step}"
+    return sheet.address(0) if sheet.lines else ""
