@@ -17,18 +17,24 @@ from optrail_site import gallery
 
 
 def keep(conf: dict[str, Any], filename: str | None, when: str) -> None:
-    """Beside the generated page, which is cached for as long as the page's output."""
+    """After a script has run, zip the folder that it names.
+
+    The zip goes beside the generated page, so it is cached with the page's output.
+    """
     if when != "after":
         return
-    for ran, pages in zip(conf["examples_dirs"], conf["gallery_dirs"], strict=True):
-        script = Path(ran, str(filename))
+    sections = zip(conf["examples_dirs"], conf["gallery_dirs"], strict=True)
+    for scripts, pages in sections:
+        script = Path(scripts, str(filename))
         if script.is_file() and (name := gallery.settings(script).get("archive")):
-            _zip(script.with_name(name), Path(conf["src_dir"], pages, f"{name}.zip"))
+            folder = script.with_name(name)
+            _zip(folder, Path(conf["src_dir"], pages, f"{name}.zip"))
             # With its README, sphinx-gallery would take it for a section.
-            shutil.rmtree(script.with_name(name), ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _zip(folder: Path, path: Path) -> None:
+    """Write a folder's files to a zip, unless it has none."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
     if files:  # Otherwise the page's link fails the build.
         with zipfile.ZipFile(path, "w") as archive:
@@ -39,12 +45,14 @@ def _zip(folder: Path, path: Path) -> None:
 
 
 def _configure(app: Sphinx, config: Config) -> None:
+    """Have sphinx-gallery call `keep` around each script."""
     conf = config.sphinx_gallery_conf
     conf["reset_modules"] = (*conf["reset_modules"], f"{__name__}.keep")
     conf["reset_modules_order"] = "both"
 
 
 def _unlink_unmade(app: Sphinx, docname: str, source: list[str]) -> None:
+    """On a page that did not run, turn each link to its zip into plain text."""
     if (script := gallery.script_of(app, docname)) and gallery.absent(script):
         source[0] = re.sub(
             r":download:`(?!Download )([^<`]*?)\s*<\S+\.zip>`", r"\1", source[0]

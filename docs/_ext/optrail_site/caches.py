@@ -26,26 +26,28 @@ from optrail_site import gallery
 _STAMP = "fingerprint"
 
 
-def fingerprint(scripts: list[Path]) -> str:
-    folders = (Path(optrail.__file__).parent, Path(__file__).parent)
-    files = sorted(
-        file
-        for folder in folders
-        for file in folder.rglob("*.*")
-        if "__pycache__" not in file.parts
-    )
-    files += [
-        p
-        for name in kernel_lists.IN_WHEEL | kernel_lists.IN_CHECKOUT
-        if (p := kernel_lists.locate(name))
-    ]
+def _files_behind_output() -> list[Path]:
+    """The package, this extension, and the kernel lists on this machine."""
+    files = []
+    for folder in (Path(optrail.__file__).parent, Path(__file__).parent):
+        files += [
+            file for file in folder.rglob("*.*") if "__pycache__" not in file.parts
+        ]
+    files.sort()
+    for name in kernel_lists.IN_WHEEL | kernel_lists.IN_CHECKOUT:
+        if path := kernel_lists.locate(name):
+            files.append(path)
     if root := kernel_lists.checkout():
         files.append(root / "version.txt")
+    return files
+
+
+def fingerprint(scripts: list[Path]) -> str:
+    """A hash of all that a page's output depends on, other than its own text."""
     digest = hashlib.sha256(sys.version.encode())
-    for file in files:
-        digest.update(
-            file.name.encode() + (file.read_bytes() if file.is_file() else b"absent")
-        )
+    for file in _files_behind_output():
+        digest.update(file.name.encode())
+        digest.update(file.read_bytes() if file.is_file() else b"absent")
     # The name of each of these folders holds a library and its version.
     libraries = {
         info.name for entry in sys.path for info in Path(entry).glob("*.dist-info")
@@ -66,33 +68,45 @@ def _renew(folder: Path, key: str) -> bool:
     return True
 
 
-def _prepare(app: Sphinx, config: Config) -> None:
-    try:
-        for name in kernel_lists.IN_CHECKOUT if kernel_lists.checkout() else ():
-            kernel_lists.kernel_list(name)
-    except InputError as error:
-        raise ExtensionError(str(error)) from None
+def _check_kernel_lists() -> None:
+    """Stop if a checkout's list cannot be read, and warn once of a wrong version."""
+    if kernel_lists.checkout():
+        try:
+            for name in kernel_lists.IN_CHECKOUT:
+                kernel_lists.kernel_list(name)
+        except InputError as error:
+            raise ExtensionError(str(error)) from None
     if mismatch := kernel_lists.version_mismatch():
         print(f"warning: {mismatch}", file=sys.stderr)  # Sphinx's own would fail -W.
         # Said once, here and beside the comparison: not in each page's output.
         warnings.filterwarnings("ignore", re.escape(mismatch))
-        os.environ["PYTHONWARNINGS"] = f"ignore:{mismatch.partition(',')[0]}"
-    config.optrail_fingerprint = key = fingerprint(gallery.scripts(app))
+        before_first_comma = mismatch.partition(",")[0]  # A comma would end the filter.
+        os.environ["PYTHONWARNINGS"] = f"ignore:{before_first_comma}"
+
+
+def _start_prefetch(app: Sphinx, cache: Path) -> None:
+    """Run the MyST pages in another process, which Sphinx waits for before reading."""
+    # If it fails, the page runs again in the build proper, which reports the error.
+    worker = subprocess.Popen(
+        [sys.executable, "-m", f"{__package__}.prefetch", str(app.srcdir), str(cache)],
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    app.connect("env-before-read-docs", lambda *_: worker.wait())
+    atexit.register(worker.terminate)
+
+
+def _prepare(app: Sphinx, config: Config) -> None:
+    """Empty the caches if the fingerprint has changed, and begin to fill them again."""
+    _check_kernel_lists()
+    key = fingerprint(gallery.scripts(app))
+    config.optrail_fingerprint = key
     _renew(Path(app.srcdir, gallery.GENERATED), key)
     cache = Path(config.optrail_cache)
     config.nb_execution_cache_path = str(cache / "notebooks")
     if _renew(cache, key):
-        command = [sys.executable, "-m", f"{__package__}.prefetch", app.srcdir, cache]
-        # If it fails, the page runs again in the build proper, which reports the error.
-        quiet = subprocess.DEVNULL
-        worker = subprocess.Popen(
-            list(map(str, command)),
-            cwd=Path(__file__).parents[1],
-            stdout=quiet,
-            stderr=quiet,
-        )
-        app.connect("env-before-read-docs", lambda *_: worker.wait())
-        atexit.register(worker.terminate)
+        _start_prefetch(app, cache)
 
 
 def setup(app: Sphinx) -> None:

@@ -60,20 +60,23 @@ _Rows = list[dict[str, str]]
 
 
 def ensure_csv(cache: Path) -> Path:
-    """Made in a fresh process, so that no tutorial's registrations can change it."""
-    made, sweep = cache / _CSV, store.sweep_file()
-    if not made.is_file() or (
-        sweep.is_file() and sweep.stat().st_mtime > made.stat().st_mtime
-    ):
-        command = [sys.executable, "-m", "optrail._why.catalogue"]
-        made.write_bytes(subprocess.check_output(command))
-    return made
+    """Write the catalogue's CSV into the cache, unless it is there and up to date."""
+    path = cache / _CSV
+    sweep = store.sweep_file()
+    if path.is_file():
+        is_stale = sweep.is_file() and sweep.stat().st_mtime > path.stat().st_mtime
+        if not is_stale:
+            return path
+    # In a fresh process, so that no tutorial's registrations can change it.
+    command = [sys.executable, "-m", "optrail._why.catalogue"]
+    path.write_bytes(subprocess.check_output(command))
+    return path
 
 
 def read_rows(config: Config) -> _Rows:
-    """Empty if no page has the catalogue."""
-    made = Path(config.optrail_cache, _CSV)
-    text = made.read_text(encoding="utf-8") if made.is_file() else ""
+    """The rows of the cached CSV; none if no page has the catalogue."""
+    path = Path(config.optrail_cache, _CSV)
+    text = path.read_text(encoding="utf-8") if path.is_file() else ""
     return list(csv.DictReader(io.StringIO(text)))
 
 
@@ -82,20 +85,18 @@ def _name(row: dict[str, str]) -> str:
 
 
 def _is_gap(row: dict[str, str]) -> bool:
+    """Whether an overload is Core ATen and yet has no portable kernel."""
     return row["core_aten"] == "yes" and row["portable"] == "no"
 
 
 def _summary(rows: _Rows) -> str:
+    """The table of how many overloads have each verdict and each fact."""
     verdicts = Counter(row["runs"] for row in rows)
-    totals = [
-        ("All", len(rows)),
-        *((f"Runs: {word}", verdicts[word]) for word in ("yes", "no", "not known")),
-        *(
-            (title, sum(row[key] == "yes" for row in rows))
-            for key, title in _FACTS.items()
-            if key in rows[0]
-        ),
-    ]
+    totals = [("All", len(rows))]
+    totals += [(f"Runs: {word}", verdicts[word]) for word in ("yes", "no", "not known")]
+    for key, title in _FACTS.items():
+        if key in rows[0]:
+            totals.append((title, [row[key] for row in rows].count("yes")))
     blocks: list[Block] = [Table(("Column", "Overloads"), totals)]
     blocks += [
         Paragraph(text, tone="note")
@@ -106,17 +107,16 @@ def _summary(rows: _Rows) -> str:
 
 
 def _gaps(rows: _Rows) -> str:
-    links = [
-        f'<a href="#op-{_name(r)}"><code>{_name(r)}</code></a>'
-        for r in rows
-        if _is_gap(r)
-    ]
+    """The paragraph that links to each Core ATen overload without a portable kernel."""
+    names = [_name(row) for row in rows if _is_gap(row)]
+    links = [f'<a href="#op-{name}"><code>{name}</code></a>' for name in names]
     return (
         f'<div class="optrail"><p>There are {len(links)}: {", ".join(links)}.</p></div>'
     )
 
 
 def _provenance(rows: _Rows) -> str:
+    """The paragraph that says which versions the verdicts are for, if there are any."""
     if any(row["sample"] for row in rows):
         return f"<p>The verdicts are for {escape(trials.libraries())}.</p>"
     text = (
@@ -128,56 +128,81 @@ def _provenance(rows: _Rows) -> str:
 
 
 def _listed(names: str) -> str:
+    """A CSV cell of operators as HTML, with their short names."""
     return escape(", ".join(map(opnames.short, names.split())))
 
 
 def _becomes(row: dict[str, str]) -> str:
-    parts = [_listed(row["becomes"]) or ("no operator" if row["runs"] == "yes" else "")]
-    if stage := row["blocked_at"]:
-        culprits = _listed(row["culprits"])
-        reason = f"<b>{_BLOCKED[stage]}{f': {culprits}' if culprits else ''}</b>"
-        parts = [reason] if culprits == parts[0] else [*parts, reason]
+    """The cell that says what an overload becomes, and what blocks it."""
+    becomes = _listed(row["becomes"])
+    culprits = _listed(row["culprits"])
+    blocked_at = row["blocked_at"]
+    parts = []
+    if becomes and becomes != culprits:
+        parts.append(becomes)
+    elif not becomes and row["runs"] == "yes":
+        parts.append("no operator")
+    if blocked_at and culprits:
+        parts.append(f"<b>{_BLOCKED[blocked_at]}: {culprits}</b>")
+    elif blocked_at:
+        parts.append(f"<b>{_BLOCKED[blocked_at]}</b>")
     if row["exception"]:
-        parts.append(f"<i>Some calls {'run' if stage else 'do not run'}.</i>")
-    return " ".join(filter(None, parts))
+        parts.append(f"<i>Some calls {'run' if blocked_at else 'do not run'}.</i>")
+    return " ".join(parts)
 
 
 def _leads(rows: _Rows) -> set[str | None]:
     """The overload whose verdict `why` gives for each name that has several."""
-    families, verdicts = defaultdict(list), Verdicts(store.swept())
+    families = defaultdict(list)
     for row in rows:
         families[opnames.base(row["operator"])].append(row["operator"])
-    found = (verdicts.of(*names) for names in families.values() if len(names) > 1)
-    return {verdict.trial.subject for verdict in found if verdict.trial}
+    verdicts = Verdicts(store.swept())
+    leads = set()
+    for overloads in families.values():
+        if len(overloads) > 1 and (trial := verdicts.of(*overloads).trial):
+            leads.add(trial.main_overload)
+    return leads
 
 
 def _row(row: dict[str, str], facts: list[str], leads: set[str | None]) -> str:
-    name, marks = _name(row), " data-gap" * _is_gap(row)
-    marks += " data-lead" * (row["operator"] in leads)
-    verdict = "" if row["runs"] == "not known" else f" class={row['runs']}"
+    """One overload as a row of HTML, with the attributes that the script filters by."""
+    name = _name(row)
+    attributes = f'id="op-{name}"'
+    if _is_gap(row):
+        attributes += " data-gap"
+    if row["operator"] in leads:
+        attributes += " data-lead"
+    verdict_class = "" if row["runs"] == "not known" else f" class={row['runs']}"
+    fact_cells = ["" if row[key] == "no" else row[key] for key in facts]
     # Closing tags are optional in a table, and there are thousands of rows.
     return (
-        f'<tr id="op-{name}"{marks}><td><a href="#op-{name}">{name}</a>'
-        f" <td{verdict}>{row['runs']}<td>{_becomes(row)}"
-        + "".join(f"<td>{'' if row[key] == 'no' else row[key]}" for key in facts)
+        f'<tr {attributes}><td><a href="#op-{name}">{name}</a>'
+        f" <td{verdict_class}>{row['runs']}<td>{_becomes(row)}"
+        + "".join(f"<td>{cell}" for cell in fact_cells)
     )
 
 
 def _spellings() -> str:
     """What the script needs to read a name as `why` does."""
     rules = {
-        "inText": [[p.pattern, bool(p.flags & re.I)] for p in opnames.IN_TEXT],
+        "inText": [
+            [regex.pattern, bool(regex.flags & re.IGNORECASE)]
+            for regex in opnames.IN_TEXT
+        ],
         "typed": opnames.TYPED.pattern,
         "methodCall": spellings.METHOD_CALL.pattern,
         "words": spellings.WORDS.pattern,
         "homes": {home: pattern.pattern for home, pattern in opnames.HOMES.items()},
-        "aliases": {path: m.overloads for path, m in spellings.aliases().items()},
+        "aliases": {
+            name: match.overloads for name, match in spellings.aliases().items()
+        },
     }
     text = json.dumps(rules, separators=(",", ":")).replace("<", "\\u003c")
     return f'<script type="application/json" id="catalogue-spellings">{text}</script>'
 
 
 def _table(rows: _Rows) -> str:
+    """The whole catalogue as HTML, with its filter and its link to the CSV."""
     facts = [key for key in _FACTS if key in rows[0]]
     titles = ["Overload", "Runs", "Becomes", *(_FACTS[key] for key in facts)]
     head = "".join(f"<th><span>{title}</span></th>" for title in titles)
@@ -201,10 +226,13 @@ class Catalogue(SphinxDirective):
 
     def run(self) -> list[nodes.Node]:
         ensure_csv(Path(self.config.optrail_cache))
-        if not store.is_shipped():  # The fingerprint covers only the package's files.
+        if (
+            not store.shipped_is_current()
+        ):  # The fingerprint covers only the package's files.
             self.env.note_dependency(store.sweep_file())
-        part = {"summary": _summary, "gaps": _gaps, "table": _table}[self.arguments[0]]
-        return [nodes.raw("", part(read_rows(self.config)), format="html")]
+        (part,) = self.arguments
+        to_html = {"summary": _summary, "gaps": _gaps, "table": _table}[part]
+        return [nodes.raw("", to_html(read_rows(self.config)), format="html")]
 
 
 def _link_stylesheet(
@@ -215,11 +243,12 @@ def _link_stylesheet(
 
 
 def _publish_csv(app: Sphinx, error: Exception | None) -> None:
-    made = Path(app.config.optrail_cache, _CSV)
-    if error is None and app.builder.format == "html" and made.is_file():
-        shutil.copy(made, app.outdir)
+    """Copy the CSV into the built site, and again as a script."""
+    path = Path(app.config.optrail_cache, _CSV)
+    if error is None and app.builder.format == "html" and path.is_file():
+        shutil.copy(path, app.outdir)
         # A page opened from a file may load a script, but not fetch the CSV to filter.
-        script = f"window.catalogueCsv = {json.dumps(made.read_text('utf-8'))};"
+        script = f"window.catalogueCsv = {json.dumps(path.read_text('utf-8'))};"
         Path(app.outdir, f"{_CSV}.js").write_text(script, encoding="utf-8")
 
 

@@ -16,6 +16,8 @@ from sphinx.application import Sphinx
 
 _PROBE = re.compile(r'print\("<optrail-claim \d+>"\)(?:; | or )')
 _PRINTED = re.compile(r"<optrail-claim (\d+)>\n?")
+#: The classes of printed output, in a tutorial and in a MyST page.
+_OUTPUT_CLASSES = {"sphx-glr-script-out", "stream"}
 _COUNT = "optrail_claims"
 
 
@@ -34,10 +36,13 @@ def with_probes(code: str, first: int = 0) -> str:
         return code
     found.sort(key=lambda node: (node.lineno, node.col_offset))
     lines = code.encode().splitlines(keepends=True)  # Columns are counted in bytes.
+    # From the last to the first, so that no probe moves a claim that is still to come.
     for number, node in reversed(list(enumerate(found, first))):
-        then = "; " if isinstance(node, ast.Assert) else " or "
-        probe = f'print("<optrail-claim {number}>"){then}'.encode()
-        line, column = lines[node.lineno - 1], node.col_offset
+        # `print` gives None, so `print(...) or call` has the call's value.
+        joiner = "; " if isinstance(node, ast.Assert) else " or "
+        probe = f'print("<optrail-claim {number}>"){joiner}'.encode()
+        line = lines[node.lineno - 1]
+        column = node.col_offset
         lines[node.lineno - 1] = line[:column] + probe + line[column:]
     return b"".join(lines).decode()
 
@@ -64,13 +69,15 @@ def _probe_page(app: Sphinx, docname: str, source: list[str]) -> None:
 
 
 def _count(app: Sphinx, doctree: nodes.document) -> None:
+    """Count the claims that a page printed, and cut their numbers from its output."""
     checked: set[str] = set()
     for block in list(doctree.findall(nodes.literal_block)):
         text = block.astext()
-        if {"sphx-glr-script-out", "stream"}.isdisjoint(block["classes"]):
+        if _OUTPUT_CLASSES.isdisjoint(block["classes"]):
             continue
         checked.update(_PRINTED.findall(text))
-        block.rawsource = rest = _PRINTED.sub("", text)
+        rest = _PRINTED.sub("", text)
+        block.rawsource = rest
         block[:] = [nodes.Text(rest)]
         if not rest.strip():
             holder = block.parent

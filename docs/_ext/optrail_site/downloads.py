@@ -27,12 +27,14 @@ _CONVERTER = MarkdownConverter(
 
 
 def _mark_blocks(app: Sphinx, doctree: nodes.document) -> None:
+    """Put a comment into the built page wherever a block of the script begins."""
     for comment in list(doctree.findall(nodes.comment)):
         if comment.astext().startswith("GENERATED FROM PYTHON SOURCE LINES"):
             comment.replace_self(nodes.raw("", _BOUNDARY, format="html"))
 
 
 def _markdown(html: str) -> str:
+    """A piece of a built page as Markdown for a notebook."""
     soup = BeautifulSoup(html, "html.parser")
     for element in soup.select(".headerlink, img, script, style"):
         element.decompose()
@@ -55,7 +57,11 @@ def _only_asserts(code: str) -> bool:
 
 
 def _code_cells(code: str) -> list[nbformat.NotebookNode]:
-    """What draws the page's tables stays, folded, because the prose reads them."""
+    """Split a block of code into notebook cells.
+
+    Hidden assertions are left out. Other hidden code stays, folded, because it draws
+    the tables that the prose reads.
+    """
     cells = []
     for piece, is_hidden in hidden.parts(code):
         if not is_hidden:
@@ -67,8 +73,10 @@ def _code_cells(code: str) -> list[nbformat.NotebookNode]:
 
 
 def _notebook(script: Path, page: str) -> str:
+    """A tutorial's notebook, with the script's code and the built page's prose."""
     _, blocks = split_code_and_text_blocks(script)
-    body = page[page.index("<h1>", page.index("<article")) :]
+    title_at = page.index("<h1>", page.index("<article"))
+    body = page[title_at:]
     cells = []
     # The page has one more block than the script: gallery.py adds it.
     for block, html in zip(blocks, body.split(_BOUNDARY)[:-1], strict=True):
@@ -83,6 +91,7 @@ def _notebook(script: Path, page: str) -> str:
 
 
 def _replace_downloads(app: Sphinx, error: Exception | None) -> None:
+    """Overwrite each tutorial's three downloads in the built site."""
     if error is not None or app.builder.format != "html":
         return
     for script in gallery.scripts(app):

@@ -21,6 +21,7 @@ def _download(site: Path, name: str) -> Path:
 
 
 def _forward(app: Sphinx, error: Exception | None) -> None:
+    """Write a redirect at each old address, and copy the new page's downloads there."""
     if error is not None or app.builder.format != "html":
         return
     for old, address in app.config.optrail_moved.items():

@@ -14,30 +14,39 @@ from optrail._teach import show
 #: Around the encoded HTML of a view in a tutorial's printed output.
 _OPENING, _CLOSING = "<optrail-view>", "</optrail-view>"
 _VIEW = re.compile(f"{_OPENING}(.*?){_CLOSING}", re.DOTALL)
+#: docutils refuses very long lines.
+_LINE_LENGTH = 4000
 
 
 class _GalleryScreen(show.Screen):
     def view(self, view: View) -> None:
         # Printed, since sphinx-gallery swallows an exception in `_repr_html_`.
         encoded = base64.b64encode(view._repr_html_().encode()).decode()
-        # In pieces, because docutils refuses very long lines.
-        pieces = (encoded[i : i + 4000] for i in range(0, len(encoded), 4000))
-        print(_OPENING, *pieces, _CLOSING, sep="\n")
+        starts = range(0, len(encoded), _LINE_LENGTH)
+        lines = [encoded[start : start + _LINE_LENGTH] for start in starts]
+        print(_OPENING, *lines, _CLOSING, sep="\n")
 
     def figure(self, figure: Any) -> None:
-        """sphinx-gallery collects open figures after each cell."""
+        """Do nothing, since sphinx-gallery collects open figures after each cell."""
 
 
 def _as_html(output: str) -> str:
-    pieces = [
-        base64.b64decode(piece).decode() if index % 2 else html.fragment([Dump(piece)])
-        for index, piece in enumerate(_VIEW.split(output))
-        if piece.strip()
-    ]
+    """One cell's output as HTML: its views decoded, and the text between as dumps."""
+    pieces = []
+    # Splitting gives printed text and encoded views in turn.
+    for index, piece in enumerate(_VIEW.split(output)):
+        if not piece.strip():
+            continue
+        is_view = index % 2 == 1
+        if is_view:
+            pieces.append(base64.b64decode(piece).decode())
+        else:
+            pieces.append(html.fragment([Dump(piece)]))
     return f'<div class="optrail-output">{"".join(pieces)}</div>'
 
 
 def _unpack(app: Sphinx, doctree: nodes.document) -> None:
+    """Replace each block of a tutorial's printed output with its HTML."""
     for block in list(doctree.findall(nodes.literal_block)):
         if "sphx-glr-script-out" in block["classes"]:
             raw = nodes.raw("", _as_html(block.astext()), format="html")

@@ -22,6 +22,7 @@ def _copy_stylesheet(app: Sphinx) -> None:
 def _add_to_page(
     app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any
 ) -> None:
+    """Give a page the libraries' versions, and make it usable without a mouse."""
     context["library_versions"] = " and ".join(
         f"{library} {versions.installed(library)}" for library in versions.TRIED
     )
@@ -38,7 +39,10 @@ def _add_to_page(
 
 
 def _load_code_colours() -> None:
-    """Their package turns on INFO logging for all, unless there is a handler."""
+    """Import the colour schemes without letting them turn on INFO logging for all.
+
+    The package does so unless the root logger has a handler.
+    """
     placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
     importlib.import_module("a11y_pygments")

@@ -10,16 +10,16 @@ from optrail._why.verdicts import CAUSE_NEEDS
 from optrail_site import catalogue
 
 
-def _knowledge(app: Sphinx) -> dict[str, Any]:
-    """For each ATen overload, which of the facts that tell causes apart are true."""
+def _search_data(app: Sphinx) -> dict[str, Any]:
+    """What pasted.js needs: the patterns, and the facts that tell causes apart."""
     facts = sorted({fact for fact, _ in CAUSE_NEEDS.values()})
-    operators = {
-        row["operator"].removeprefix("aten::"): [f for f in facts if row[f] == "yes"]
-        for row in catalogue.read_rows(app.config)
-    }
+    operators = {}
+    for row in catalogue.read_rows(app.config):
+        name = row["operator"].removeprefix("aten::")
+        operators[name] = [fact for fact in facts if row[fact] == "yes"]
     return {
         "entries": pasted.search_table(),
-        "culprit": pasted._CULPRIT.pattern,
+        "culprit": pasted.CULPRIT.pattern,
         "needs": CAUSE_NEEDS,
         "operators": operators,
     }
@@ -28,9 +28,10 @@ def _knowledge(app: Sphinx) -> dict[str, Any]:
 def _add_patterns(
     app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any
 ) -> None:
+    """Put the search's data into the search page, as JSON."""
     if name == "search":
         # In the page itself, since a page opened from a file may fetch nothing.
-        table = json.dumps(_knowledge(app), separators=(",", ":"))
+        table = json.dumps(_search_data(app), separators=(",", ":"))
         table = table.replace("<", "\\u003c")
         app.add_js_file(None, body=table, type="application/json", id="pasted-patterns")
         app.add_css_file("pasted.css")

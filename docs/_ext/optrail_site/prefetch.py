@@ -12,10 +12,11 @@ from optrail_site import catalogue, claims
 
 
 def prefetch(source: Path, cache: Path) -> None:
+    """Run each executable page into the cache, and write the catalogue's CSV."""
     notebooks = get_cache(cache / "notebooks")
     for page in sorted(source.glob("*.md")):
         text = page.read_text(encoding="utf-8")
-        if f"{{{catalogue.DIRECTIVE}}}" in text:
+        if "{" + catalogue.DIRECTIVE + "}" in text:
             catalogue.ensure_csv(cache)
         if is_myst_markdown_notebook(text):
             notebook = read_myst_markdown_notebook(claims.page_with_probes(text))
@@ -32,4 +33,5 @@ def prefetch(source: Path, cache: Path) -> None:
 
 
 if __name__ == "__main__":
-    prefetch(*map(Path, sys.argv[1:]))
+    source_folder, cache_folder = sys.argv[1:]
+    prefetch(Path(source_folder), Path(cache_folder))

@@ -7,19 +7,25 @@ from bs4 import BeautifulSoup
 from sphinx.application import Sphinx
 
 _TABLE = re.compile(r'<table class="[^"]*\bdocutils\b.*?</table>', re.DOTALL)
-#: In characters: a phone's line, a cell's padding, and a row that wraps too often.
-_LINE, _PADDING, _LONG_ROW = 42, 3, 110
+# All three are in characters.
+_PHONE_WIDTH = 42
+_CELL_PADDING = 3
+#: A longer row wraps too often to read.
+_LONGEST_ROW = 110
 
 
 def _too_wide(rows: list[list[str]]) -> bool:
-    columns = list(zip(*rows, strict=False))
-    words = (" ".join(column).split() for column in columns)
-    narrowest = sum(max(map(len, each), default=0) + _PADDING for each in words)
-    longest = max(len("".join(row)) for row in rows)
-    return narrowest > _LINE or longest > _LONG_ROW
+    """Whether a table overflows a phone even when wrapped, or wraps too often."""
+    narrowest = 0
+    for column in zip(*rows, strict=False):
+        longest_word = max(map(len, " ".join(column).split()), default=0)
+        narrowest += longest_word + _CELL_PADDING
+    longest_row = max(len("".join(row)) for row in rows)
+    return narrowest > _PHONE_WIDTH or longest_row > _LONGEST_ROW
 
 
 def _labelled(match: re.Match[str]) -> str:
+    """A table's HTML, with each cell given its header if the table is too wide."""
     table = BeautifulSoup(match[0], "html.parser").select("table")[0]
     rows = [row.select("th, td") for row in table.select("tr")]
     if not _too_wide([[cell.get_text() for cell in row] for row in rows]):

@@ -24,16 +24,19 @@ _WORKERS = 2
 
 
 def _folder_of(app: Sphinx, script: Path) -> Path:
+    """The folder that sphinx-gallery writes a script's page to."""
     return Path(app.srcdir, gallery.GENERATED, script.parent.name)
 
 
 def _has_run(app: Sphinx, script: Path) -> bool:
-    last = _folder_of(app, script) / script.name
-    stamped = last.is_file() and last.with_suffix(".py.md5").is_file()
-    return stamped and last.read_bytes() == script.read_bytes()
+    """Whether sphinx-gallery's cache holds the output of this very script."""
+    cached = _folder_of(app, script) / script.name
+    has_finished = cached.is_file() and cached.with_suffix(".py.md5").is_file()
+    return has_finished and cached.read_bytes() == script.read_bytes()
 
 
 def _run(app: Sphinx, waiting: Any) -> None:
+    """Run scripts from the queue until it gives None, or a script fails."""
     with contextlib.suppress(Exception):
         for script in iter(waiting.get, None):
             folder = _folder_of(app, script)
@@ -43,6 +46,7 @@ def _run(app: Sphinx, waiting: Any) -> None:
 
 
 def _run_changed(app: Sphinx) -> None:
+    """Run the scripts that are not in the cache in forks, and wait for them."""
     # Elsewhere a fork is unsafe. In reverse, the point is that all share one process.
     if sys.platform != "linux" or gallery.REVERSE_VARIABLE in os.environ:
         return
@@ -57,8 +61,10 @@ def _run_changed(app: Sphinx) -> None:
     importlib.import_module("executorch.exir")
     fork = multiprocessing.get_context("fork")
     waiting = fork.SimpleQueue()
-    for script in (*changed, *[None] * _WORKERS):
+    for script in changed:
         waiting.put(script)
+    for _ in range(_WORKERS):
+        waiting.put(None)  # Tells one worker to stop.
     gc.freeze()  # Looking through what is imported would copy its memory.
     workers = [fork.Process(target=_run, args=(app, waiting)) for _ in range(_WORKERS)]
     for worker in workers:
