@@ -133,6 +133,11 @@ class Fault(NamedTuple):
 NEWER = versions.at_least("executorch", (1, 6))
 PADDED = (torch.rand(3, 2, 4), torch.tensor([3, 2]))
 CONVOLUTION = nn.Conv2d(3, 2, 3)
+# The cases that several faults or tests have. `inspect_once` knows them by identity.
+PLAIN_LSTM = model(LSTM, SEQUENCE)
+SCANNED_LSTM = model(optrail.as_scan(LSTM), SEQUENCE, dynamic_shapes=TIME)
+ZERO_STATE = model(stateful(0.0), X)
+NONZERO_STATE = model(stateful(0.75), X)
 # fmt: off
 FAULTS = [
     Fault("data-dependent", "export", [],
@@ -146,7 +151,7 @@ FAULTS = [
     Fault("data-dependent", "edge", [],
           model(first, X, torch.tensor(2)), [model(masked, X, torch.tensor(2))], True),
     Fault("eager-quantization", "export", [],
-          model(quantized(LSTM), SEQUENCE), [model(LSTM, SEQUENCE)]),
+          model(quantized(LSTM), SEQUENCE), [PLAIN_LSTM]),
     Fault("while-loop", "executorch", [],
           model(halve_while_large, X), [model(halve_five_times, X)], True),
     in_training(skip_at_random, "export"),
@@ -161,8 +166,7 @@ FAULTS = [
           [model(Function(padded, rnn=LSTM.rnn), *PADDED)], True),
     Fault("length-not-dynamic", "export", [],
           model(LSTM, SEQUENCE, dynamic_shapes=TIME),
-          [model(optrail.as_scan(LSTM), SEQUENCE, dynamic_shapes=TIME),
-           model(LSTM, SEQUENCE)], True),
+          [SCANNED_LSTM, PLAIN_LSTM], True),
     Fault("training-mode", "edge",
           ["aten::_native_batch_norm_legit_functional.default"],
           model(nn.BatchNorm1d(4), X), [model(nn.BatchNorm1d(4).eval(), X)]),
@@ -192,9 +196,9 @@ FAULTS = [
     Fault("not-decomposed", "executorch", ["aten::lstm"],
           model(LSTM, SEQUENCE, edge_config=EdgeCompileConfig(
               preserve_ops=[torch.ops.aten.lstm.input])),
-          [model(LSTM, SEQUENCE, edge_config=EdgeCompileConfig())]),
+          [PLAIN_LSTM]),
     Fault("state-requires-grad", "executorch", [],
-          model(stateful(0.0, detach=False), X), [model(stateful(0.0), X)]),
+          model(stateful(0.0, detach=False), X), [ZERO_STATE]),
     Fault("missing-kernel", "kernels", ["aten::sort.values"],
           model(lambda x: x.sort().values, X),
           [model(lambda x: x.topk(x.shape[-1], largest=False).values, X)], True),
@@ -232,10 +236,10 @@ FAULTS = [
           [model(optrail.as_scan(BATCH_FIRST), X[None],
                  dynamic_shapes=(({1: Dim("time", max=9)},),))], True),
     Fault("lost-initial-value", "compare", [],
-          model(stateful(0.75), X),
+          NONZERO_STATE,
           [model(stateful(0.75), X, backend_config=initialising("b_inner_state"))]),
     Fault("uninitialised-state", None, [],
-          model(stateful(0.0), X),
+          ZERO_STATE,
           [model(stateful(0.0), X, backend_config=initialising("b_inner_state"))]),
     Fault("random", "compare", ["aten::rand.default"],
           model(lambda x: x + torch.rand(2, 4), X), [model(torch.add, X, X * 2)]),
@@ -250,7 +254,7 @@ FAULTS = [
           model(torch.sub, X, X), [model(torch.sub, X, X.clone())], True),
     Fault("frozen-length", "executorch", [],
           model(LSTM, SEQUENCE, dynamic_shapes=AUTO),
-          [model(optrail.as_scan(LSTM), SEQUENCE, dynamic_shapes=TIME)], True),
+          [SCANNED_LSTM], True),
     Fault("frozen-batch", "executorch", [],
           model(GRU, BATCHES, dynamic_shapes=(({1: BATCH},),)),
           [model(GRU, BATCHES),
@@ -288,18 +292,31 @@ def inspect(case):
     return optrail.inspect(module, args, **settings)
 
 
+@pytest.fixture(scope="module")
+def inspect_once():
+    """`inspect`, which lowers a case only the first time that a test asks for it."""
+    reports = {}
+
+    def report_of(case):
+        if id(case) not in reports:
+            reports[id(case)] = inspect(case)
+        return reports[id(case)]
+
+    return report_of
+
+
 def kinds(report):
     return {finding.kind for finding in report.findings}
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.kind)
-def test_the_fault_is_found_and_its_fix_works(fault):
-    report = inspect(fault.broken)
+def test_the_fault_is_found_and_its_fix_works(fault, inspect_once):
+    report = inspect_once(fault.broken)
     assert (report.blocked_at, report.culprits) == (fault.blocked_at, fault.culprits)
     assert fault.kind in kinds(report)
     assert max(map(len, str(report).splitlines())) <= 80
     for fix in fault.fixes:
-        fixed = inspect(fix)
+        fixed = inspect_once(fix)
         assert fixed.blocked_at is None and fixed.max_abs_error is not None
         assert fault.kind not in kinds(fixed)
         if fault.same_output:
@@ -310,8 +327,8 @@ def test_the_fault_is_found_and_its_fix_works(fault):
             torch.testing.assert_close(fix[0](*fix[1]), expected)
 
 
-def test_the_suggested_buffer_name_is_the_one_that_works():
-    (finding,) = inspect(model(stateful(0.75), X)).findings
+def test_the_suggested_buffer_name_is_the_one_that_works(inspect_once):
+    (finding,) = inspect_once(NONZERO_STATE).findings
     assert "InitializedMutableBufferPass(['b_inner_state'])" in finding.fix
     assert "copy_(" in finding.origins[0].code
 
