@@ -12,7 +12,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from optrail._torch.copying import copy_of
 
-from .cells import Cell, State, Weights
+from .cell_equations import CellWeights, StateTensors, Weights
 
 Hidden: TypeAlias = Tensor | Sequence[Tensor]
 Layer: TypeAlias = nn.RNNBase | nn.RNNCellBase
@@ -39,7 +39,7 @@ def check_layer(rnn: object, name: str = "The layer") -> None:
     if not isinstance(rnn, _STOCK):
         raise TypeError(
             f"Expected an nn.LSTM, nn.GRU or nn.RNN, or one of their cells, got {kind}."
-            + _hint(rnn)
+            + _hint_for_a_model(rnn)
         )
     stock = next(cls for cls in _STOCK if isinstance(rnn, cls))
     if getattr(rnn.forward, "__func__", None) is not stock.forward:
@@ -48,9 +48,10 @@ def check_layer(rnn: object, name: str = "The layer") -> None:
             f"that code to a module that holds a plain nn.{stock.__name__}, or use "
             "optrail fit, which keeps it."
         )
-    if rnn._forward_hooks or not all(
+    only_computes_weights = all(
         isinstance(hook, _WEIGHT_HOOKS) for hook in rnn._forward_pre_hooks.values()
-    ):
+    )
+    if rnn._forward_hooks or not only_computes_weights:
         raise ValueError(
             f"{name} has forward hooks, which conversion would lose. Remove them "
             "first, or use optrail fit, which keeps them."
@@ -76,7 +77,8 @@ def check_one_direction(rnn: Layer) -> None:
         )
 
 
-def _hint(thing: object) -> str:
+def _hint_for_a_model(thing: object) -> str:
+    """What to do instead, if ``thing`` is a model with a recurrent layer inside."""
     parts = thing.named_modules() if isinstance(thing, nn.Module) else ()
     inside = {name: part for name, part in parts if isinstance(part, _STOCK)}
     if not inside:
@@ -90,13 +92,24 @@ def _hint(thing: object) -> str:
 
 
 def _mode_of(rnn: Layer) -> str:
+    """The layer's key in `EQUATIONS`."""
     if isinstance(rnn, nn.RNN | nn.RNNCell):
         return f"RNN_{rnn.nonlinearity.upper()}"
     return "LSTM" if isinstance(rnn, nn.LSTM | nn.LSTMCell) else "GRU"
 
 
+def _has_shape(tensor: Tensor, shape: Sequence[int | str]) -> bool:
+    if tensor.dim() != len(shape):
+        return False
+    pairs = zip(shape, tensor.shape, strict=True)
+    return all(isinstance(wanted, str) or wanted == size for wanted, size in pairs)
+
+
 def _with_current_weights(rnn: Layer) -> nn.Module:
-    """A copy, since in training mode even reading a spectral norm changes it."""
+    """A copy of a layer in eval mode, whose hooks have computed its weights afresh.
+
+    It must be a copy, since in training mode even reading a spectral norm changes it.
+    """
     layer = copy_of(rnn).eval()
     for hook in layer._forward_pre_hooks.values():
         hook(layer, ())
@@ -109,22 +122,29 @@ class ConvertedLayer(nn.Module):
     def __init__(self, rnn: Layer) -> None:
         super().__init__()
         self.mode = _mode_of(rnn)
-        for option, of_a_cell in _OPTIONS.items():
-            setattr(self, option, getattr(rnn, option, of_a_cell))
+        for option, default in _OPTIONS.items():
+            setattr(self, option, getattr(rnn, option, default))
         if isinstance(rnn, nn.RNN | nn.RNNCell):
             self.nonlinearity = rnn.nonlinearity
         self._from_cell = isinstance(rnn, nn.RNNCellBase)
-        directions = ("", "_reverse") if self.bidirectional else ("",)
-        # In the order of the first axis of PyTorch's ``hx``.
-        suffixes = [f"_l{n}{way}" for n in range(self.num_layers) for way in directions]
         layer = _with_current_weights(rnn)
         self.cells = nn.ModuleList(
-            Cell(self.mode, layer, suffix)
-            for suffix in ([""] if self._from_cell else suffixes)
+            CellWeights(self.mode, layer, suffix) for suffix in self._weight_suffixes()
         )
-        h_size = self.proj_size or rnn.hidden_size
-        self._sizes = (h_size, rnn.hidden_size) if self.mode == "LSTM" else (h_size,)
+        h_size, c_size = self.proj_size or rnn.hidden_size, rnn.hidden_size
+        self._state_sizes = (h_size, c_size) if self.mode == "LSTM" else (h_size,)
         self.eval()
+
+    def _weight_suffixes(self) -> list[str]:
+        """What ends each cell's weights' names, in the order of PyTorch's ``hx``."""
+        if self._from_cell:
+            return [""]
+        suffixes = []
+        for layer in range(self.num_layers):
+            suffixes.append(f"_l{layer}")
+            if self.bidirectional:
+                suffixes.append(f"_l{layer}_reverse")
+        return suffixes
 
     def extra_repr(self) -> str:
         return f"{self.mode}, {self.input_size}, {self.hidden_size}"
@@ -144,10 +164,7 @@ class ConvertedLayer(nn.Module):
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(value).__name__}.")
         # Broadcasting would accept many wrong shapes and give a wrong answer.
-        if value.dim() != len(shape) or any(
-            not isinstance(want, str) and want != got
-            for want, got in zip(shape, value.shape, strict=True)
-        ):
+        if not _has_shape(value, shape):
             raise ValueError(
                 f"{name} must have shape ({', '.join(map(str, shape))}), "
                 f"got {tuple(value.shape)}."
@@ -156,7 +173,7 @@ class ConvertedLayer(nn.Module):
         if value.dtype != dtype:
             raise TypeError(f"{name} is {value.dtype}, but the weights are {dtype}.")
 
-    def _parts(self, hx: Hidden) -> State:
+    def _state_parts(self, hx: Hidden) -> StateTensors:
         """Return ``hx`` as ``(h, c)`` for an LSTM and ``(h,)`` for the others."""
         if self.mode != "LSTM":
             if not isinstance(hx, Tensor):
@@ -167,11 +184,14 @@ class ConvertedLayer(nn.Module):
             raise TypeError("An LSTM's hx must be a pair of tensors, (h_0, c_0).")
         return tuple(hx)
 
-    def _checked_parts(self, hx: Hidden, batch: int | None) -> State:
-        """``_parts`` with their shapes checked; no ``batch`` is unbatched."""
-        parts = self._parts(hx)
-        leading = [] if self._from_cell else [len(self.cells)]
-        leading += [] if batch is None else [batch]
-        for name, part, size in zip(("h_0", "c_0"), parts, self._sizes, strict=False):
+    def _checked_state_parts(self, hx: Hidden, batch: int | None) -> StateTensors:
+        """As ``_state_parts``, with shapes checked. ``batch`` is None if unbatched."""
+        parts, leading = self._state_parts(hx), []
+        if not self._from_cell:
+            leading.append(len(self.cells))
+        if batch is not None:
+            leading.append(batch)
+        names = ("h_0", "c_0")
+        for name, part, size in zip(names, parts, self._state_sizes, strict=False):
             self._check_tensor(name, part, (*leading, size))
         return parts

@@ -43,23 +43,27 @@ class ScanPlanningPass(MemoryPlanningPass):
 
 
 def _mark_constant_inputs(module: GraphModule) -> None:
+    """Mark a loop body's input as constant wherever the loop passes it a constant."""
     scan = torch.ops.higher_order.scan
     for node in module.graph.find_nodes(op="call_function", target=scan):
-        body, state, sequences, others = node.args[:4]
+        body, state, sequences, extras = node.args[:4]
+        # The body takes the state, a slice of each sequence, and then the extras.
         inputs = module.get_submodule(body.target).graph.find_nodes(op="placeholder")
-        passed = inputs[len(state) + len(sequences) :]
-        for inner in (*inputs[: len(state)], *passed):
-            _refuse_views(inner)
-        for outer, inner in zip(others, passed, strict=True):
-            spec = getattr(outer, "meta", {}).get("spec")
+        state_inputs = inputs[: len(state)]
+        extra_inputs = inputs[len(state) + len(sequences) :]
+        for body_input in (*state_inputs, *extra_inputs):
+            _refuse_views(body_input)
+        for extra, body_input in zip(extras, extra_inputs, strict=True):
+            spec = getattr(extra, "meta", {}).get("spec")
             if isinstance(spec, TensorSpec) and spec.const:
-                inner.meta["spec"].const = True
+                body_input.meta["spec"].const = True
 
 
-def _refuse_views(inner: Node) -> None:
+def _refuse_views(body_input: Node) -> None:
+    """Raise ``ValueError`` if a loop's body takes a static view of this input."""
     # A static view is emitted as the address of its base's place, which for these
     # inputs is the one that nothing writes.
-    for user in inner.users:
+    for user in body_input.users:
         if user.target is memory.view and user.meta["spec"].is_static_shape_tensor:
             raise ValueError(
                 "A scan body takes a view of its state or of a tensor from outside, "

@@ -35,7 +35,9 @@ class Scan(ConvertedLayer):
                 "The batch size must be static: ExecuTorch resizes a loop's output "
                 "only along time. Leave the batch axis out of dynamic_shapes."
             )
-        state = None if hx is None else self._checked_parts(hx, sizes.get("batch"))
+        state = None
+        if hx is not None:
+            state = self._checked_state_parts(hx, sizes.get("batch"))
         ys, last = run_sequence(
             self.mode,
             self._weights(),
@@ -44,27 +46,35 @@ class Scan(ConvertedLayer):
             bidirectional=self.bidirectional,
             batch_first=self.batch_first,
         )
-        return ys, last if self.mode == "LSTM" else last[0]
+        if self.mode == "LSTM":
+            return ys, last
+        (h,) = last
+        return ys, h
 
 
-def _named_layer(function: FunctionType) -> nn.Module | None:
+def _layer_held_by(function: FunctionType) -> nn.Module | None:
     """A recurrent layer that a function holds, or reaches by the names it uses."""
-    held = (slot.read() for slot in slots_of(function, through_code=False))
-    names, seen, waiting = names_in(function.__code__), set(), leaves(tuple(held))
+    held = tuple(slot.read() for slot in slots_of(function, through_code=False))
+    used_names = names_in(function.__code__)
+    waiting, seen = leaves(held), set()
     while waiting:
         thing = waiting.pop()
         if isinstance(thing, nn.RNNBase):
             return thing
         if isinstance(thing, nn.Module) and id(thing) not in seen:
             seen.add(id(thing))
-            waiting += (sub for name, sub in thing.named_children() if name in names)
+            children = thing.named_children()
+            waiting += [child for name, child in children if name in used_names]
     return None
 
 
 def _refuse_layers_behind_functions(model: nn.Module, names: dict[int, str]) -> None:
+    """Raise ``ValueError`` if a function would go on calling an original layer."""
     for thing in reachable(model):
         function = type(thing).forward if isinstance(thing, nn.Module) else thing
-        if isinstance(function, FunctionType) and (layer := _named_layer(function)):
+        if not isinstance(function, FunctionType):
+            continue
+        if layer := _layer_held_by(function):
             name = names.get(id(layer), f"An nn.{type(layer).__name__}")
             raise ValueError(
                 f"{name} is called through {function.__qualname__}, which holds the "
@@ -106,10 +116,14 @@ def as_scan(model: nn.Module) -> nn.Module:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"Expected an nn.Module, got {type(model).__name__}.")
-    names = {id(sub): f"The layer {n!r}" for n, sub in model.named_modules() if n}
+    names = {
+        id(module): f"The layer {path!r}"
+        for path, module in model.named_modules()
+        if path
+    }
     _refuse_layers_behind_functions(model, names)
     replacements = {}
-    # Not only its modules: a layer in a plain list is none of them.
+    # `model.modules()` would miss a layer that is kept in a plain list.
     for layer in reachable(model):
         if isinstance(layer, nn.RNNBase):
             check_layer(layer, names.get(id(layer), "The layer"))

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from optrail._torch.copying import copy_of
 
-from .cells import State
+from .cell_equations import StateTensors
 from .layer import Hidden, Layer, check_layer, check_one_direction
 from .step import Step
 
@@ -24,7 +24,7 @@ from .step import Step
 class Stateful(nn.Module):
     """A step that remembers its state. ``as_stateful`` describes its use."""
 
-    def __init__(self, step: Step, initial: State) -> None:
+    def __init__(self, step: Step, initial: StateTensors) -> None:
         super().__init__()
         self.step = step
         # Not buffers: lowering takes a copy from one buffer to another for an update
@@ -37,13 +37,18 @@ class Stateful(nn.Module):
         self.eval()
 
     @property
-    def state(self) -> State:
+    def state(self) -> StateTensors:
         """The live state buffers, in the order of the step form."""
         return tuple(getattr(self, f"state_{i}") for i in range(len(self.initial)))
 
+    @property
+    def _sample_shape(self) -> tuple[int, int]:
+        batch, _ = self.state[0].shape
+        return batch, self.step.input_size
+
     def forward(self, x: Tensor) -> Tensor:
         """Return the output for one sample, and remember the next state."""
-        self.step._check_tensor("x", x, (self.state[0].shape[0], self.step.input_size))
+        self.step._check_tensor("x", x, self._sample_shape)
         y, *after = self.step(x, *self.state)
         for buffer, part in zip(self.state, after, strict=True):
             # Export refuses to write a value that needs a gradient into a buffer,
@@ -67,16 +72,26 @@ class Stateful(nn.Module):
         if args is None:
             if model is not self:
                 raise ValueError("Give args, a tuple of example inputs for the model.")
-            like = self.state[0]
-            args = (like.new_zeros(like.shape[0], self.step.input_size),)
+            args = (self.state[0].new_zeros(self._sample_shape),)
         # Export saves the buffers as they are now, which may be in mid-stream.
         model = copy_of(model)
-        _Reset(model)()
+        _reset_layers(model)
         return _lower(model, args)
 
 
-# Methods share a buffer by its qualified name, so both hold the model as ``model``.
+def _reset_layers(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, Stateful):
+            module.reset()
+
+
 class _Forward(nn.Module):
+    """The ``forward`` method to export.
+
+    Methods share a buffer by its qualified name, so this and `_Reset` both hold the
+    model as ``model``.
+    """
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -86,10 +101,10 @@ class _Forward(nn.Module):
 
 
 class _Reset(_Forward):
+    """The ``reset`` method to export."""
+
     def forward(self, *args: Any) -> tuple[()]:
-        for module in self.model.modules():
-            if isinstance(module, Stateful):
-                module.reset()
+        _reset_layers(self.model)
         return ()
 
 
@@ -110,7 +125,11 @@ def keeping_state(
     # The pass ignores a name that matches nothing, so the names come from the graph.
     signature = edge.exported_program("forward").graph_signature
     written = set(signature.buffers_to_mutate.values())
-    names = [name for name, to in signature.inputs_to_buffers.items() if to in written]
+    names = [
+        name
+        for name, buffer in signature.inputs_to_buffers.items()
+        if buffer in written
+    ]
     # No emit_mutable_buffer_names: the emitter would then take a buffer for the
     # constant that holds the same initial values, and the file would not load.
     config = ExecutorchBackendConfig(
@@ -167,6 +186,7 @@ def as_stateful(
     if hx is None:
         return Stateful(step, step.initial_state(1 if batch is None else batch))
     initial = step.state_from(hx)
-    if batch is not None and batch != initial[0].shape[0]:
-        raise ValueError(f"batch is {batch}, but hx is for {initial[0].shape[0]}.")
+    batch_of_hx, _ = initial[0].shape
+    if batch is not None and batch != batch_of_hx:
+        raise ValueError(f"batch is {batch}, but hx is for {batch_of_hx}.")
     return Stateful(step, initial)

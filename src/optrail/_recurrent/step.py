@@ -7,7 +7,7 @@ from torch import Tensor
 
 from optrail._torch.job import plain_copy
 
-from .cells import State, advance
+from .cell_equations import StateTensors, advance
 from .layer import ConvertedLayer, Hidden, Layer, check_layer, check_one_direction
 from .sequence import unstack, zero_state
 
@@ -15,23 +15,26 @@ from .sequence import unstack, zero_state
 class Step(ConvertedLayer):
     """One time step of a recurrent layer. ``as_step`` describes its use."""
 
-    def initial_state(self, batch: int = 1) -> State:
+    def initial_state(self, batch: int = 1) -> StateTensors:
         """Return the zero state that the original layer starts from."""
         if isinstance(batch, bool) or not isinstance(batch, int) or batch < 1:
             raise ValueError(f"batch must be a positive integer, got {batch!r}.")
         return zero_state(self.mode, self._weights(), batch)
 
-    def state_from(self, hx: Hidden) -> State:
+    def state_from(self, hx: Hidden) -> StateTensors:
         """Return a copy of the original layer's ``hx`` as a state for this module."""
-        h = self._parts(hx)[0]
-        batched = h.dim() > (1 if self._from_cell else 2)
-        parts = self._checked_parts(hx, h.shape[-2] if batched else None)
-        return plain_copy(unstack([p[None] if self._from_cell else p for p in parts]))
+        h, *_ = self._state_parts(hx)
+        unbatched_rank = 1 if self._from_cell else 2
+        batch = h.shape[-2] if h.dim() > unbatched_rank else None
+        parts = self._checked_state_parts(hx, batch)
+        if self._from_cell:  # A cell's state has no axis for the layers.
+            parts = tuple(part.unsqueeze(0) for part in parts)
+        return plain_copy(unstack(parts))
 
     def forward(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Return the output for one sample, followed by the next state."""
         self._check_tensor("x", x, ("batch", self.input_size))
-        sizes = self._sizes * self.num_layers
+        sizes = self._state_sizes * self.num_layers
         if len(state) != len(sizes):
             raise TypeError(
                 f"Expected x and {len(sizes)} state tensor(s), got {len(state)}. "

@@ -28,12 +28,7 @@ def stage(program: Any) -> Stage:
     for method, exported in methods.items():
         scope = "" if method == "forward" else method
         calls += _calls(exported.graph_module, method, scope)
-        for _, module in _graph_modules(exported.graph_module, scope):
-            for child in module.children():
-                if hasattr(child, "backend_id"):
-                    graph = child.original_module.graph_module
-                    inside = tuple(_calls(graph, method, scope))
-                    delegates.append(Delegate(child.backend_id, inside))
+        delegates += _delegates(exported.graph_module, method, scope)
     return Stage(_dialect(program, methods), tuple(calls), tuple(delegates))
 
 
@@ -44,11 +39,13 @@ def methods_of(program: Any) -> dict[str, Any]:
     if isinstance(program, dict):
         return program
     if hasattr(program, "exported_program"):
-        return {m: program.exported_program(m) for m in sorted(program.methods)}
+        names = sorted(program.methods)
+        return {name: program.exported_program(name) for name in names}
     raise InputError(f"expected an exported program, not a {type(program).__name__}")
 
 
 def operator_name(target: Any) -> str:
+    """The canonical name of what a node calls, or for plumbing its Python name."""
     schema = getattr(target, "_schema", None)
     if schema is None:
         return str(getattr(target, "__name__", target))
@@ -62,9 +59,10 @@ def node_origin(node: Node) -> Origin:
 def arguments_of(node: Node) -> dict[str, Any]:
     """A call's arguments by the names in its schema, defaults included."""
     schema = getattr(node.target, "_schema", None)
-    formal = schema.arguments if schema else []
-    given = dict(zip((a.name for a in formal), node.args, strict=False))
-    return {a.name: a.default_value for a in formal} | given | dict(node.kwargs)
+    parameters = schema.arguments if schema else []
+    defaults = {parameter.name: parameter.default_value for parameter in parameters}
+    positional = dict(zip(defaults, node.args, strict=False))
+    return defaults | positional | dict(node.kwargs)
 
 
 def call_nodes(exported: Any) -> Iterator[Node]:
@@ -74,11 +72,18 @@ def call_nodes(exported: Any) -> Iterator[Node]:
 
 
 def dtypes_in(*programs: Any) -> set[torch.dtype]:
-    values = (node.meta.get("val") for one in programs for node in call_nodes(one))
-    return {value.dtype for value in values if isinstance(value, torch.Tensor)}
+    """The dtype of every tensor that a call of these programs returns."""
+    dtypes = set()
+    for program in programs:
+        for node in call_nodes(program):
+            value = node.meta.get("val")
+            if isinstance(value, torch.Tensor):
+                dtypes.add(value.dtype)
+    return dtypes
 
 
 def _graph_modules(root: GraphModule, scope: str) -> Iterator[tuple[str, GraphModule]]:
+    """A graph and the branches and loop bodies inside it, each with its scope."""
     yield scope, root
     for name, child in root.named_children():
         if isinstance(child, GraphModule):
@@ -95,41 +100,53 @@ def _calls(root: GraphModule, method: str, scope: str) -> Iterator[Call]:
                 yield _call(node, inner_scope, lineage)
 
 
+def _is_delegate(module: object) -> bool:
+    return hasattr(module, "backend_id")
+
+
+def _delegates(root: GraphModule, method: str, scope: str) -> Iterator[Delegate]:
+    for _, module in _graph_modules(root, scope):
+        for child in filter(_is_delegate, module.children()):
+            taken = _calls(child.original_module.graph_module, method, scope)
+            yield Delegate(child.backend_id, tuple(taken))
+
+
 def _bodies(node: Node, owner: GraphModule) -> Iterator[int]:
+    """The ``id`` of each graph that a node calls: a body, or what a delegate took."""
     for source in node.all_input_nodes:
         if source.op == "get_attr":
             called: Any = getattr(owner, source.target, None)
-            if hasattr(called, "backend_id"):
+            if _is_delegate(called):
                 yield id(called.original_module.graph)
             elif isinstance(called, GraphModule):
                 yield id(called.graph)
 
 
 def _call(node: Node, scope: str, lineage: Lineage) -> Call:
-    arguments = [_argument(argument) for argument in node.args] + [
-        f"{keyword}={_argument(argument)}"
-        for keyword, argument in node.kwargs.items()
-        if keyword not in _UNSHOWN_KEYWORDS
-    ]
+    arguments = [_argument_text(argument) for argument in node.args]
+    for keyword, argument in node.kwargs.items():
+        if keyword not in _UNSHOWN_KEYWORDS:
+            arguments.append(f"{keyword}={_argument_text(argument)}")
     return Call(
-        node.name,
-        operator_name(node.target),
-        tuple(source.name for source in node.all_input_nodes),
-        tuple(arguments),
-        _result(node.meta.get("val")),
-        node_origin(node),
-        scope,
-        lineage,
+        name=node.name,
+        operator=operator_name(node.target),
+        inputs=tuple(source.name for source in node.all_input_nodes),
+        arguments=tuple(arguments),
+        result=_result_text(node.meta.get("val")),
+        origin=node_origin(node),
+        scope=scope,
+        _lineage=lineage,
     )
 
 
-def _argument(argument: object) -> str:
+def _argument_text(argument: object) -> str:
     if isinstance(argument, list | tuple):
-        return f"[{', '.join(map(_argument, argument))}]"
+        return f"[{', '.join(map(_argument_text, argument))}]"
     return repr(argument).removeprefix("torch.")
 
 
-def _result(value: object) -> str:
+def _result_text(value: object) -> str:
+    """A tensor's type and shape, as in ``f32[1, 3]``; empty for anything else."""
     if not isinstance(value, torch.Tensor):
         return ""
     dtype = str(value.dtype).removeprefix("torch.")
@@ -138,17 +155,21 @@ def _result(value: object) -> str:
 
 
 def _dialect(program: Any, methods: dict[str, Any]) -> str:
+    """The name of the stage that a program is at."""
     if hasattr(program, "buffer"):
         return "ExecuTorch"
     if any(exported.dialect == "EDGE" for exported in methods.values()):
         return "Edge"
-    decomposed = all(
-        exported.dialect != "TRAINING"
-        and all(
-            torch.Tag.core in node.target.tags
-            for node in call_nodes(exported)
-            if getattr(node.target, "namespace", "") == "aten"
-        )
-        for exported in methods.values()
+    if all(_is_core_aten(exported) for exported in methods.values()):
+        return "Core ATen"
+    return "ATen"
+
+
+def _is_core_aten(exported: Any) -> bool:
+    if exported.dialect == "TRAINING":
+        return False
+    return all(
+        torch.Tag.core in node.target.tags
+        for node in call_nodes(exported)
+        if getattr(node.target, "namespace", "") == "aten"
     )
-    return "Core ATen" if decomposed else "ATen"

@@ -18,7 +18,11 @@ _T = TypeVar("_T")
 
 
 def copy_of(root: _T, replacements: Mapping[int, Any] | None = None) -> _T:
-    """``replacements`` has, by ``id``, the objects to put in place of some."""
+    """A deep copy of a model, or of anything that holds models and tensors.
+
+    ``replacements`` maps the ``id`` of an object to what the copy has in its place.
+    """
+    # `deepcopy` takes what its memo has for an object, so the hard cases go in first.
     memo: dict[int, Any] = {id(NOTHING): NOTHING, **(replacements or {})}
     modules, functions, others = [], [], []
     for thing in reachable(root):
@@ -33,7 +37,7 @@ def copy_of(root: _T, replacements: Mapping[int, Any] | None = None) -> _T:
             memo[id(thing)] = thing.detach().clone()
         elif isinstance(thing, FunctionType):
             if model_parts(thing):
-                memo[id(thing)] = _twin(thing)
+                memo[id(thing)] = _blank_function_copy(thing)
                 functions.append(thing)
         elif is_users_object(thing) or not any(slots_of(thing)):
             others.append(thing)
@@ -44,38 +48,51 @@ def copy_of(root: _T, replacements: Mapping[int, Any] | None = None) -> _T:
             copy.deepcopy(thing, memo)
         except Exception:  # A lock, an open file or the like, which has to be shared.
             memo[id(thing)] = thing
+    # Now fill in the blank modules and functions.
     for module in modules:
-        vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
+        blank = memo[id(module)]
+        vars(blank).update(copy.deepcopy(vars(module), memo))
     for function in functions:
-        _fill(memo[id(function)], function, memo)
+        _fill_function_copy(memo[id(function)], function, memo)
     return copy.deepcopy(root, memo)
 
 
 def model_parts(root: Any, *, through_code: bool = False) -> set[int]:
-    """The ``id`` of each module and tensor that it holds."""
+    """The ``id`` of each module and tensor that ``root`` holds."""
     things = reachable(root, through_code=through_code)
-    return {id(it) for it in things if isinstance(it, nn.Module | Tensor)}
+    return {id(thing) for thing in things if isinstance(thing, nn.Module | Tensor)}
 
 
 def shared_by(twin: Any, original: Any) -> list[Any]:
-    """What running a copy can change outside it: classes, globals, closures."""
-    own = set(map(id, reachable(twin))) - set(map(id, reachable(original)))
-    return [it for it in reachable(twin, through_code=True) if id(it) not in own]
+    """The objects outside a copy that running it can change.
+
+    These are its classes, globals and closures, and whatever could not be copied.
+    """
+    only_in_twin = set(map(id, reachable(twin))) - set(map(id, reachable(original)))
+    within_reach = reachable(twin, through_code=True)
+    return [thing for thing in within_reach if id(thing) not in only_in_twin]
 
 
-def _twin(function: FunctionType) -> FunctionType:
-    """The same code, with cells of its own, and globals if a layer is among them."""
+def _blank_function_copy(function: FunctionType) -> FunctionType:
+    """A function with the same code and empty closure cells.
+
+    It gets its own copy of the globals too, if it names a layer among them.
+    """
     cells = tuple(CellType() for _ in function.__closure__ or ())
     scope = function.__globals__
     if any(slot.holder is scope for slot in slots_of(function, through_code=False)):
         scope = dict(scope)
-    twin = FunctionType(function.__code__, scope, function.__name__, None, cells)
-    vars(twin).update(vars(function))
-    return twin
+    blank = FunctionType(function.__code__, scope, function.__name__, closure=cells)
+    vars(blank).update(vars(function))
+    return blank
 
 
-def _fill(twin: FunctionType, function: FunctionType, memo: dict[int, Any]) -> None:
-    slots = (slots_of(it, through_code=False) for it in (twin, function))
-    for new, old in list(zip(*slots, strict=True)):
+def _fill_function_copy(
+    blank: FunctionType, function: FunctionType, memo: dict[int, Any]
+) -> None:
+    """Give a blank copy of a function copies of all that the function holds."""
+    new_slots = list(slots_of(blank, through_code=False))
+    old_slots = list(slots_of(function, through_code=False))
+    for new, old in zip(new_slots, old_slots, strict=True):
         if old.read() is not NOTHING:
             new.write(copy.deepcopy(old.read(), memo))

@@ -20,19 +20,24 @@ Call = tuple[str, list[Any]]
 
 
 def copied(tree: Any) -> Any:
-    """Copies of the tensors, with their strides and with aliases still aliases."""
-    return copy_of(tree, {id(t): copy.deepcopy(t.detach()) for t in tensors_in(tree)})
+    """A copy of nested tensors, with their strides and with aliases still aliases."""
+    copies = {id(tensor): copy.deepcopy(tensor.detach()) for tensor in tensors_in(tree)}
+    return copy_of(tree, copies)
 
 
 def jittered(tree: Any) -> Any:
-    """Each float but zero moved by its last bit, for ``compare`` to size rounding."""
-    chance = torch.Generator().manual_seed(0)
+    """Nested tensors with each float but zero moved up or down by its last bit.
+
+    A model's outputs for them show ``compare`` how far it magnifies rounding.
+    """
+    generator = torch.Generator().manual_seed(0)
 
     def jitter(tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_floating_point():
             return tensor
-        toward = tensor * 2 * torch.randint(2, tensor.shape, generator=chance)
-        moved = torch.nextafter(tensor, toward.to(tensor.dtype))
+        # Each element moves toward either zero or its own double.
+        factors = 2 * torch.randint(2, tensor.shape, generator=generator)
+        moved = torch.nextafter(tensor, (tensor * factors).to(tensor.dtype))
         return moved.where(tensor.isfinite(), tensor).detach()
 
     return map_tensors(jitter, tree)
@@ -40,44 +45,56 @@ def jittered(tree: Any) -> Any:
 
 @contextlib.contextmanager
 def borrowed(entry: Entry) -> Iterator[nn.Module]:
-    with _borrowed([entry]) as (model,):
+    """Give a model to run and change freely. The user's own ends as it began."""
+    with _stand_ins([entry]) as (model,):
         yield model
 
 
 @contextlib.contextmanager
-def _borrowed(entries: list[Entry]) -> Iterator[list[nn.Module]]:
-    """Models to run and change freely; the originals end as they began.
+def _stand_ins(entries: list[Entry]) -> Iterator[list[nn.Module]]:
+    """Give a model for each entry, and afterwards undo what running them changed.
 
     They are copies, unless a copy is impossible or would still call into the original,
-    as through a global. Then they are the originals, which are restored afterwards.
+    as through a global. Then they are the originals.
     """
-    models = [e.model.module() if e.is_exported else e.model for e in entries]
-    copies = None if any(entry.is_exported for entry in entries) else _apart(models)
-    live = shared_by(copies, models) if copies else reachable(models, through_code=True)
-    undo = undoing(live)
+    models = [
+        entry.model.module() if entry.is_exported else entry.model for entry in entries
+    ]
+    any_exported = any(entry.is_exported for entry in entries)
+    copies = None if any_exported else _independent_copies(models)
+    if copies:
+        stand_ins, at_risk = copies, shared_by(copies, models)
+    else:
+        stand_ins, at_risk = models, reachable(models, through_code=True)
+    undo = undoing(at_risk)
     try:
-        yield [e.changed(m) for e, m in zip(entries, copies or models, strict=True)]
+        pairs = zip(entries, stand_ins, strict=True)
+        yield [entry.changed(model) for entry, model in pairs]
     finally:
         undo()
 
 
-def _apart(models: list[nn.Module]) -> list[nn.Module] | None:
-    # A copy of a traced part no longer exports.
-    if not any(isinstance(it, torch.jit.ScriptModule) for it in reachable(models)):
-        with contextlib.suppress(Exception):
-            copies = copy_of(models)
-            if not model_parts(copies, through_code=True) & model_parts(models):
-                return copies
-    return None
+def _independent_copies(models: list[nn.Module]) -> list[nn.Module] | None:
+    """Copies that reach no layer or tensor of the originals; None if there are none."""
+    if any(isinstance(thing, torch.jit.ScriptModule) for thing in reachable(models)):
+        return None  # A copy of a traced part no longer exports.
+    try:
+        copies = copy_of(models)
+        shared = model_parts(copies, through_code=True) & model_parts(models)
+    except Exception:
+        return None
+    return None if shared else copies
 
 
 def failure(error: BaseException, when: str = "on its example inputs") -> InputError:
+    """The error to raise when the user's model raised one, with the user's line."""
     origin = origin_of_error(error)
     where = f" at {origin.source}" if origin else ""
     return InputError(f"the model fails {when}{where}: {summary(error)}")
 
 
 def outputs_of(model: nn.Module, entry: Entry, leaves: list[Any]) -> list[Any]:
+    """Call a model on copies of flat inputs, and return copies of its flat outputs."""
     args, kwargs = entry.inputs_from(copied(leaves))
     with torch.no_grad():
         return list(copied(flatten(model(*args, **kwargs))))
@@ -87,7 +104,7 @@ def replay(entries: Mapping[str, Entry], calls: list[Call]) -> list[list[Any]]:
     """The flat outputs of calls in turn, up to the first that the model refuses."""
     used = {name: entries[name].reference or entries[name] for name, _ in calls}
     outputs = []
-    with _borrowed(list(used.values())) as stand_ins:
+    with _stand_ins(list(used.values())) as stand_ins:
         models = dict(zip(used, stand_ins, strict=True))
         with contextlib.suppress(Exception, SystemExit):
             for name, leaves in calls:

@@ -1,7 +1,6 @@
 """A model with its example inputs and lowering settings, checked for shape."""
 
 import copy
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,9 +23,9 @@ class Entry:
     args: tuple[Any, ...] | None
     kwargs: dict[str, Any]
     dynamic_shapes: Any = None
-    #: A fix on trial: each is given a stand-in for the model, and returns the new one.
+    #: The fixes being tried. Each takes a stand-in for the model, and returns it fixed.
     changes: tuple[Callable[[Any], Any], ...] = ()
-    #: Whose eager results a fix on trial must give, if not its own.
+    #: The entry whose eager results this one must give, if not its own.
     reference: "Entry | None" = None
 
     @property
@@ -35,11 +34,14 @@ class Entry:
 
     @property
     def is_training(self) -> bool:
-        return not self.is_exported and any(m.training for m in self.model.modules())
+        """Whether any layer of the model is in training mode."""
+        if self.is_exported:
+            return False
+        return any(module.training for module in self.model.modules())
 
     @property
     def plain_shapes(self) -> Any:
-        """`dynamic_shapes`, even from a collection keyed by the example tensors."""
+        """`dynamic_shapes` as nested tuples and dicts, not as a `ShapesCollection`."""
         shapes = self.dynamic_shapes
         if hasattr(shapes, "dynamic_shapes"):
             return shapes.dynamic_shapes(self.model, self.args, self.kwargs)
@@ -51,13 +53,17 @@ class Entry:
         return flatten((self.args, self.kwargs))
 
     def then(self, change: Callable[[Any], Any]) -> "Entry":
+        """This entry with one more of its `changes`."""
         return replace(self, changes=(*self.changes, change))
 
     def changed(self, model: Any) -> Any:
-        return functools.reduce(lambda it, change: change(it), self.changes, model)
+        """Apply the entry's `changes`, in order, to a stand-in for its model."""
+        for change in self.changes:
+            model = change(model)
+        return model
 
     def inputs_from(self, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Other leaves, nested as the example's `args` and `kwargs` are."""
+        """Flat inputs, nested as the example's `args` and `kwargs` are."""
         layout = pytree.tree_structure((self.args, self.kwargs))
         args, kwargs = pytree.tree_unflatten(leaves, layout)
         return args, kwargs
@@ -65,6 +71,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Job:
+    """The methods to export, by name, and the settings to lower them with."""
+
     entries: dict[str, Entry] = field(default_factory=dict)
     edge_config: Any = None
     partitioner: Any = None
@@ -72,11 +80,15 @@ class Job:
 
     @property
     def shares_buffers(self) -> bool:
+        """Whether the methods' state is planned in one arena that they share."""
         planning = getattr(self.backend_config, "memory_planning_pass", None)
         return bool(getattr(planning, "share_mutable_buffers", False))
 
     def unused_backend_config(self) -> Any:
-        """A planner that shares buffers remembers its graphs, so it serves once."""
+        """The backend config, with a memory planner that has planned nothing yet.
+
+        A planner that shares buffers remembers its graphs, so it serves only once.
+        """
         if not self.shares_buffers:
             return self.backend_config
         planning = copy.copy(self.backend_config.memory_planning_pass)
@@ -104,13 +116,17 @@ def with_tensors(tree: Any, tensors: Iterable[torch.Tensor]) -> Any:
 
 def plain_copy(tree: Any) -> Any:
     """The same values, in contiguous tensors that nothing else holds."""
-    layout = torch.contiguous_format
-    return map_tensors(lambda t: t.detach().clone(memory_format=layout), tree)
+
+    def copy_one(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+    return map_tensors(copy_one, tree)
 
 
 def make_job(
     model: Any, args: Any = None, kwargs: Any = None, settings: Any = None
 ) -> Job:
+    """Check what the user gave and make a `Job` of it, or raise `InputError`."""
     settings = {} if settings is None else settings
     if not isinstance(settings, Mapping) or not set(settings) <= set(SETTINGS):
         raise InputError(
@@ -123,11 +139,19 @@ def make_job(
         raise InputError("methods must be a dict of names to (model, args)")
     for name, parts in methods.items():
         entries[str(name)] = _entry(*unpack(parts, f"method {name!r} is"))
-    return Job(entries, *(settings.get(name) for name in SETTINGS[2:]))
+    return Job(
+        entries,
+        edge_config=settings.get("edge_config"),
+        partitioner=settings.get("partitioner"),
+        backend_config=settings.get("backend_config"),
+    )
 
 
 def unpack(built: Any, subject: str) -> tuple[Any, ...]:
-    """Up to four parts, the model first."""
+    """Check that ``built`` is a model followed by up to three more parts.
+
+    An exported program may stand alone. ``subject`` opens the error's message.
+    """
     if isinstance(built, ExportedProgram):
         return (built,)
     if not isinstance(built, tuple | list) or not 2 <= len(built) <= 4:

@@ -9,14 +9,15 @@ from torch.overrides import TorchFunctionMode
 
 
 class Intercepting(TorchFunctionMode):
-    """Gives each call to ``call``, but for those that Dynamo traces by itself."""
+    """A mode that hands each torch call to ``call``, unless Dynamo is tracing it."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
-            return func(*args, **kwargs or {})
-        return self.call(func, args, kwargs or {})
+            return func(*args, **kwargs)
+        return self.call(func, args, kwargs)
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -24,7 +25,10 @@ class Intercepting(TorchFunctionMode):
 
 @contextlib.contextmanager
 def restored() -> Iterator[None]:
-    """A script or a failed export may leave the settings changed."""
+    """Restore torch's default dtype, gradient mode and random state afterwards.
+
+    A script or a failed export may leave them changed.
+    """
     dtype, grad = torch.get_default_dtype(), torch.is_grad_enabled()
     try:
         with torch.random.fork_rng(devices=[]):

@@ -17,25 +17,28 @@ from optrail._graph.stages import NodeId, Origin
 #: Under this key, a node's annotation holds its origin in an earlier graph.
 ORIGIN = "optrail_origin"
 _NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|^<ipython-input")
+#: A frame of a printed traceback. The groups are its file, its line and its code.
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
 
 @functools.cache
 def is_users(file: str) -> bool:
+    """Whether a file is none of Python's, torch's, executorch's or optrail's own."""
     if file.startswith(("<frozen", "<eval_with_key", "<lambda", "<string")):
         return False
-    path, here = Path(file), Path(__file__).parents[1]
-    if path == here / "example.py":
+    path, optrail = Path(file), Path(__file__).parents[1]
+    if path == optrail / "example.py":  # The guide's models stand for the user's.
         return True
-    libraries = [here, *map(versions.package_folder, ("torch", "executorch"))]
+    libraries = [optrail, *map(versions.package_folder, ("torch", "executorch"))]
     if any(path.is_relative_to(folder) for folder in libraries):
         return False
-    return "site-packages" in path.parts or not path.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
+    if "site-packages" in path.parts:  # That folder may be inside Python's own.
+        return True
+    return not path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, str]:
+    """The innermost frame of the user's, as ``file.py:12`` and as code; else empty."""
     for file, line, code in reversed(list(frames)):
         if is_users(file):
             # The name alone keeps a report free of the machine's folders.
@@ -48,8 +51,9 @@ def _sources(node: Any) -> Iterator[Any]:
     """The nodes of earlier graphs that it was traced from, the latest first."""
     sources = node.meta.get("from_node")
     while sources:
-        yield sources[0]
-        sources = sources[0].from_node
+        source = sources[0]
+        yield source
+        sources = source.from_node
 
 
 def ancestors_of(node: Any) -> tuple[NodeId, ...]:
@@ -57,30 +61,37 @@ def ancestors_of(node: Any) -> tuple[NodeId, ...]:
 
 
 def origin_of(node: Any, operator: str) -> Origin:
+    """Where a node came from. ``operator`` is its own, for if it has no earlier one."""
     if saved := node.meta.get("custom", {}).get(ORIGIN):
         return Origin(*saved)
-    for source in _sources(node):
-        if re.fullmatch(r"\w+\.\w+\.\w+", source.target):
-            operator = opnames.from_dotted(source.target)
-    module = ""
-    if modules := node.meta.get("nn_module_stack"):
-        path, kind = list(modules.values())[-1]
-        module = f"{path} ({str(kind).rpartition('.')[2]})" if path else ""
+    for earlier in _sources(node):  # The earliest operator wins.
+        if re.fullmatch(r"\w+\.\w+\.\w+", earlier.target):
+            operator = opnames.from_dotted(earlier.target)
     source, code = _users_line(_FRAME.findall(node.meta.get("stack_trace") or ""))
-    return Origin(operator, module, source, code)
+    return Origin(operator, _module_of(node), source, code)
+
+
+def _module_of(node: Any) -> str:
+    """The innermost submodule behind a node, as in ``lstm (LSTM)``; else empty."""
+    modules = node.meta.get("nn_module_stack")
+    if not modules:
+        return ""
+    path, qualified_class = list(modules.values())[-1]
+    _, _, class_name = str(qualified_class).rpartition(".")
+    return f"{path} ({class_name})" if path else ""
 
 
 def origin_of_error(error: BaseException) -> Origin | None:
     """The user's innermost line in a traceback, or in the text of a tracing error."""
     frames = traceback.extract_tb(error.__traceback__)
-    source, code = _users_line(
-        [(frame.filename, frame.lineno, frame.line) for frame in frames]
-        + _FRAME.findall(str(error))
-    )
+    raised_through = [(frame.filename, frame.lineno, frame.line) for frame in frames]
+    quoted = _FRAME.findall(str(error))
+    source, code = _users_line(raised_through + quoted)
     return Origin(source=source, code=code) if source else None
 
 
 def origin_at(frame: FrameType, operator: str = "") -> Origin:
+    """The line that a running frame is at, if it is the user's."""
     file, line = frame.f_code.co_filename, frame.f_lineno
-    code = linecache.getline(file, line)
-    return Origin(operator, "", *_users_line([(file, line, code)]))
+    source, code = _users_line([(file, line, linecache.getline(file, line))])
+    return Origin(operator, source=source, code=code)

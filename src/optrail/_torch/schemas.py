@@ -1,6 +1,5 @@
 """The dispatcher's operators, and how their overloads relate."""
 
-from functools import reduce
 from typing import Any
 
 import torch
@@ -18,9 +17,10 @@ def registered() -> list[str]:
 def overload(name: str) -> Any:
     """The ``OpOverload`` of a canonical name, or None."""
     namespace, _, rest = name.partition("::")
-    operator, _, which = rest.partition(".")
+    operator, _, overload_name = rest.partition(".")
     try:
-        found = reduce(getattr, (namespace, operator, which or "default"), torch.ops)
+        packet = getattr(getattr(torch.ops, namespace), operator)
+        found = getattr(packet, overload_name or "default")
     except (AttributeError, RuntimeError):
         return None
     return found if hasattr(found, "_schema") else None
@@ -35,7 +35,8 @@ def _signature(operator: Any) -> list[tuple[str, str]]:
     arguments = operator._schema.arguments
     # An out variant takes these from the tensor that it is given.
     options = {"dtype", "layout", "device", "pin_memory"}
-    skipped = options if options <= {argument.name for argument in arguments} else set()
+    is_a_factory = options.issubset(argument.name for argument in arguments)
+    skipped = options if is_a_factory else set()
     return [
         (argument.name, f"{argument.type}={argument.default_value}")
         for argument in arguments
@@ -43,14 +44,19 @@ def _signature(operator: Any) -> list[tuple[str, str]]:
     ]
 
 
-def _siblings(name: str) -> list[tuple[str, Any]]:
-    schemas = upstream.schemas_of(opnames.base(name))
-    names = (opnames.join(s.name, s.overload_name or "default") for s in schemas)
-    return [(name, found) for name in names if (found := overload(name)) is not None]
+def _overloads_beside(name: str) -> list[tuple[str, Any]]:
+    """The name and ``OpOverload`` of every overload of this one's operator."""
+    overloads = []
+    for schema in upstream.schemas_of(opnames.base(name)):
+        sibling = opnames.join(schema.name, schema.overload_name or "default")
+        found = overload(sibling)
+        if found is not None:
+            overloads.append((sibling, found))
+    return overloads
 
 
 def out_variant(name: str) -> str | None:
-    """The overload that lowering would call. Names follow no rule, so match schemas."""
+    """The overload that lowering would call in place of this one, if there is one."""
     operator = overload(name)
     if operator is None:
         return None
@@ -58,12 +64,16 @@ def out_variant(name: str) -> str | None:
         return name
     if operator.is_view:
         return out_variant(opnames.copying(name))
-    for sibling, candidate in _siblings(name):
+    # The names of out variants follow no rule, so match their schemas.
+    for sibling, candidate in _overloads_beside(name):
         if _has_out(candidate) and _signature(candidate) == _signature(operator):
             return sibling
     return None
 
 
 def functional(name: str) -> str | None:
-    others = (sibling for sibling, _ in _siblings(name) if sibling != name)
-    return next((sibling for sibling in others if out_variant(sibling) == name), None)
+    """The overload whose out variant this one is, if there is one."""
+    for sibling, _ in _overloads_beside(name):
+        if sibling != name and out_variant(sibling) == name:
+            return sibling
+    return None

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from optrail._torch.heap import NOTHING, is_leaf, leaves, slots_of, walk
+from optrail._torch.heap import NOTHING, Slot, is_leaf, leaves, slots_of, walk
 
 _CONTAINERS = dict | list | set | collections.deque
 _ARRAYS = np.ndarray | bytearray | array.array
@@ -31,72 +31,101 @@ _SHARED_GENERATORS = {
 class Content(NamedTuple):
     """Enough of a value to tell whether it has changed, or grown."""
 
+    #: How many slots and tensor elements it has.
     size: int
+    #: For each slot, its form and the fingerprints of its tensors.
     parts: list[Any]
 
 
 class Snapshot:
+    """What every slot that a model can reach holds now. Each dict is by path."""
+
     def __init__(self, root: Any) -> None:
         self.slots, self.things = walk(root)
         self.values = {path: slot.read() for path, slot in self.slots.items()}
         self.names = {path: slot.name for path, slot in self.slots.items()}
         #: All that export takes as fixed: everything but the numbers in tensors.
-        self.forms = {p: self._form(value, p) for p, value in self.values.items()}
+        self.forms = {path: self._form(path) for path in self.values}
         for name, generator in _SHARED_GENERATORS.items():
-            self.names[name], self.forms[name] = name, _content(generator)
+            self.names[name] = name
+            self.forms[name] = _digest(generator)
 
-    def _form(self, value: Any, path: str) -> Any:
-        def leaf(index: int, it: Any) -> Any:
-            if is_tensor(it):
-                return it.shape, it.dtype
-            if it is None or isinstance(it, _PRINTABLE):
-                return repr(it)
-            if isinstance(it, _ARRAYS | _GENERATORS):
-                return _content(it)
-            first = self.things[id(it)][0]
-            if first != f"{path}/{index}":
-                return first
-            if isinstance(it, _CONTAINERS):
-                return type(it), [*map(repr, it)] if isinstance(it, dict) else len(it)
-            if isinstance(it, types.FunctionType):
-                return it.__code__
-            # An object that cannot be looked into must stay the same one.
-            return type(it) if any(slots_of(it)) else id(it)
-
+    def _form(self, path: str) -> Any:
+        """A slot's value, reduced to something that a later snapshot can compare."""
+        value = self.values[path]
         outline = None if is_leaf(value) else (type(value), len(value))
-        return outline, [leaf(*pair) for pair in enumerate(leaves(value))]
+        leaf_forms = [
+            self._leaf_form(leaf, f"{path}/{index}")
+            for index, leaf in enumerate(leaves(value))
+        ]
+        return outline, leaf_forms
+
+    def _leaf_form(self, leaf: Any, path: str) -> Any:
+        if is_tensor(leaf):
+            return leaf.shape, leaf.dtype
+        if leaf is None or isinstance(leaf, _PRINTABLE):
+            return repr(leaf)
+        if isinstance(leaf, _ARRAYS | _GENERATORS):
+            return _digest(leaf)
+        first_path = self.things[id(leaf)].path
+        if first_path != path:  # It is described where it was first reached.
+            return first_path
+        if isinstance(leaf, dict):
+            return type(leaf), [repr(key) for key in leaf]
+        if isinstance(leaf, _CONTAINERS):
+            return type(leaf), len(leaf)
+        if isinstance(leaf, types.FunctionType):
+            return leaf.__code__
+        if any(slots_of(leaf)):  # Its slots have forms of their own.
+            return type(leaf)
+        return id(leaf)  # What cannot be looked into must stay the same object.
 
     def tensors(self, path: str) -> list[Tensor]:
-        return [it for it in leaves(self.values.get(path)) if is_tensor(it)]
+        """The tensors that one slot holds, alone or in tuples."""
+        return [leaf for leaf in leaves(self.values.get(path)) if is_tensor(leaf)]
 
     def other_forms(self, later: "Snapshot") -> list[str]:
-        """The names of the Python values and shapes that differ."""
-        names = self.names | later.names
-        paths = (p for p in names if self.forms.get(p) != later.forms.get(p))
-        return list(dict.fromkeys(names[path] for path in paths))
+        """The names of the Python values and shapes that differ in a later snapshot."""
+        changed = [
+            name
+            for path, name in (self.names | later.names).items()
+            if self.forms.get(path) != later.forms.get(path)
+        ]
+        return list(dict.fromkeys(changed))
 
 
 def contents(value: Any) -> dict[str, Content]:
-    """By name, what export freezes: all but the numbers in weights and buffers."""
+    """What export would freeze in a value, by the name that the user knows it under.
+
+    That is everything but the numbers in parameters and registered buffers.
+    """
     now = Snapshot([value])
-    modules = (it for _, it in now.things.values() if isinstance(it, nn.Module))
-    registered = {id(t) for m in modules for t in m.buffers(recurse=False)}
+    buffer_ids: set[int] = set()
+    for _, thing in now.things.values():
+        if isinstance(thing, nn.Module):
+            buffer_ids.update(map(id, thing.buffers(recurse=False)))
     found: dict[str, Content] = {}
     for path, name in now.names.items():
         tensors = [t for t in now.tensors(path) if not isinstance(t, nn.Parameter)]
-        prints = [fingerprint(t) for t in tensors if id(t) not in registered]
+        fingerprints = [fingerprint(t) for t in tensors if id(t) not in buffer_ids]
+        # The items of a container all have the container's name, and add up.
         size, parts = found.get(name, Content(0, []))
-        parts.append((now.forms[path], prints))
-        found[name] = Content(size + 1 + sum(t.numel() for t in tensors), parts)
+        parts.append((now.forms[path], fingerprints))
+        elements = sum(tensor.numel() for tensor in tensors)
+        found[name] = Content(size + 1 + elements, parts)
     return found
 
 
 def is_tensor(value: Any) -> bool:
-    """A lazy layer's weight is none yet: it has no shape."""
+    """Whether a value is a tensor, and not a lazy layer's weight with no shape yet."""
     return isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
 
 
-def _content(thing: Any) -> Hashable:
+def _digest(thing: Any) -> Hashable:
+    """A value that changes when an array or a random generator does.
+
+    It is None for the system's generator, which has no state.
+    """
     if isinstance(thing, random.SystemRandom):
         return None
     if isinstance(thing, _GENERATORS):
@@ -105,18 +134,20 @@ def _content(thing: Any) -> Hashable:
 
 
 def fingerprint(tensor: Tensor) -> Hashable:
+    """A value that changes when a tensor's numbers do; None if they cannot be read."""
     with contextlib.suppress(RuntimeError, TypeError):  # Sparse, say.
-        return _content(bytes_of(tensor))
+        return _digest(bytes_of(tensor))
     return None
 
 
 def bytes_of(tensor: Tensor) -> np.ndarray:
+    """A tensor's bytes, as a flat array."""
     return tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy()
 
 
 def undoing(things: Iterable[Any]) -> Callable[[], None]:
     """A function that puts these objects back as they are now, as often as wanted."""
-    steps = [_undoing(it) for it in (*things, *_SHARED_GENERATORS.values())]
+    steps = [_undo_step_for(each) for each in (*things, *_SHARED_GENERATORS.values())]
 
     def undo() -> None:
         for step in steps:
@@ -125,54 +156,86 @@ def undoing(things: Iterable[Any]) -> Callable[[], None]:
     return undo
 
 
-def _undoing(thing: Any) -> Callable[[], None]:
-    """Another thread may be reading, so what did not change is left alone."""
+def _undo_step_for(thing: Any) -> Callable[[], None]:
+    """A function that puts one object back as it is now.
+
+    It writes only what has changed, because another thread may be reading.
+    """
     if is_tensor(thing):
-        saved = thing.data, thing.detach().clone(), thing.requires_grad
-        return lambda: _restore_tensor(thing, *saved)
+        return _tensor_undo(thing)
     if isinstance(thing, _CONTAINERS):
-        items = dict(thing) if isinstance(thing, dict) else list(thing)
-        return lambda: _refill(thing, items)
-    if isinstance(thing, _ARRAYS | _GENERATORS) and (content := _content(thing)):
-        twin = copy.deepcopy(thing)
-        return lambda: None if _content(thing) == content else _overwrite(thing, twin)
-    before = {(id(s.holder), s.key): (s, s.read()) for s in slots_of(thing)}
+        return _container_undo(thing)
+    if isinstance(thing, _ARRAYS | _GENERATORS) and (digest := _digest(thing)):
+        return _array_or_generator_undo(thing, digest)
+    return _slots_undo(thing)
+
+
+def _tensor_undo(tensor: Tensor) -> Callable[[], None]:
+    memory, content = tensor.data, tensor.detach().clone()
+    requires_grad = tensor.requires_grad
 
     def undo() -> None:
-        added = {(id(s.holder), s.key): (s, NOTHING) for s in slots_of(thing)}
-        for slot, value in (added | before).values():
-            if slot.read() is not value:
-                slot.write(value)
+        if tensor.requires_grad != requires_grad and tensor.is_leaf:
+            tensor.requires_grad_(requires_grad)
+        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
+            return
+        with torch.inference_mode(tensor.is_inference()):
+            if not tensor.is_set_to(memory):
+                tensor.data = memory
+            if not torch.equal(memory, content):
+                memory.copy_(content)
 
     return undo
 
 
-def _overwrite(live: Any, saved: Any) -> None:
-    if isinstance(saved, _GENERATORS):
-        live.__setstate__(saved.__getstate__())
-    else:
-        live[... if isinstance(live, np.ndarray) else slice(None)] = saved
+def _container_undo(container: Any) -> Callable[[], None]:
+    saved = dict(container) if isinstance(container, dict) else list(container)
+
+    def undo() -> None:
+        if _identities(container) == _identities(saved):
+            return
+        container.clear()
+        if isinstance(container, dict | set):
+            container.update(saved)
+        else:
+            container.extend(saved)
+
+    return undo
 
 
-def _restore_tensor(
-    tensor: Tensor, memory: Tensor, content: Tensor, grad: bool
-) -> None:
-    if tensor.requires_grad != grad and tensor.is_leaf:
-        tensor.requires_grad_(grad)
-    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
-        return
-    with torch.inference_mode(tensor.is_inference()):
-        if not tensor.is_set_to(memory):
-            tensor.data = memory
-        if not torch.equal(memory, content):
-            memory.copy_(content)
+def _identities(container: Any) -> list[int]:
+    """The ``id`` of each item, or for a dict of each key and each value."""
+    values = container.values() if isinstance(container, dict) else ()
+    return [*map(id, container), *map(id, values)]
 
 
-def _refill(live: Any, saved: Any) -> None:
-    def identities(items: Any) -> list[int]:
-        values = items.values() if isinstance(items, dict) else ()
-        return [*map(id, items), *map(id, values)]
+def _array_or_generator_undo(thing: Any, digest: Hashable) -> Callable[[], None]:
+    saved = copy.deepcopy(thing)
 
-    if identities(live) != identities(saved):
-        live.clear()
-        (live.update if isinstance(live, dict | set) else live.extend)(saved)
+    def undo() -> None:
+        if _digest(thing) == digest:
+            return
+        if isinstance(saved, _GENERATORS):
+            thing.__setstate__(saved.__getstate__())
+        elif isinstance(thing, np.ndarray):
+            thing[...] = saved  # A slice would fail on an array with no axes.
+        else:
+            thing[:] = saved
+
+    return undo
+
+
+def _slots_undo(thing: Any) -> Callable[[], None]:
+    def slots_by_place() -> dict[tuple[int, Any], Slot]:
+        return {(id(slot.holder), slot.key): slot for slot in slots_of(thing)}
+
+    slots = slots_by_place()
+    values = {place: slot.read() for place, slot in slots.items()}
+
+    def undo() -> None:
+        for place, slot in (slots_by_place() | slots).items():
+            value = values.get(place, NOTHING)  # A slot that was added is removed.
+            if slot.read() is not value:
+                slot.write(value)
+
+    return undo

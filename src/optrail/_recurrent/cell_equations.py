@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from optrail._torch.job import plain_copy
 
-State = tuple[Tensor, ...]
+#: ``(h, c)`` for an LSTM and ``(h,)`` for the others; for a stack, layer after layer.
+StateTensors = tuple[Tensor, ...]
+#: One cell's tensors, by the names that `lay_out` gives them.
 Weights = Mapping[str, Tensor]
 
 #: The tensors of one layer in one direction, in the order that PyTorch passes them.
@@ -25,43 +27,51 @@ def _affine(offset: Tensor | None, x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _both_products(w: Weights, x: Tensor, h: Tensor) -> Tensor:
+    """``bias + x @ ih + h @ hh``."""
     return torch.addmm(_affine(w.get("bias"), x, w["ih"]), h, w["hh"])
 
 
-def _lstm(w: Weights, x: Tensor, state: State) -> State:
+def _lstm(w: Weights, x: Tensor, state: StateTensors) -> StateTensors:
     h, c = state
     n = w["hh"].shape[1] // 4
     gates = _both_products(w, x, h)
     candidate = torch.tanh(gates[:, 2 * n : 3 * n])
-    # One call wastes a quarter of its work, but takes less RAM than three calls.
+    # One sigmoid of all four parts wastes a quarter, but takes less RAM than three.
     gates = torch.sigmoid(gates)
     # Slicing all three now frees the wide tensor's place for what follows.
-    admit, keep, emit = gates[:, :n], gates[:, n : 2 * n], gates[:, 3 * n :]
-    c = keep * c + admit * candidate
-    h = emit * torch.tanh(c)
-    return (torch.mm(h, w["hr"]) if "hr" in w else h), c
+    input_gate = gates[:, :n]
+    forget_gate = gates[:, n : 2 * n]
+    output_gate = gates[:, 3 * n :]
+    c = forget_gate * c + input_gate * candidate
+    h = output_gate * torch.tanh(c)
+    if "hr" in w:  # The projection of `proj_size`.
+        h = torch.mm(h, w["hr"])
+    return h, c
 
 
-def _gru(w: Weights, x: Tensor, state: State) -> State:
+def _gru(w: Weights, x: Tensor, state: StateTensors) -> StateTensors:
     (h,) = state
     n = w["hh"].shape[0]
     # The reset gate scales the hidden product with its bias, so they stay apart.
     from_x = _affine(w.get("bias_ih"), x, w["ih"])
     from_h = _affine(w.get("bias_hh"), h, w["hh"])
     gates = torch.sigmoid(from_x + from_h)
-    candidate = torch.tanh(from_x[:, 2 * n :] + gates[:, :n] * from_h[:, 2 * n :])
-    return (candidate + gates[:, n : 2 * n] * (h - candidate),)
+    reset, update, new = slice(None, n), slice(n, 2 * n), slice(2 * n, None)
+    candidate = torch.tanh(from_x[:, new] + gates[:, reset] * from_h[:, new])
+    return (candidate + gates[:, update] * (h - candidate),)
 
 
-def _rnn_tanh(w: Weights, x: Tensor, state: State) -> State:
-    return (torch.tanh(_both_products(w, x, state[0])),)
+def _rnn_tanh(w: Weights, x: Tensor, state: StateTensors) -> StateTensors:
+    (h,) = state
+    return (torch.tanh(_both_products(w, x, h)),)
 
 
-def _rnn_relu(w: Weights, x: Tensor, state: State) -> State:
-    return (torch.relu(_both_products(w, x, state[0])),)
+def _rnn_relu(w: Weights, x: Tensor, state: StateTensors) -> StateTensors:
+    (h,) = state
+    return (torch.relu(_both_products(w, x, h)),)
 
 
-EQUATIONS: dict[str, Callable[[Weights, Tensor, State], State]] = {
+EQUATIONS: dict[str, Callable[[Weights, Tensor, StateTensors], StateTensors]] = {
     "LSTM": _lstm,
     "GRU": _gru,
     "RNN_TANH": _rnn_tanh,
@@ -71,15 +81,15 @@ EQUATIONS: dict[str, Callable[[Weights, Tensor, State], State]] = {
 
 def advance(
     mode: str, layers: Sequence[Weights], x: Tensor, state: Sequence[Tensor]
-) -> tuple[Tensor, State]:
-    """Take one time step through stacked layers; the state runs layer by layer."""
-    width = len(state) // len(layers)
+) -> tuple[Tensor, StateTensors]:
+    """Take one time step through stacked layers. Return the output and the state."""
+    per_layer = len(state) // len(layers)
     after: list[Tensor] = []
     for index, weights in enumerate(layers):
-        before = tuple(state[index * width : (index + 1) * width])
+        before = tuple(state[index * per_layer : (index + 1) * per_layer])
         new = EQUATIONS[mode](weights, x, before)
         after.extend(new)
-        x = new[0]
+        x = new[0]  # A layer's h is the next layer's input.
     return x, tuple(after)
 
 
@@ -100,7 +110,7 @@ def lay_out(mode: str, stock: Mapping[str, Tensor | None]) -> Weights:
     return weights
 
 
-class Cell(nn.Module):
+class CellWeights(nn.Module):
     """A frozen copy of the weights of one layer in one direction."""
 
     def __init__(self, mode: str, layer: nn.Module, suffix: str) -> None:
