@@ -45,7 +45,9 @@ class View:
 
 
 class Block(View):
-    #: Each renderer has a function of this name.
+    """One piece of a result, such as a paragraph or a table."""
+
+    #: Its key in each renderer's table of functions.
     _kind: ClassVar[str]
 
     def _blocks(self) -> Sequence[Block]:
@@ -98,7 +100,7 @@ class Dump(Block):
     title: str = ""
     language: str = "text"
     folded: bool = False
-    #: A line that has one of these before its first `` | `` shows it in colour.
+    #: In HTML, one of these is coloured where it opens a line, before `` | ``.
     _tags: Sequence[Tag] = field(default=(), repr=False)
     #: Never folded, since the user asked for just this.
     _whole: bool = field(default=False, repr=False)
@@ -128,17 +130,20 @@ class Panes(Block):
 
     @property
     def dumps(self) -> list[Dump]:
-        """The same without links, for where nothing can be chosen."""
-        from optrail._display.panes import plain
+        """Each pane as a plain dump, for text and Markdown, which cannot link lines."""
+        from optrail._display.panes import line_text
 
-        return [
-            Dump("\n".join(map(plain, pane.lines)) or pane.note, pane.title)
-            for pane in self.panes
-        ]
+        dumps = []
+        for pane in self.panes:
+            listing = "\n".join(line_text(line) for line in pane.lines)
+            dumps.append(Dump(listing or pane.note, pane.title))
+        return dumps
 
 
 @dataclass(frozen=True)
 class Document(View):
+    """Several blocks that are shown as one result."""
+
     blocks: Sequence[Block]
 
     def _blocks(self) -> Sequence[Block]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 STYLESHEET = Path(__file__).with_name("optrail.css")
 _LONG_NAME = 22
 _PHONE_CHARACTERS = 44
+_CELL_PADDING = 2
 
 
 def style() -> str:
@@ -30,11 +31,13 @@ def style() -> str:
 
 
 def fragment(blocks: Sequence[Block]) -> str:
+    """The blocks with their style sheet, to go inside a page or a notebook."""
     body = "".join(_RENDERERS[block._kind](block) for block in blocks)
     return f'<div class="optrail">{style()}{body}</div>'
 
 
 def page(blocks: Sequence[Block]) -> str:
+    """The blocks as a whole page that loads nothing else."""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -45,6 +48,7 @@ def page(blocks: Sequence[Block]) -> str:
 
 
 def _code(text: str) -> str:
+    """A code span. A long name may break after ``::``, ``.`` or ``/``."""
     marked = escape(text)
     if len(text) > _LONG_NAME:
         marked = re.sub(r"(::|\.(?=[A-Za-z_])|/)", r"\1<wbr>", marked)
@@ -52,7 +56,10 @@ def _code(text: str) -> str:
 
 
 def inline(text: str) -> str:
-    return "".join(_code(p) if is_code else escape(p) for p, is_code in spans(text))
+    """Escaped text, in which backticks become code spans."""
+    return "".join(
+        _code(piece) if is_code else escape(piece) for piece, is_code in spans(text)
+    )
 
 
 def _heading(heading: Heading) -> str:
@@ -63,8 +70,11 @@ def _heading(heading: Heading) -> str:
 
 
 def _paragraph(paragraph: Paragraph) -> str:
-    kind = paragraph.tone or ("detail" if paragraph.label else "text")
-    label = f"<strong>{inline(paragraph.label)}</strong> " if paragraph.label else ""
+    if paragraph.label:
+        kind = paragraph.tone or "detail"
+        label = f"<strong>{inline(paragraph.label)}</strong> "
+    else:
+        kind, label = paragraph.tone or "text", ""
     return f'<p class="optrail-{kind}">{label}{inline(paragraph.text)}</p>'
 
 
@@ -86,60 +96,77 @@ def _cell(cell: object) -> str:
 
 
 def _too_wide_for_a_phone(table: Table) -> bool:
-    columns = zip(table.headers, *table.rows, strict=True)
-    words = (" ".join(map(cell_text, c)).replace("`", "").split(" ") for c in columns)
-    narrowest = sum(max(map(len, column)) + 2 for column in words)
-    return len(table.headers) > 2 and narrowest > _PHONE_CHARACTERS
+    """Whether the columns overflow a phone's screen even with every cell wrapped."""
+    if len(table.headers) <= 2:
+        return False
+    narrowest = 0
+    for column in zip(table.headers, *table.rows, strict=True):
+        text = " ".join(cell_text(cell) for cell in column).replace("`", "")
+        longest_word = max(len(word) for word in text.split(" "))
+        narrowest += longest_word + _CELL_PADDING
+    return narrowest > _PHONE_CHARACTERS
 
 
 def _table(table: Table) -> str:
+    # On a phone, such a table's cells stand below each other, each with its header.
     stacks = _too_wide_for_a_phone(table)
-    columns = [' class="number"' if right else "" for right in numeric_columns(table)]
-    if stacks:
-        labels = (escape(cell_text(h).replace("`", "")) for h in table.headers)
-        pairs = zip(columns, labels, strict=True)
-        columns = [f'{align} data-label="{label}"' for align, label in pairs]
+    column_attributes = []
+    for header, is_numeric in zip(table.headers, numeric_columns(table), strict=True):
+        attributes = ' class="number"' if is_numeric else ""
+        if stacks:
+            label = escape(cell_text(header).replace("`", ""))
+            attributes += f' data-label="{label}"'
+        column_attributes.append(attributes)
 
     def row(cells: Sequence[object], tag: str) -> str:
-        pairs = zip(columns, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{a}>{_cell(c)}</{tag}> ' for a, c in pairs)}</tr>"
+        content = "".join(
+            f"<{tag}{attributes}>{_cell(cell)}</{tag}> "
+            for attributes, cell in zip(column_attributes, cells, strict=True)
+        )
+        return f"<tr>{content}</tr>"
 
+    head = row(table.headers, "th")
+    body = "".join(row(cells, "td") for cells in table.rows)
     kind = "optrail-scroll optrail-stacks" if stacks else "optrail-scroll"
     return (
         f'{_title(table.title)}<div class="{kind}" tabindex="0"><table>'
-        f"<thead>{row(table.headers, 'th')}</thead>"
-        f"<tbody>{''.join(row(cells, 'td') for cells in table.rows)}</tbody>"
-        "</table></div>"
+        f"<thead>{head}</thead><tbody>{body}</tbody></table></div>"
     )
 
 
 def _dump(dump: Dump) -> str:
+    shown, folded = fold(dump)
+    if shown:
+        html = _title(dump.title) + _listing(shown, dump)
+        summary = f"{len(folded):,} more lines"
+    else:
+        html = ""
+        summary = f"{inline(dump.title or 'Output')} ({len(folded):,} lines)"
+    if folded:
+        hidden = _listing(folded, dump)
+        html += f"<details><summary>{summary}</summary>{hidden}</details>"
+    return html
+
+
+def _listing(lines: list[str], dump: Dump) -> str:
+    """Some lines of a dump, highlighted, with the tags that open them in colour."""
     try:
         lexer = get_lexer_by_name(dump.language, stripnl=False)
     except ClassNotFound:
         lexer = TextLexer(stripnl=False)
     tags = {str(tag): tag for tag in dump._tags}
-
-    def listing(lines: list[str]) -> str:
-        starts = [tags.get(line.partition(" | ")[0].rstrip(), "") for line in lines]
-        code = "\n".join(map(str.removeprefix, lines, starts))
-        marked = highlight(code, lexer, HtmlFormatter(nowrap=True)).split("\n")
-        body = "\n".join(
-            (panes.label_html(start) if start else "") + rest
-            for start, rest in zip_longest(starts, marked, fillvalue="")
-        )
-        return f'<div class="highlight"><pre tabindex="0">{body}</pre></div>'
-
-    shown, folded = fold(dump)
-    html = _title(dump.title) + listing(shown) if shown else ""
-    if folded:
-        label = (
-            f"{len(folded):,} more lines"
-            if shown
-            else f"{inline(dump.title or 'Output')} ({len(folded):,} lines)"
-        )
-        html += f"<details><summary>{label}</summary>{listing(folded)}</details>"
-    return html
+    labels, code = [], []
+    for line in lines:
+        opening, _, _ = line.partition(" | ")
+        tag = tags.get(opening.rstrip(), "")
+        labels.append(panes.label_html(tag) if tag else "")
+        code.append(line.removeprefix(tag))
+    highlighted = highlight("\n".join(code), lexer, HtmlFormatter(nowrap=True))
+    body = "\n".join(
+        label + rest
+        for label, rest in zip_longest(labels, highlighted.split("\n"), fillvalue="")
+    )
+    return f'<div class="highlight"><pre tabindex="0">{body}</pre></div>'
 
 
 _RENDERERS: dict[str, Callable[[Any], str]] = {

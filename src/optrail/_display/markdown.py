@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from optrail._display.values import Link, cell_text, numeric_columns, printable, spans
@@ -11,14 +11,17 @@ from optrail._display.values import Link, cell_text, numeric_columns, printable,
 if TYPE_CHECKING:
     from optrail._display.blocks import Block, Diagram, Dump, Heading, Paragraph, Table
 
+_MARKUP = re.compile(r"[\\`*_\[\]<>&#~!$@]")
+
 
 def render(blocks: Sequence[Block]) -> str:
     return "\n\n".join(_RENDERERS[block._kind](block) for block in blocks)
 
 
 def _inline(text: str) -> str:
+    """Text on one line, with its code spans kept and all other markup escaped."""
     return "".join(
-        f"`{piece}`" if is_code else re.sub(r"([\\`*_\[\]<>&#~!$@])", r"\\\1", piece)
+        f"`{piece}`" if is_code else _MARKUP.sub(r"\\\g<0>", piece)
         for piece, is_code in spans(text.replace("\n", " "))
     )
 
@@ -42,13 +45,19 @@ def _title(title: str) -> str:
 
 
 def _table(table: Table) -> str:
-    rows = [[_cell(c) for c in row] for row in (table.headers, *table.rows)]
-    rows.insert(1, ["--:" if right else "---" for right in numeric_columns(table)])
-    return _title(table.title) + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    rule = ["--:" if is_numeric else "---" for is_numeric in numeric_columns(table)]
+    lines = [line(map(_cell, table.headers)), line(rule)]
+    lines += [line(map(_cell, row)) for row in table.rows]
+    return _title(table.title) + "\n".join(lines)
 
 
 def _fenced(block: Dump | Diagram) -> str:
-    fence = "`" * max([3] + [len(run) + 1 for run in re.findall("`+", block.text)])
+    # The fence must be longer than any run of backticks inside it.
+    longest_run = max(map(len, re.findall("`+", block.text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{_title(block.title)}{fence}\n{printable(block.text)}\n{fence}"
 
 

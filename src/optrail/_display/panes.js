@@ -10,8 +10,10 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   const children = lines.map(() => []);
   parents.forEach((from, number) => from.forEach((p) => children[p].push(number)));
   const [status] = all("[role=status]");
+  /* The box that hides unlit lines. */
   const [brief] = all("[type=checkbox]");
-  const prefix = `optrail-${(window.optrailViews = (window.optrailViews || 0) + 1)}`;
+  window.optrailViews = (window.optrailViews || 0) + 1;
+  const idPrefix = `optrail-${window.optrailViews}`;
   const panes = all("pre").map((list) => ({
     list,
     key: list.parentNode.dataset.key,
@@ -32,7 +34,7 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   /* A notebook's address is the notebook's own. A page's second view has `line2`. */
   const hasAddress = !view.closest(".jp-OutputArea") && /^(https?|file):/.test(location.href);
   const names = ["line", "brief", ...Object.keys(sets)];
-  const inAddress = (name) => name + (position ? position + 1 : "");
+  const inAddress = (name) => (position === 0 ? name : `${name}${position + 1}`);
 
   function readAddress() {
     const query = new URLSearchParams(hasAddress ? location.search : "");
@@ -61,22 +63,24 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   }
 
   function chosenLine() {
-    const [, key, count] = /^(.+)-(\d+)$/.exec(choice.get("line")) || [];
+    const [, key, index] = /^(.+)-(\d+)$/.exec(choice.get("line")) || [];
     const pane = panes.find((pane) => pane.key === key);
-    return pane && count < pane.size ? pane.first + Number(count) : undefined;
+    return pane && Number(index) < pane.size ? pane.first + Number(index) : undefined;
   }
 
   const chosenOptions = () =>
     Object.keys(sets).filter((name) => Object.hasOwn(sets[name], choice.get(name)));
 
-  function seeds() {
+  /* The chosen line, or the lines that every chosen option has. */
+  function directlyChosen() {
     if (chosen !== undefined) return members[chosen] || [chosen];
     const [first = [], ...others] = chosenOptions().map((name) => sets[name][choice.get(name)]);
     const required = others.map((other) => new Set(other));
     return first.filter((number) => required.every((other) => other.has(number)));
   }
 
-  /* Up and down, but never up and then down: that would light a line's siblings. */
+  /* These lines with their ancestors and descendants, and the lines that describe any.
+     The search never goes up and then down, which would light a line's siblings. */
   function relatives(start) {
     const found = new Set();
     for (const links of [parents, children]) {
@@ -93,16 +97,16 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   const litIn = (pane) =>
     [...lit].filter((number) => paneOf(number) === pane).sort((a, b) => a - b);
 
-  /* Scrolls the pane alone, where scrollIntoView would move the page as well. */
-  function reveal(list, first, last, margin) {
+  /* Scrolls a pane to some lines. scrollIntoView would move the page as well. */
+  function reveal(list, first, last, { centre }) {
     const top = first.offsetTop;
     const height = last.offsetTop + last.offsetHeight - top;
     const spare = Math.max(0, list.clientHeight - height);
-    const near = Math.min(top, Math.max(top - spare, list.scrollTop));
-    list.scrollTop = margin ? top - spare / 2 : near;
+    const nearest = Math.min(top, Math.max(top - spare, list.scrollTop));
+    list.scrollTop = centre ? top - spare / 2 : nearest;
   }
 
-  /* Lit lines that lie too far apart to be seen together are drawn together. */
+  /* Hides the lines between a pane's lit ones, if those do not all fit in it. */
   function fold(pane, here) {
     const [first, last] = [lines[here[0]], lines[here.at(-1)]];
     if (last.offsetTop + last.offsetHeight - first.offsetTop <= pane.list.clientHeight) return;
@@ -143,10 +147,10 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
     cursor = number;
     const line = lines[number];
     if (!line) return;
-    line.id = `${prefix}-${number}`;
+    line.id = `${idPrefix}-${number}`;
     line.setAttribute("aria-selected", "true");
     line.parentNode.setAttribute("aria-activedescendant", line.id);
-    reveal(line.parentNode, line, line, false);
+    reveal(line.parentNode, line, line, { centre: false });
   }
 
   function show() {
@@ -156,7 +160,7 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
     const inPane = (line) => line.offsetTop - line.parentNode.scrollTop;
     const before = lines[chosen]?.offsetParent ? inPane(lines[chosen]) : undefined;
     unfold();
-    lit = relatives(seeds());
+    lit = relatives(directlyChosen());
     lit.forEach((number) => lines[number].classList.add("optrail-lit"));
     view.classList.toggle("optrail-brief", brief.checked && lit.size > 0);
     for (const pane of panes) {
@@ -171,7 +175,7 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
         if (before !== undefined) pane.list.scrollTop += inPane(lines[chosen]) - before;
       } else if (here.length) {
         fold(pane, here);
-        reveal(pane.list, lines[here[0]], lines[here.at(-1)], true);
+        reveal(pane.list, lines[here[0]], lines[here.at(-1)], { centre: true });
       }
     }
     moveCursor(chosen);
@@ -193,27 +197,44 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
     choose({ ...kept, line: "", [name]: value });
   }
 
+  /* Focuses the first of these panes that has a lit line, or else just the first. */
+  function focusNext(candidates) {
+    const next = candidates.find((pane) => litIn(pane).length) || candidates[0];
+    next?.list.focus();
+  }
+
+  function moveWithin(pane, distance) {
+    const here = litIn(pane);
+    const isBrief = view.classList.contains("optrail-brief");
+    const shown = isBrief ? here : Array.from({ length: pane.size }, (_, n) => pane.first + n);
+    const at = shown.indexOf(cursor);
+    /* A pane is entered at its first lit line, except by Home and End. */
+    const isEntering = at < 0 && isFinite(distance);
+    const wanted = isEntering ? shown.indexOf(here[0]) : at + distance;
+    const number = shown[Math.max(0, Math.min(shown.length - 1, wanted))];
+    if (number === undefined) return;
+    /* Choosing each line in passing would hide the others. */
+    if (isBrief && distance !== 0) moveCursor(number);
+    else chooseLine(number);
+  }
+
+  /* How many lines each key moves by. */
+  const distances = {
+    ArrowUp: -1, ArrowDown: 1, PageUp: -8, PageDown: 8,
+    Home: -Infinity, End: Infinity, Enter: 0, " ": 0,
+  };
+
   function onKey(pane, event) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
-    const here = litIn(pane);
-    const sideways = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const move = { ArrowUp: -1, ArrowDown: 1, PageUp: -8, PageDown: 8, Enter: 0, " ": 0,
-      Home: -Infinity, End: Infinity }[event.key];
+    const at = panes.indexOf(pane);
     if (event.key === "Escape") {
       choose({});
-    } else if (sideways) {
-      const at = panes.indexOf(pane);
-      const beyond = sideways > 0 ? panes.slice(at + 1) : panes.slice(0, at).reverse();
-      (beyond.find((other) => litIn(other).length) || beyond[0])?.list.focus();
-    } else if (move !== undefined) {
-      const isBrief = view.classList.contains("optrail-brief");
-      const shown = isBrief ? here : Array.from({ length: pane.size }, (_, n) => pane.first + n);
-      /* A pane is entered at its first lit line. */
-      const at = shown.indexOf(cursor);
-      const wanted = at >= 0 || !isFinite(move) ? at + move : shown.indexOf(here[0]);
-      const number = shown[Math.max(0, Math.min(shown.length - 1, wanted))];
-      /* Choosing each line in passing would hide the others. */
-      if (number !== undefined) (isBrief && move ? moveCursor : chooseLine)(number);
+    } else if (event.key === "ArrowRight") {
+      focusNext(panes.slice(at + 1));
+    } else if (event.key === "ArrowLeft") {
+      focusNext(panes.slice(0, at).reverse());
+    } else if (Object.hasOwn(distances, event.key)) {
+      moveWithin(pane, distances[event.key]);
     } else {
       return;
     }
@@ -243,6 +264,10 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   readAddress();
   show();
   /* A notebook may run this before the view has its size. */
-  const sized = new ResizeObserver(() => view.offsetWidth && (sized.disconnect(), show()));
-  sized.observe(view);
+  const untilSized = new ResizeObserver(() => {
+    if (view.offsetWidth === 0) return;
+    untilSized.disconnect();
+    show();
+  });
+  untilSized.observe(view);
 });

@@ -32,6 +32,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Pane:
+    """One listing, such as a stage's graph."""
+
     #: Its name in the page's address.
     key: str
     title: str
@@ -42,6 +44,8 @@ class Pane:
 
 @dataclass(frozen=True)
 class Option:
+    """A named set of lines, which a chooser offers."""
+
     key: str
     label: str
     members: Sequence[int]
@@ -49,40 +53,42 @@ class Option:
 
 @dataclass(frozen=True)
 class Chooser:
-    """Named sets of lines. What several choosers choose is what they have in common."""
+    """A menu of sets of lines. With several menus, the lines in all sets are chosen."""
 
     key: str
     title: str
     options: Sequence[Option]
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     return escape(printable(text))
 
 
 def label_html(label: str) -> str:
-    text = _text(label)
+    """A line's label, on its colour if it is a `Tag`."""
+    text = _escaped(label)
     if isinstance(label, Tag):
         hue = f"--optrail-hue:{escape(label.colour)}"
         return f'<span class="optrail-tag" style="{hue}">{text}</span>'
     return f'<span class="optrail-label">{text}</span>'
 
 
-def plain(line: Line) -> str:
-    words = (*line.labels, "  " * line.depth + line.text, line.aside)
-    return printable(" ".join(filter(None, words)))
+def line_text(line: Line) -> str:
+    """A line as plain text: its labels, its indented text and its aside."""
+    parts = (*line.labels, "  " * line.depth + line.text, line.aside)
+    return printable(" ".join(part for part in parts if part))
 
 
 def _line(line: Line) -> str:
     text = "".join(f"{label_html(label)} " for label in line.labels)
-    text += "  " * line.depth + _text(line.text)
+    text += "  " * line.depth + _escaped(line.text)
     if line.aside:
-        text += f" <small>{_text(line.aside)}</small>"
+        text += f" <small>{_escaped(line.aside)}</small>"
     return f"<span>{text}\n</span>"
 
 
 def _pane(pane: Pane) -> str:
-    title, note = _text(pane.title), _text(pane.note)
+    title, note = _escaped(pane.title), _escaped(pane.note)
     head = f'<p class="optrail-pane-title"><strong>{title}</strong> '
     if pane.lines:
         lines = "".join(map(_line, pane.lines))
@@ -94,7 +100,7 @@ def _pane(pane: Pane) -> str:
 
 
 def _chooser(chooser: Chooser) -> str:
-    """Buttons for coloured options, since a menu cannot show a colour."""
+    """A chooser as a menu, or as buttons if its options have colours to show."""
     key, title = escape(chooser.key), escape(chooser.title)
     if all(isinstance(option.label, Tag) for option in chooser.options):
         buttons = "".join(
@@ -107,7 +113,7 @@ def _chooser(chooser: Chooser) -> str:
             f"{title} {buttons}</span>"
         )
     options = "".join(
-        f'<option value="{escape(option.key)}">{_text(option.label)}</option>'
+        f'<option value="{escape(option.key)}">{_escaped(option.label)}</option>'
         for option in chooser.options
     )
     return (
@@ -116,21 +122,29 @@ def _chooser(chooser: Chooser) -> str:
     )
 
 
-def to_html(panes: Sequence[Pane], choosers: Sequence[Chooser], opening: str) -> str:
+def _links(panes: Sequence[Pane], choosers: Sequence[Chooser], opening: str) -> str:
+    """How the lines relate, as the JSON that panes.js reads."""
     lines = [line for pane in panes for line in pane.lines]
+    sets = {}
+    for chooser in choosers:
+        sets[chooser.key] = {option.key: option.members for option in chooser.options}
     links = {
         "parents": [line.parents for line in lines],
         "members": {i: line.members for i, line in enumerate(lines) if line.members},
-        "sets": {c.key: {o.key: o.members for o in c.options} for c in choosers},
+        "sets": sets,
         "opening": opening,
     }
-    style, script = (
-        (_HERE / f"panes.{kind}").read_text(encoding="utf-8") for kind in ("css", "js")
-    )
+    return json.dumps(links, separators=(",", ":"))
+
+
+def to_html(panes: Sequence[Pane], choosers: Sequence[Chooser], opening: str) -> str:
+    """The panes with their controls, style sheet and script."""
+    style = (_HERE / "panes.css").read_text(encoding="utf-8")
+    script = (_HERE / "panes.js").read_text(encoding="utf-8")
     return (
         # Without the second attribute, JupyterLab takes the arrow keys.
         '<div class="optrail-trail" data-lm-suppress-shortcuts="true" '
-        f"data-links='{escape(json.dumps(links, separators=(',', ':')))}'>"
+        f"data-links='{escape(_links(panes, choosers, opening))}'>"
         f'<style>{style}</style><div class="optrail-controls" hidden>'
         f"{''.join(map(_chooser, choosers))}"
         '<label><input type="checkbox"> Hide unlit lines</label>'

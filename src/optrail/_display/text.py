@@ -29,6 +29,7 @@ def render(blocks: Sequence[Block]) -> str:
 
 
 def _wrap(text: str, width: int = WIDTH, first: str = "", rest: str = "") -> list[str]:
+    """At least one line. ``first`` indents the first line, and ``rest`` the others."""
     lines = textwrap.wrap(
         text,
         width,
@@ -39,12 +40,12 @@ def _wrap(text: str, width: int = WIDTH, first: str = "", rest: str = "") -> lis
     return lines or [""]
 
 
-def _plain(text: str) -> str:
+def _without_backticks(text: str) -> str:
     return "".join(piece for piece, _ in spans(text))
 
 
 def _heading(heading: Heading) -> list[str]:
-    lines = _wrap(_plain(heading.text))
+    lines = _wrap(_without_backticks(heading.text))
     return [*lines, "=" * max(map(len, lines))]
 
 
@@ -56,7 +57,7 @@ def _paragraph(paragraph: Paragraph) -> list[str]:
 
 
 def _title(title: str) -> list[str]:
-    return _wrap(_plain(title)) if title else []
+    return _wrap(_without_backticks(title)) if title else []
 
 
 def _diagram(diagram: Diagram) -> list[str]:
@@ -71,41 +72,67 @@ def _dump(dump: Dump) -> list[str]:
 
 
 def _table(table: Table) -> list[str]:
-    rows = [[_plain(cell_text(c)) for c in row] for row in (table.headers, *table.rows)]
-    widths = _fit(rows)
+    headers = _cell_texts(table.headers)
+    body = [_cell_texts(row) for row in table.rows]
+    widths = _column_widths([headers, *body])
     if widths is None:
-        return _stacked(rows)
-    pads = [str.rjust if numeric else str.ljust for numeric in numeric_columns(table)]
-    rows.insert(1, ["-" * width for width in widths])
+        return _stacked(headers, body)
+    rule, is_numeric = ["-" * width for width in widths], numeric_columns(table)
     lines = []
-    for first, *others in rows:
-        if max(map(len, first.split()), default=0) > widths[0]:
-            lines += _wrap(first)  # A long name gets a line to itself.
-            first = ""
-        for line in zip_longest(*map(_wrap, [first, *others], widths), fillvalue=""):
-            cells = zip(pads, line, widths, strict=True)
-            lines.append(_GAP.join(pad(c, width) for pad, c, width in cells).rstrip())
+    for row in (headers, rule, *body):
+        lines += _row_lines(row, widths, is_numeric)
     return lines
 
 
-def _fit(rows: list[list[str]]) -> list[int] | None:
-    """Column widths that split no word, or None if there are none."""
+def _cell_texts(row: Sequence[object]) -> list[str]:
+    return [_without_backticks(cell_text(cell)) for cell in row]
+
+
+def _row_lines(row: list[str], widths: list[int], is_numeric: list[bool]) -> list[str]:
+    """One row of a table, with each cell wrapped to its column."""
+    name, *others = row
+    lines = []
+    if _longest_word(name) > widths[0]:
+        lines += _wrap(name)  # A long name gets a line to itself.
+        name = ""
+    cells = zip([name, *others], widths, strict=True)
+    wrapped = [_wrap(cell, width) for cell, width in cells]
+    for pieces in zip_longest(*wrapped, fillvalue=""):
+        padded = [
+            piece.rjust(width) if to_the_right else piece.ljust(width)
+            for piece, width, to_the_right in zip(
+                pieces, widths, is_numeric, strict=True
+            )
+        ]
+        lines.append(_GAP.join(padded).rstrip())
+    return lines
+
+
+def _longest_word(text: str) -> int:
+    return max(map(len, text.split()), default=0)
+
+
+def _column_widths(rows: list[list[str]]) -> list[int] | None:
+    """Column widths that fit the terminal and split no word; None if none do."""
     columns = list(zip(*rows, strict=True))
     room = WIDTH - len(_GAP) * (len(columns) - 1)
-    widths = [max(1, min(room, max(map(len, column)))) for column in columns]
-    floors = [max(map(len, " ".join(column).split()), default=1) for column in columns]
-    if sum(floors) > room:
-        floors[0] = min(floors[0], _NAME_WIDTH)
-    if sum(floors) > room:
+    widths, narrowest = [], []
+    for column in columns:
+        longest_cell = max(map(len, column))
+        widths.append(max(1, min(room, longest_cell)))
+        narrowest.append(max(1, _longest_word(" ".join(column))))
+    if sum(narrowest) > room:  # Longer names will get lines to themselves.
+        narrowest[0] = min(narrowest[0], _NAME_WIDTH)
+    if sum(narrowest) > room:
         return None
     while sum(widths) > room:
-        widths[max(range(len(widths)), key=lambda i: widths[i] - floors[i])] -= 1
+        slack = [width - least for width, least in zip(widths, narrowest, strict=True)]
+        widths[slack.index(max(slack))] -= 1
     return widths
 
 
-def _stacked(rows: list[list[str]]) -> list[str]:
+def _stacked(headers: list[str], body: list[list[str]]) -> list[str]:
     """A short list for each row, when the columns cannot stand side by side."""
-    headers, *body = rows
     lines = []
     for first, *others in body:
         lines += _wrap(first)

@@ -45,6 +45,7 @@ def printable(text: str) -> str:
 
 
 def cell_text(cell: object) -> str:
+    """How a table shows a cell: ``-`` for None, ``yes``, ``1,024`` and so on."""
     if cell is None:
         return "-"
     if isinstance(cell, bool):
@@ -58,7 +59,7 @@ def cell_text(cell: object) -> str:
 
 def spans(text: str) -> list[tuple[str, bool]]:
     """The pieces of a text, each with whether it is code."""
-    pieces = _CODE_SPAN.split(printable(text))
+    pieces = _CODE_SPAN.split(printable(text))  # Prose and code, in turn.
     return [(piece, index % 2 == 1) for index, piece in enumerate(pieces) if piece]
 
 
@@ -67,10 +68,12 @@ def code_list(names: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """``1 call`` or ``2 calls``."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def numeric_columns(table: Table) -> list[bool]:
+    """For each column, whether any of its cells is a number."""
     return [
         any(type(row[column]) in (int, float) for row in table.rows)
         for column in range(len(table.headers))
@@ -84,7 +87,8 @@ def fold(dump: Dump) -> tuple[list[str], list[str]]:
         return [], lines
     if dump._whole or len(lines) <= MAX_LINES:
         return lines, []
-    # Not inside a wrapped statement, if one starts nearby.
-    nearby = range(_LINES_ABOVE_FOLD, _LINES_ABOVE_FOLD - 4, -1)
-    cut = next((i for i in nearby if not lines[i].startswith(" ")), _LINES_ABOVE_FOLD)
-    return lines[:cut], lines[cut:]
+    # Fold up to three lines earlier, so as not to cut a wrapped statement in two.
+    for cut in range(_LINES_ABOVE_FOLD, _LINES_ABOVE_FOLD - 4, -1):
+        if not lines[cut].startswith(" "):
+            return lines[:cut], lines[cut:]
+    return lines[:_LINES_ABOVE_FOLD], lines[_LINES_ABOVE_FOLD:]

@@ -10,63 +10,82 @@ from optrail._base import opnames
 from optrail._graph import links
 from optrail._graph.stages import Call, Stage
 from optrail._pte import control
-from optrail._pte.program import Instruction, Method
+from optrail._pte.program import Instruction, Method, Value
 
 #: For each kind of loop, which argument lists the tensors that an iteration slices.
-_SLICED = {"scan": 2, "map_impl": 1}
+_SLICED_ARGUMENT = {"scan": 2, "map_impl": 1}
+#: The call behind each kind of instruction that is no kernel's.
+_CALL_BEHIND = {"delegate": links.DELEGATE, "free": "free"}
 
 
 def owners(final: Stage, method: Method) -> dict[int, Call]:
-    """By instruction index. A loop or a branch owns the instructions that steer it."""
+    """The call that each instruction was written for, by the instruction's index.
+
+    A loop or a branch owns the instructions that steer it.
+    """
     graphs = links.graphs_of(final)
-    walk = _Walk(graphs, method)
+    matcher = _Matcher(graphs, method)
     for calls in links.top_graphs(graphs):
         if calls[0]._lineage.method == method.name:
-            walk.graph(calls, 0, len(walk.instructions))
-    return walk.owners
+            matcher.match(calls, 0, method.instruction_count)
+    return matcher.owners
 
 
-class _Walk:
+class _Matcher:
+    """Goes through calls and instructions side by side, and fills ``owners``."""
+
     def __init__(self, graphs: dict[int, list[Call]], method: Method) -> None:
-        self.graphs, self.values = graphs, method._values
-        self.instructions, self.regions = method._instructions, control.regions(method)
+        self.graphs = graphs
+        self.values = method._values
+        self.instructions = method._instructions
+        self.regions = control.regions(method)
         self.owners: dict[int, Call] = {}
 
-    def graph(self, calls: Sequence[Call], at: int, end: int) -> None:
+    def match(self, calls: Sequence[Call], start: int, end: int) -> None:
+        """Match one graph's calls with the instructions from ``start`` to ``end``."""
+        position = start
         for call in calls:
-            if at >= end:
+            if position >= end:
                 return
-            if call.operator in ("cond", *_SLICED):
-                at = self._region(call, at)
-            elif self._is_for(call, self.instructions[at]):
-                self.owners[at] = call
-                at += 1
+            if call.operator == "cond" or call.operator in _SLICED_ARGUMENT:
+                position = self._match_region(call, position)
+            elif self._was_emitted_for(call, self.instructions[position]):
+                self.owners[position] = call
+                position += 1
 
-    def _is_for(self, call: Call, instruction: Instruction) -> bool:
+    def _was_emitted_for(self, call: Call, instruction: Instruction) -> bool:
         if instruction.kind != "kernel":
-            makers = {"delegate": links.DELEGATE, "free": "free"}
-            return call.operator == makers.get(instruction.kind)
+            return call.operator == _CALL_BEHIND.get(instruction.kind)
         name = opnames.key(instruction.target)
         if call.operator == "view" and name == "executorch_prim::et_view":
             # Most views need no instruction, so this one may be a later view's.
-            made = self.values[instruction.arguments[-1]]
-            sizes = call.result.partition("[")[2].removesuffix("]")
-            if made.dynamic:
-                return not sizes.replace(", ", "").isdigit()
-            return sizes == ", ".join(map(str, made.shape))
+            return _has_shape_of(call, self.values[instruction.arguments[-1]])
         return name == opnames.key(call.operator)
 
-    def _region(self, call: Call, at: int) -> int:
-        """Walk the bodies of the next loop or branch, and return where it ends."""
-        if not (later := [start for start in self.regions if start >= at]):
-            return at
-        region = self.regions[min(later)]
-        self.owners |= dict.fromkeys(range(at, region.end), call)
+    def _match_region(self, call: Call, position: int) -> int:
+        """Match the bodies of the next loop or branch, and return where it ends."""
+        later_starts = [start for start in self.regions if start >= position]
+        if not later_starts:
+            return position
+        region = self.regions[min(later_starts)]
+        for index in range(position, region.end):
+            self.owners[index] = call
         if isinstance(region, control.Loop):
-            slices = call.arguments[_SLICED[call.operator]].count(",") + 1
-            spans = [(region.start + slices, region.latch)]
+            # An iteration starts with one instruction for each tensor that it slices.
+            sliced = call.arguments[_SLICED_ARGUMENT[call.operator]].split(",")
+            spans = [(region.start + len(sliced), region.latch)]
         else:
-            spans = [(at + 1, region.otherwise - 1), (region.otherwise, region.end)]
-        for body, span in zip(call._lineage.bodies, spans, strict=False):
-            self.graph(self.graphs.get(body, ()), *span)
+            first_arm = (position + 1, region.otherwise - 1)  # Without the two jumps.
+            spans = [first_arm, (region.otherwise, region.end)]
+        for body, (start, end) in zip(call._lineage.bodies, spans, strict=False):
+            self.match(self.graphs.get(body, ()), start, end)
         return region.end
+
+
+def _has_shape_of(call: Call, tensor: Value) -> bool:
+    """Whether a call's result, such as ``f32[1, 3]``, can be this tensor."""
+    _, _, sizes = call.result.removesuffix("]").partition("[")
+    if tensor.dynamic:
+        has_a_symbol = not sizes.replace(", ", "").isdigit()
+        return has_a_symbol
+    return sizes == ", ".join(map(str, tensor.shape))

@@ -30,11 +30,13 @@ class TimeStep:
 
 
 def kind_of(call: Call) -> str:
-    """The operator's name as every stage shares it."""
+    """A call's operator without what stages change: its overload and ``_copy``."""
     return opnames.base(call.operator).removeprefix("aten::").removesuffix("_copy")
 
 
 class _Graph:
+    """The calls of one graph by name, and the calls that read each."""
+
     def __init__(self, calls: Sequence[Call]) -> None:
         self.calls = {call.name: call for call in calls}
         self.users: dict[str, list[Call]] = defaultdict(list)
@@ -43,31 +45,47 @@ class _Graph:
                 self.users[name].append(call)
 
     def user(self, kind: str, *sources: Call) -> Call:
-        """The call of that kind which reads all the sources."""
+        """The call of that kind which reads all the sources; else `LookupError`."""
+        names = {source.name for source in sources}
         for call in self.users[sources[0].name]:
-            if kind_of(call) == kind and all(s.name in call.inputs for s in sources):
+            if kind_of(call) == kind and names.issubset(call.inputs):
                 return call
         raise LookupError(kind)
 
-    def feeders(self, call: Call, past_product: bool = False) -> list[Call]:
+    def private_inputs(self, call: Call) -> list[Call]:
+        """The calls that this one reads, and that no other call does."""
+        return [
+            self.calls[name]
+            for name in call.inputs
+            if name in self.calls and len(self.users[name]) == 1
+        ]
+
+    def feeders(self, call: Call) -> list[Call]:
         """What exists only to feed a call, back to a matrix product's operands."""
         found = []
-        for name in call.inputs:
-            if name in self.calls and len(self.users[name]) == 1:
-                source = self.calls[name]
-                if not past_product:
-                    found += self.feeders(source, kind_of(source) in ("addmm", "mm"))
-                found.append(source)
+        for source in self.private_inputs(call):
+            if kind_of(source) in ("addmm", "mm"):
+                found += self.private_inputs(source)
+            else:
+                found += self.feeders(source)
+            found.append(source)
         return found
 
     def parts(self, split: Call) -> dict[str, tuple[Call, ...]]:
+        """The parts of the LSTM step around a split; `LookupError` if it is in none."""
+        # Each reader is a `getitem`, whose last argument is the index that it takes.
         chunks = {call.arguments[-1]: call for call in self.users[split.name]}
         if sorted(chunks) != ["0", "1", "2", "3"]:
             raise LookupError("not a four-way split")
         parts = {"sum": (*self.feeders(split), split)}
-        for index, gate, activation in zip("0123", GATES, _ACTIVATIONS, strict=True):
-            parts[gate] = chunks[index], self.user(activation, chunks[index])
-        i, f, g, o = (parts[gate][-1] for gate in GATES)
+        activated = []
+        for index, gate in enumerate(GATES):
+            chunk = chunks[str(index)]
+            activation = self.user(_ACTIVATIONS[index], chunk)
+            parts[gate] = chunk, activation
+            activated.append(activation)
+        # The new c is f * c + i * g, and the new h is o * tanh(c).
+        i, f, g, o = activated
         kept, added = self.user("mul", f), self.user("mul", i, g)
         c = self.user("add", kept, added)
         squashed = self.user("tanh", c)
@@ -87,35 +105,45 @@ def lstm_steps(stage: Stage) -> list[TimeStep]:
 
 
 def shared_by(steps: Sequence[TimeStep], calls: Sequence[Call]) -> list[list[Call]]:
-    """For each step, the input's share of its sum, computed for all steps at once."""
+    """For each step, the calls that feed it but belong to no step.
+
+    PyTorch multiplies the whole input by its weights at once, and each step takes a
+    slice of the result.
+    """
     graph = _Graph(calls)
-    own = {call.name for step in steps for call in step.calls}
-    shared = []
-    for step in steps:
-        read = (
-            graph.calls[name]
-            for call in step.parts["sum"]
-            if kind_of(call) == "slice"
-            for name in call.inputs
-            if name in graph.calls and name not in own
-        )
-        shared.append([c for last in read for c in (*graph.feeders(last), last)])
-    return shared
+    in_a_step = {call.name for step in steps for call in step.calls}
+
+    def behind_slices(step: TimeStep) -> list[Call]:
+        found = []
+        slices = [call for call in step.parts["sum"] if kind_of(call) == "slice"]
+        for call in slices:
+            for name in call.inputs:
+                if name in graph.calls and name not in in_a_step:
+                    sliced = graph.calls[name]
+                    found += [*graph.feeders(sliced), sliced]
+        return found
+
+    return [behind_slices(step) for step in steps]
 
 
 def steps_among(calls: Sequence[Call]) -> list[TimeStep]:
-    """The steps in the calls of one graph."""
+    """The LSTM steps in the calls of one graph."""
     graph = _Graph(calls)
+    splits = [call for call in calls if kind_of(call).startswith("split")]
     by_cell_state: dict[str, TimeStep] = {}
     chains = 0
-    for split in (call for call in calls if kind_of(call).startswith("split")):
+    for split in splits:
         try:
             parts = graph.parts(split)
         except LookupError:
             continue
-        kept, _, c = parts["new c"]
-        before = next(filter(None, map(by_cell_state.get, kept.inputs)), None)
-        chain, time = (before.chain, before.time + 1) if before else (chains, 0)
-        chains += before is None
-        by_cell_state[c.name] = TimeStep(chain, time, parts)
+        kept, _, new_c = parts["new c"]
+        earlier = [by_cell_state[name] for name in kept.inputs if name in by_cell_state]
+        if earlier:
+            previous = earlier[0]
+            step = TimeStep(previous.chain, previous.time + 1, parts)
+        else:
+            step = TimeStep(chains, 0, parts)
+            chains += 1
+        by_cell_state[new_c.name] = step
     return list(by_cell_state.values())

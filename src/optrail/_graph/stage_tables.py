@@ -17,7 +17,7 @@ _DUMP_WIDTH = 88
 
 
 def calls_by_operator(stage: Stage) -> dict[str, list[Call]]:
-    """Sorted by operator, without plumbing."""
+    """Each operator's calls, in the order of their names. Plumbing is left out."""
     groups = defaultdict(list)
     for call in stage.calls:
         groups[call.operator].append(call)
@@ -25,21 +25,25 @@ def calls_by_operator(stage: Stage) -> dict[str, list[Call]]:
 
 
 def tally(stage: Stage) -> str:
-    calls = sum(opnames.is_operator(call.operator) for call in stage.calls)
-    return f"{counted(calls, 'call')} of {counted(len(stage.operators), 'operator')}"
+    """A stage's size in words, such as ``86 calls of 12 operators``."""
+    calls = [call for call in stage.calls if opnames.is_operator(call.operator)]
+    operators = counted(len(stage.operators), "operator")
+    return f"{counted(len(calls), 'call')} of {operators}"
 
 
 def call_line(call: Call) -> str:
+    """A call as a line of a dump, such as ``y: f32[3] = aten.tanh.default(x)``."""
     operator = call.operator.replace("::", ".")
     result = f": {call.result}" if call.result else ""
     return f"{call.name}{result} = {operator}({', '.join(call.arguments)})"
 
 
 def _wrapped(line: str) -> list[str]:
-    """Broken only after a comma or the call's opening bracket."""
+    """Wrap a call's line, breaking only after a comma or an opening bracket."""
     lines = [""]
     for piece in re.split(r"(?<=, )|(?<=\()", line):
-        if len(lines[-1] + piece) > _DUMP_WIDTH and " = " in lines[0]:
+        is_past_the_result = " = " in lines[0]  # Its shape has commas too.
+        if len(lines[-1] + piece) > _DUMP_WIDTH and is_past_the_result:
             lines.append("    ")
         lines[-1] += piece
     return [line.rstrip() for line in lines]
@@ -66,5 +70,8 @@ def operator_table(stage: Stage) -> Table:
 
 
 def origin_names(calls: list[Call]) -> str:
-    names = filter(opnames.is_operator, {call.origin.operator for call in calls})
-    return code_list(map(opnames.short, sorted(names)))
+    """The ATen operators that these calls came from, as a table's cell."""
+    origins = sorted({call.origin.operator for call in calls})
+    return code_list(
+        opnames.short(name) for name in origins if opnames.is_operator(name)
+    )

@@ -28,7 +28,7 @@ NodeId = tuple[int, str]
 
 
 class Lineage(NamedTuple):
-    """What links a call to those of other stages. It holds only within one process."""
+    """What links a call to those of other stages, within one process."""
 
     method: str = "forward"
     node: NodeId = (0, "")
@@ -95,8 +95,10 @@ class Stage(View):
     def origins(self, operator: str) -> list[Origin]:
         """The distinct origins of one operator's calls, in graph order."""
         wanted = opnames.key(operator)
-        found = (c.origin for c in self.calls if opnames.key(c.operator) == wanted)
-        return [origin for origin in dict.fromkeys(found) if origin != Origin()]
+        calls = [call for call in self.calls if opnames.key(call.operator) == wanted]
+        distinct = dict.fromkeys(call.origin for call in calls)
+        unknown = Origin()
+        return [origin for origin in distinct if origin != unknown]
 
     def _blocks(self) -> list[Block]:
         return [operator_table(self)]
