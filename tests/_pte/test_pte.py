@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -12,6 +13,7 @@ from torch import nn
 import optrail
 from optrail import InputError
 from optrail._base import versions
+from optrail._pte import schema
 
 ORACLE = """
 import json, sys
@@ -81,6 +83,18 @@ def test_fields_equal_those_that_flatc_reads_with_the_installed_schema(
             assert value.data_index == fields.get("data_buffer_idx", 0)
             assert value.dynamic == (fields.get("shape_dynamism", "STATIC") != "STATIC")
             assert value.arena == fields.get("allocation_info", {}).get("memory_id", 0)
+
+
+def test_each_slot_is_that_of_its_field_in_the_installed_schema():
+    text = (versions.package_folder("executorch") / "schema/program.fbs").read_text()
+    text = re.sub(r"//.*", "", text)
+    bodies = dict(re.findall(r"table (\w+) \{(.*?)\}", text, re.DOTALL))
+    tables = [each for each in vars(schema).values() if isinstance(each, type)]
+    assert tables
+    for table in tables:
+        fields = re.findall(r"^\s*(\w+)\s*:", bodies[table.__name__], re.MULTILINE)
+        slots = {name: slot for name, slot in vars(table).items() if name.isupper()}
+        assert slots == {name: fields.index(name.lower()) for name in slots}
 
 
 @pytest.mark.parametrize("name", ["dynamic", "no weights"])

@@ -27,8 +27,17 @@ class KernelCall:
         return opnames.short(self.instruction.target)
 
     def __getitem__(self, position: int) -> Any:
-        """A tensor as its `Value`, a list as a list, a scalar as itself."""
+        """An argument: a tensor as its `Value`, a list as a list, a scalar as it is."""
         return self._resolved(self.instruction.arguments[position])
+
+    def first_arguments(self, count: int) -> list[Any]:
+        """The first few arguments, for unpacking under their names in the schema."""
+        return [self[position] for position in range(count)]
+
+    @property
+    def source(self) -> Value:
+        """The first argument, for an operator that takes a tensor there."""
+        return cast(Value, self[0])
 
     def _resolved(self, index: int) -> Any:
         if index < 0:
@@ -42,12 +51,11 @@ class KernelCall:
     def tensors(self) -> list[Value]:
         """Each tensor once, in order: the inputs, then the outputs."""
         values = self.method._values
-        indices = dict.fromkeys(
-            member
-            for index in self.instruction.arguments
-            for member in values[index].members or (index,)
-        )
-        return [values[index] for index in indices if values[index].kind == "Tensor"]
+        indices: list[int] = []
+        for index in self.instruction.arguments:
+            indices += values[index].members or [index]
+        distinct = [values[index] for index in dict.fromkeys(indices)]
+        return [value for value in distinct if value.kind == "Tensor"]
 
     @property
     def out(self) -> Value:

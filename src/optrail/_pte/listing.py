@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def operator_tables(pte: Pte) -> list[Block]:
+    """For each method, a table of its operators and how often each is called."""
     blocks: list[Block] = []
     for method in pte.methods:
         calls = Counter(instruction.target for instruction in method._instructions)
@@ -29,9 +30,12 @@ def operator_tables(pte: Pte) -> list[Block]:
 
 
 def instruction_text(instruction: Instruction) -> str:
-    kind, target, arguments, destination = instruction
-    text = f"{opnames.short(target) or kind}({', '.join(f'%{i}' for i in arguments)})"
-    return f"{text} to {destination} if false" if kind == "jump" else text
+    """An instruction as a line of a listing, such as ``tanh.out(%3, %4, %4)``."""
+    name = opnames.short(instruction.target) or instruction.kind
+    arguments = ", ".join(f"%{index}" for index in instruction.arguments)
+    if instruction.kind == "jump":
+        return f"{name}({arguments}) to {instruction.destination} if false"
+    return f"{name}({arguments})"
 
 
 def instruction_dump(method: Method, first: int | None = None) -> Dump:
