@@ -52,7 +52,7 @@ def basic_motions(split: Literal["train", "test"]) -> tuple[torch.Tensor, torch.
     from sktime.datasets import load_basic_motions
 
     recordings, names = load_basic_motions(split, return_type="numpy3D")
-    labels = np.unique(names, return_inverse=True)[1]
+    _, labels = np.unique(names, return_inverse=True)
     return torch.tensor(recordings).float().mT.contiguous(), torch.tensor(labels)
 
 

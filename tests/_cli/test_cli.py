@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import pty
@@ -73,10 +74,13 @@ def test_settings_in_a_script_and_strict(cli, tmp_path):
     assert cli("inspect", "m.py", "--strict").code == 1
 
 
+@functools.cache
+def exported_linear():
+    return torch.export.export(nn.Linear(2, 2), (torch.ones(1, 2),))
+
+
 def test_a_pt2_is_lowered_and_run(cli):
-    torch.export.save(
-        torch.export.export(nn.Linear(2, 2), (torch.ones(1, 2),)), "m.pt2"
-    )
+    torch.export.save(exported_linear(), "m.pt2")
     report = json.loads(cli("inspect", "m.pt2", "--json").out)
     assert "aten::addmm.out" in report["operators"] and report["max_abs_error"] < 1e-5
 
@@ -127,7 +131,7 @@ def saved(save):
 
 @saved
 def pt2(path):
-    torch.export.save(torch.export.export(nn.Linear(2, 2), (torch.ones(1, 2),)), path)
+    torch.export.save(exported_linear(), path)
 
 
 def pt2_with_an_unknown_operator(path):

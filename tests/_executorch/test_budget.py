@@ -87,10 +87,15 @@ def load(tmp_path_factory):
     return call
 
 
+@pytest.fixture(scope="module")
+def stateful():
+    return optrail.as_stateful(nn.LSTM(1, 3)).to_executorch().buffer
+
+
 def assert_exact_on_the_host(load, pte):
     methods = optrail.read_pte(pte).methods
-    used = sum(memory.method_allocator_bytes(m, memory.X86_64) for m in methods)
-    temp = max(memory.temp_bytes(m, memory.X86_64) for m in methods)
+    used = sum(memory.method_allocator_bytes(m, memory.LAYOUT_64_BIT) for m in methods)
+    temp = max(memory.temp_bytes(m, memory.LAYOUT_64_BIT) for m in methods)
     assert load(pte) == used
     assert load(pte, used, temp) == used
     assert load(pte, used - 1, temp) == load(pte, used, temp - 1) == -0x21
@@ -130,11 +135,10 @@ def test_generated_models_in_the_real_runtime(load, pieces, shape, inputs, dynam
     assert_exact_on_the_host(load, pte)
 
 
-def test_recurrent_forms_in_the_real_runtime(load, walk):
-    lstm = nn.LSTM(1, 3)
+def test_recurrent_forms_in_the_real_runtime(load, walk, stateful):
+    looped = optrail.as_scan(nn.LSTM(1, 3))
     assert_exact_on_the_host(load, walk.pte)
-    assert_exact_on_the_host(load, lower(optrail.as_scan(lstm), torch.ones(7, 1, 1)))
-    stateful = optrail.as_stateful(lstm).to_executorch().buffer
+    assert_exact_on_the_host(load, lower(looped, torch.ones(7, 1, 1)))
     assert_exact_on_the_host(load, stateful)
 
     both, one = optrail.budget(stateful), optrail.budget(stateful, method="reset")
@@ -163,9 +167,8 @@ def test_topk_runs_in_its_temporary_memory_and_no_less(load, shape, axis, dtype)
     assert load(pte, temp=budget.temp_bytes - 1, run=True) == -0x21
 
 
-def test_the_error_codes_of_the_firmware_page(load, walk):
+def test_the_error_codes_of_the_firmware_page(load, walk, stateful):
     assert load(walk.pte, misalign=4) == -0x12
-    stateful = optrail.as_stateful(nn.LSTM(1, 3)).to_executorch().buffer
     assert load(stateful, arenas=2) > 0 and load(stateful, arenas=1) == -0x12
     assert load(lower(Function(lambda x: x.sort()[0]), torch.ones(3))) == -0x14
 
@@ -177,7 +180,7 @@ def test_the_error_codes_of_the_firmware_page(load, walk):
 
 
 def test_the_32_bit_sizes_are_those_of_arms_compiler(tmp_path):
-    m4 = memory.CORTEX_M4
+    m4 = memory.LAYOUT_32_BIT
     sizes = {
         "sizeof(EValue)": m4.value,
         "alignof(EValue)": 8,

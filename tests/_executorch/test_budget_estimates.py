@@ -129,8 +129,7 @@ def test_every_named_kernel_exists_and_has_costs():
 def test_taps_that_miss_the_padding(places, size, taps, stride, padding, dilation):
     pairs = itertools.product(range(places), range(taps))
     inside = sum(0 <= stride * p + dilation * t - padding < size for p, t in pairs)
-    numbers = places, size, taps, stride, padding, dilation
-    assert windows._inside(*([number] for number in numbers)) == [inside]
+    assert windows._Axis(places, size, taps, stride, padding, dilation).reads == inside
 
 
 @slow

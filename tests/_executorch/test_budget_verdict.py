@@ -16,6 +16,7 @@ import optrail
 
 pytestmark = pytest.mark.slow
 RAM = ("planned", "method_allocator", "temp", "registry", "static", "stack")
+PLAIN_C = "`optrail fit` writes the file as plain C"
 
 
 @pytest.fixture(scope="module")
@@ -196,35 +197,36 @@ def test_plain_c_is_advised_for_code_and_time_and_works(step):
     limits = {"flash": "64K", "mhz": 80, "deadline": "16kHz"}
     budget = optrail.budget(step, **limits)
     assert len(budget.advice) == 2
-    assert all("addmm" in a and "`optrail fit --runtime c`" in a for a in budget.advice)
-    assert optrail.fit(step, runtime="c", **limits).fits
+    assert all("addmm" in a and PLAIN_C in a for a in budget.advice)
+    firmware = optrail.fit(step, **limits)
+    assert firmware.fits and firmware.runtime == "c"
     assert optrail.budget(step, flash="1M").advice == ()
 
 
+@pytest.fixture(scope="module")
+def two_way_rnn():
+    model, x = outputs_of(nn.RNN(1, 3, bidirectional=True)), torch.ones(4, 1, 1)
+    return model, (x,), lower(model, x)
+
+
+@pytest.fixture(scope="module")
+def wide_linear():
+    model, x = nn.Linear(128, 256).eval(), torch.ones(1, 128)
+    return model, (x,), lower(model, x)
+
+
 @pytest.mark.parametrize(
-    ("make", "shape", "limits", "says", "options"),
+    ("name", "limits", "says", "options"),
     [
-        (
-            lambda: outputs_of(nn.RNN(1, 3, bidirectional=True)),
-            (4, 1, 1),
-            {"ram": "8K"},
-            "as loops",
-            {},
-        ),
-        (lambda: nn.Linear(128, 256), (1, 128), {"ram": "32K"}, "131,072 bytes", {}),
-        (
-            lambda: nn.Linear(128, 256),
-            (1, 128),
-            {"flash": "64K"},
-            "--weights int8",
-            {"weights": "int8"},
-        ),
+        ("two_way_rnn", {"ram": "8K"}, "as loops", {}),
+        ("wide_linear", {"ram": "32K"}, "131,072 bytes", {}),
+        ("wide_linear", {"flash": "64K"}, "--weights int8", {"weights": "int8"}),
     ],
     ids=["unrolled", "arena", "weights"],
 )
-def test_the_advice_makes_the_model_fit(make, shape, limits, says, options):
-    model, args = make().eval(), (torch.ones(shape),)
-    (advice,) = optrail.budget(lower(model, *args), **limits).advice
+def test_the_advice_makes_the_model_fit(request, name, limits, says, options):
+    model, args, pte = request.getfixturevalue(name)
+    (advice,) = optrail.budget(pte, **limits).advice
     assert says in advice and "`optrail fit`" in advice
     assert not re.search("as_s|stream", advice)
     assert optrail.fit(model, args, **limits, **options).fits
@@ -234,10 +236,9 @@ def test_the_advice_makes_the_model_fit(make, shape, limits, says, options):
 def test_plain_c_is_advised_for_narrow_integers_and_promises_no_speed(dtype):
     pte = lower(Function(lambda x: x + x), torch.ones(4, dtype=dtype))
     advice = optrail.budget(pte, flash="16K", mhz=1, deadline="1us").advice
-    assert len(advice) == 2 and all(
-        "--runtime c" in a and "third" not in a for a in advice
-    )
-    assert optrail.fit(pte, runtime="c", flash="16K").fits
+    assert len(advice) == 2 and all(PLAIN_C in a and "third" not in a for a in advice)
+    firmware = optrail.fit(pte, flash="16K")
+    assert firmware.fits and firmware.runtime == "c"
 
 
 def test_plain_c_is_not_advised_where_it_would_refuse():
@@ -245,6 +246,6 @@ def test_plain_c_is_not_advised_where_it_would_refuse():
     dynamic = lower(nn.Tanh(), torch.ones(4), dynamic_shapes=rows)
     for pte in (dynamic, lower(nn.Tanh(), torch.ones(4, dtype=torch.double))):
         (advice,) = optrail.budget(pte, flash="16K").advice
-        assert "--runtime c" not in advice
+        assert "plain C" not in advice
         with pytest.raises(optrail.InputError):
             optrail.fit(pte, runtime="c")

@@ -65,9 +65,13 @@ def test_executorchs_generator_selects_exactly_the_files_operators(walk, tmp_pat
     assert optrail.budget(walk.pte).registry_bytes == 12 * slots
 
 
-def test_no_operators_selects_no_kernels():
-    pte = lower(nn.Identity(), torch.ones(2))
-    assert optrail.build_flags(pte) == ["-DEXECUTORCH_BUILD_PORTABLE_OPS=OFF"]
+@pytest.fixture(scope="module")
+def no_operators():
+    return lower(nn.Identity(), torch.ones(2))
+
+
+def test_no_operators_selects_no_kernels(no_operators):
+    assert optrail.build_flags(no_operators) == ["-DEXECUTORCH_BUILD_PORTABLE_OPS=OFF"]
 
 
 def test_an_operators_name_cannot_reach_the_shell(walk):
@@ -75,15 +79,19 @@ def test_an_operators_name_cannot_reach_the_shell(walk):
         optrail.build_flags(walk.pte.replace(b"aten::sigmoid", b"aten::;$(x y)"))
 
 
-def test_no_operators_is_told_to_shrink_the_registry(cli, tmp_path):
-    (tmp_path / "m.pte").write_bytes(lower(nn.Identity(), torch.ones(2)))
+def test_no_operators_is_told_to_shrink_the_registry(cli, tmp_path, no_operators):
+    (tmp_path / "m.pte").write_bytes(no_operators)
     result = cli("header", tmp_path / "m.pte", "-o", tmp_path / "m.h")
     assert f"-DMAX_KERNEL_NUM={len(opnames.PRIMITIVES)}" in result.err
 
 
-def renamed(*operators):
-    """A file that calls `sigmoid` and these. Only their names matter here."""
-    pte = optrail.read_pte(lower(Function(torch.sigmoid), torch.ones(2)))
+@pytest.fixture(scope="module")
+def sigmoid():
+    return optrail.read_pte(lower(Function(torch.sigmoid), torch.ones(2)))
+
+
+def with_more_operators(pte, operators):
+    """Only their names matter here, so nothing calls them."""
     (method,) = pte.methods
     method = replace(method, operators=(*method.operators, *operators))
     return replace(pte, methods=(method,))
@@ -102,8 +110,8 @@ CORTEX_M = "cortex_m::quantized_add.out"
         (["mine::filter.out"], [], 1),
     ],
 )
-def test_a_further_library_gets_room_in_the_registry(operators, lists, own):
-    pte = renamed(*operators)
+def test_a_further_library_gets_room_in_the_registry(sigmoid, operators, lists, own):
+    pte = with_more_operators(sigmoid, operators)
     options = dict(flag[2:].split("=") for flag in flags.build_flags(pte))
     further = sum(len(optrail.kernel_list(name)) for name in lists)
     assert options == {

@@ -1,5 +1,6 @@
 """The written firmware, built and run on this machine as a reader's program would."""
 
+import functools
 import re
 import shlex
 import subprocess
@@ -18,16 +19,22 @@ import optrail
 pytestmark = pytest.mark.slow
 
 
-def built(pte, folder, runtime="executorch", name="model"):
-    optrail.fit(pte, output=folder, runtime=runtime, name=name)
+def built(pte, folder, name="model"):
+    optrail.fit(pte, output=folder, runtime="executorch", name=name)
     return OnHost(folder, name)
+
+
+@functools.cache
+def firmware_of(form, runtime):
+    return optrail.fit(FORMS[form]().pte, runtime=runtime)
 
 
 @pytest.mark.parametrize("runtime", ["executorch", "c"])
 @pytest.mark.parametrize("name", FORMS)
 def test_a_form_follows_eager_over_many_samples_and_a_reset(name, runtime, tmp_path):
     form = FORMS[name]()
-    model = built(form.pte, tmp_path / "out", runtime)
+    firmware_of(name, runtime).write(tmp_path / "out")
+    model = OnHost(tmp_path / "out")
     assert model.call("init") == 0
     for _ in range(2):
         # The same buffers go in and come out, which corrupts a naive loop.
@@ -41,7 +48,7 @@ def test_a_form_follows_eager_over_many_samples_and_a_reset(name, runtime, tmp_p
 @pytest.mark.parametrize("name", FORMS)
 def test_the_glue_builds_for_the_m4_without_a_heap_or_exceptions(name, tmp_path):
     pte = FORMS[name]().pte
-    optrail.fit(pte, output=tmp_path, runtime="executorch")
+    firmware_of(name, "executorch").write(tmp_path)
     linked = tmp_path / "glue.o"
     sources = [*tmp_path.glob("*.cpp"), "-r", "-nostdlib", "-o", linked]
     bare = ["-fno-exceptions", "-fno-rtti"]

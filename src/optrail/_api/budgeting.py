@@ -36,8 +36,8 @@ def budget(
     ``method`` counts one method in place of all. A model that does not lower raises
     :class:`InputError`.
     """
-    limits = parse_size(ram), parse_size(flash)
+    ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
     clock = parse_clock(mhz, deadline, wait_states)
     with targets.resolved(target, args, kwargs, settings, verbose) as found:
         source, unbounded = targets.as_exported(found, max_steps)
-    return budget_of(load_pte(source), *limits, method, clock, unbounded)
+    return budget_of(load_pte(source), ram_bytes, flash_bytes, method, clock, unbounded)

@@ -21,7 +21,7 @@ def write_header(
 
     ``name`` prefixes every identifier. An existing file is kept unless ``overwrite``.
     """
-    hand_over(pte, Path(path), name, overwrite)
+    write_header_and_advise(pte, Path(path), name, overwrite)
 
 
 def build_flags(pte: bytes | str | os.PathLike[str]) -> list[str]:
@@ -33,7 +33,7 @@ def build_flags(pte: bytes | str | os.PathLike[str]) -> list[str]:
     return flags.build_flags(read_pte(pte))
 
 
-def hand_over(
+def write_header_and_advise(
     source: PteSource, path: Path, name: str, overwrite: bool
 ) -> tuple[list[str], list[str]]:
     """Write the header. Return the build flags, and what to warn of."""
@@ -43,11 +43,13 @@ def hand_over(
     arguments, budget = flags.build_flags(pte), budget_of(pte)
     files.write_text(path, array_header.lines(pte, budget, name), overwrite=overwrite)
     warnings = [
-        f"{c.figure}, {c.status}: {c.reason}" for c in array_header.caveats(budget)
+        f"{caveat.figure}, {caveat.status}: {caveat.reason}"
+        for caveat in array_header.caveats(budget)
     ]
-    if (linked := flags.libraries(pte)) != ["executorch", "executorch_kernels"]:
+    linked = flags.libraries(pte)
+    if linked != ["executorch", "executorch_kernels"]:
         warnings.append(f"link the CMake targets {', '.join(linked)}")
     if not pte.operators:
-        pinned = flags.complete_flags(pte)[-1]
-        warnings.append(f"add {pinned}, or the kernel registry keeps its full size")
+        size_flag = flags.registry_size_flag(pte)
+        warnings.append(f"add {size_flag}, or the kernel registry keeps its full size")
     return arguments, warnings + flags.also_needed(pte)

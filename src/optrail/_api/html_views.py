@@ -18,9 +18,10 @@ from optrail._pte.reader import PteSource, load_pte, read_pte
 _HEADING = Heading("All stages side by side")
 
 
-def of_file(
+def file_view(
     source: PteSource, pte: Pte, report: Report, lists: Sequence[KernelList]
 ) -> Callable[[], list[Block]]:
+    """A function that draws the view of a ``.pte`` when it is called."""
     if isinstance(source, bytes | bytearray):
         source = bytes(source)
     else:
@@ -45,8 +46,8 @@ def _file_blocks(
 
 
 @dataclass(frozen=True, eq=False)
-class OfModel:
-    """Keeps the programs, since the view needs a graph that lowering does not keep."""
+class ModelView:
+    """Draws the view of a model when it is called, from the programs that it keeps."""
 
     lowered: Any
     report: Report
@@ -62,8 +63,12 @@ class OfModel:
             # `to_edge` does not hand out its Core ATen graph. If making that again
             # fails, so did `to_edge`, and the report says why.
             with contextlib.suppress(Exception):
-                methods = self.lowered.exported.items()
-                core = capture.stage({n: e.run_decompositions() for n, e in methods})
+                core = capture.stage(
+                    {
+                        method: exported.run_decompositions()
+                        for method, exported in self.lowered.exported.items()
+                    }
+                )
             panes = view.of_model(
                 named.get("ATen"),
                 core,
@@ -75,9 +80,10 @@ class OfModel:
             )
         return [_HEADING, panes]
 
-    def __deepcopy__(self, memo: object) -> "OfModel":
+    def __deepcopy__(self, memo: object) -> "ModelView":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Programs cannot be pickled, so a pickled report takes the finished view."""
-        return functools.partial, (list, self())
+        """Pickle as a function that returns the finished blocks."""
+        blocks = self()  # Drawn now, because the programs cannot be pickled.
+        return functools.partial, (list, blocks)

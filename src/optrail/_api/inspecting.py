@@ -44,7 +44,7 @@ def inspect(
 
             lists = Libraries(chosen, found.known_lists)
             report, lowered = report_on(found.job, found.label, lists, max_steps, atol)
-            view = html_views.OfModel(lowered, report, chosen)
+            view = html_views.ModelView(lowered, report, chosen)
             return replace(report, _side_by_side=view)
         source, _ = targets.as_exported(found, max_steps)
     pte = read_pte(source)
@@ -52,5 +52,5 @@ def inspect(
     covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
     libraries = Libraries(chosen, () if covered else kernel_lists.available())
     report = pte_report.report_on(pte, found.label, libraries)
-    blocks = html_views.of_file(source, pte, report, chosen)
-    return replace(report, _side_by_side=blocks)
+    draw = html_views.file_view(source, pte, report, chosen)
+    return replace(report, _side_by_side=draw)

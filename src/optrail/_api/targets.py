@@ -30,7 +30,7 @@ class Target:
     label: str
     pte: PteSource | None = None
     job: Job | None = None
-    #: With a model, every named kernel list. Reading them may warn, so it comes first.
+    #: With a model, every named kernel list that this machine has.
     known_lists: Sequence[KernelList] = ()
 
 
@@ -42,50 +42,57 @@ def resolved(
     settings: Mapping[str, Any],
     verbose: bool = False,
 ) -> Iterator[Target]:
-    """With a model, upstream is silenced and a script's imports work in the block."""
+    """Turn a path, bytes, a module or a program into a `Target`.
+
+    With a model, upstream is silenced and a script's imports work until the block ends.
+    """
     versions.warn_if_untried()
     if hasattr(target, "executorch_program"):
         target = bytes(target.buffer)
     if isinstance(target, bytes | bytearray):
         yield Target("the .pte", pte=target)
         return
-    kind = None
+    file_kind = None
     if isinstance(target, str | os.PathLike):
         path, function = path_of(target)
-        kind = file_kinds.classify(path)
-        if function and kind != "py":
+        file_kind = file_kinds.classify(path)
+        if function and file_kind != "py":
             raise InputError(f"{path} is not a .py file, so :{function} names nothing")
         if args is not None or kwargs is not None or settings:
             raise InputError(
                 f"{path} brings its own inputs and settings; pass none here"
             )
-        if kind == "pte":
+        if file_kind == "pte":
             yield Target(os.fspath(path), pte=path)
             return
-    known = kernel_lists.available()
+    # Reading the lists may warn, so it comes before anything is silenced.
+    known_lists = kernel_lists.available()
     progress.step("loading PyTorch and the model")
-    with noise.TURN, contextlib.ExitStack() as stack:
+    with noise.EXPORT_LOCK, contextlib.ExitStack() as stack:
         with noise.silenced(verbose):
             from optrail import example
             from optrail._inspect.model import loading
             from optrail._torch import modes
             from optrail._torch.job import make_job
-        label = os.fspath(target) if kind else type(target).__name__
-        if kind == "py":  # What the script itself prints is shown.
+
+        if file_kind == "py":  # Before the silence, so that the script's prints show.
             job = stack.enter_context(loading.script(path, function or "build"))
         stack.enter_context(noise.silenced(verbose))
-        if target is None:
-            (target, args), label = example.build(), "the guide's LSTM"
-        if kind == "pt2":
-            job = loading.archive(path)
-        elif not kind:
-            job = make_job(target, args, kwargs, settings)
+        if file_kind == "py":
+            label = os.fspath(target)
+        elif file_kind == "pt2":
+            label, job = os.fspath(target), loading.archive(path)
+        elif target is None:
+            model, args = example.build()
+            label, job = "the guide's LSTM", make_job(model, args, kwargs, settings)
+        else:
+            label, job = type(target).__name__, make_job(target, args, kwargs, settings)
         with modes.restored():
-            yield Target(label, job=job, known_lists=known)
+            yield Target(label, job=job, known_lists=known_lists)
 
 
 def path_of(target: str | os.PathLike[str]) -> tuple[Path, str]:
-    """The path, and the function's name if there is one after a colon."""
+    """Split ``model.py:name`` into its path and the name, which may be empty."""
     text = os.path.expanduser(target)
     path, colon, name = text.rpartition(":")
     if colon and name.isidentifier() and not os.path.exists(text):
@@ -94,9 +101,10 @@ def path_of(target: str | os.PathLike[str]) -> tuple[Path, str]:
 
 
 def as_exported(target: Target, max_steps: int) -> tuple[PteSource, list[str]]:
-    """The given ``.pte``, or that of the given model just as it is.
+    """The target's ``.pte``, and the names of its methods with an unbounded size.
 
-    Also the methods with a size that has no bound, which only a model can tell.
+    A model is lowered just as it is. A file does not tell which sizes had no bound,
+    so for one the list is empty.
     """
     if target.job is None:
         assert target.pte is not None
@@ -108,5 +116,7 @@ def as_exported(target: Target, max_steps: int) -> tuple[PteSource, list[str]]:
     report, lowered = report_on(target.job, target.label, lists, max_steps, run=False)
     if lowered.program is None:
         raise Blocked(report)
-    open_ended = [name for name, it in lowered.exported.items() if unbounded(it)]
-    return bytes(lowered.program.buffer), open_ended
+    unbounded_methods = [
+        name for name, exported in lowered.exported.items() if unbounded(exported)
+    ]
+    return bytes(lowered.program.buffer), unbounded_methods

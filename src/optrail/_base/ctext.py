@@ -21,6 +21,7 @@ _STANDARD_HEADERS = """
 
 
 def require_name(name: str) -> None:
+    """Raise `InputError` unless ``name`` can prefix C identifiers and file names."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise InputError(f"{name!r} is not a C name: use letters, digits and _")
     if len(name) > _LONGEST_NAME:
@@ -30,8 +31,9 @@ def require_name(name: str) -> None:
 
 
 def require_header_name(name: str) -> None:
-    """Some file systems ignore case."""
+    """As `require_name`, and also refuse the name of a standard C header."""
     require_name(name)
+    # In lower case, because some file systems ignore case.
     if name.lower() in _STANDARD_HEADERS.split():
         raise InputError(
             f"{name}.h would shadow the standard header <{name.lower()}.h>; use "
@@ -40,7 +42,7 @@ def require_header_name(name: str) -> None:
 
 
 def comment(text: str) -> str:
-    """Text from a file, made harmless inside a C comment."""
+    """A C comment with this text. Characters that could end it early become ``_``."""
     return "/* " + re.sub(r"[^\w .,:;()'\[\]=-]", "_", text, flags=re.ASCII) + " */"
 
 

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 
 def flush() -> None:
+    """Flush Python's stdout and stderr, and the C library's buffers too."""
     sys.stdout.flush()
     sys.stderr.flush()
     if os.name == "posix":

@@ -9,7 +9,10 @@ from optrail._base.errors import InputError
 
 
 def require_file(path: Path) -> int:
-    """The size of a readable, regular, non-empty file."""
+    """Raise `InputError` unless a file is regular, readable and not empty.
+
+    Returns its size.
+    """
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder, not a file")
@@ -27,6 +30,7 @@ def require_file(path: Path) -> int:
 
 
 def require_writable(path: Path, *, overwrite: bool) -> None:
+    """Raise `InputError` if a file cannot go there, or would replace one unasked."""
     if not os.path.isdir(path.parent):
         raise InputError(f"{path} cannot be written: no folder {path.parent}")
     if os.path.exists(path) and not os.path.isfile(path):
@@ -36,7 +40,7 @@ def require_writable(path: Path, *, overwrite: bool) -> None:
 
 
 def require_apart(output: Path, *inputs: object) -> None:
-    """Not even --force lets a command write over what it reads."""
+    """Raise `InputError` if ``output`` is one of the inputs, even under --force."""
     for source in inputs:
         if isinstance(source, str | os.PathLike):
             with contextlib.suppress(OSError):

@@ -16,62 +16,70 @@ from typing import Any
 
 # What torch and executorch are known to say. Each is harmless here, and most carry a
 # path of the machine.
-_WARNINGS = (
+_KNOWN_WARNINGS = (
     r"The tensor attributes? .*_flat_weights",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r".*This API is experimental",
 )
-_LOGS = {
+_KNOWN_LOG_LINES = {
     "torchao": ("Failed to load", "Skipping import of cpp extensions"),
     "torchao.kernel.intmm": ("Detected no triton",),
     "executorch.exir.pass_manager": ("PassManager is deprecated",),
     "torch.utils._pytree": ("is an Enum subclass",),
     "torch.onnx._internal.exporter._registration": ("torchvision is not installed",),
 }
-#: Export keeps its state in globals, so threads take turns at it.
-TURN = threading.RLock()
+#: Export keeps its state in globals, so only the thread that holds this may export.
+EXPORT_LOCK = threading.RLock()
 #: Silences native code too. Only the command line, which owns its process, sets it.
 native_silencer: ContextVar[Callable[[], contextlib.AbstractContextManager[Any]]] = (
     ContextVar("native_silencer", default=contextlib.nullcontext)
 )
-#: Where this thread's output goes: "" for its usual place, "stderr" or "nowhere".
-_route: ContextVar[str] = ContextVar("route", default="")
+#: Where this thread's output goes: "usual", "stderr" or "nowhere".
+_route: ContextVar[str] = ContextVar("route", default="usual")
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    return not any(text in record.getMessage() for text in _LOGS[record.name])
+def _is_not_a_known_line(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    return not any(text in message for text in _KNOWN_LOG_LINES[record.name])
 
 
 def filter_known_warnings() -> None:
-    for pattern in _WARNINGS:
+    """Hide upstream's harmless warnings and log lines, in the whole process."""
+    for pattern in _KNOWN_WARNINGS:
         warnings.filterwarnings("ignore", pattern)
-    for name in _LOGS:
-        logging.getLogger(name).addFilter(_is_news)
+    for name in _KNOWN_LOG_LINES:
+        logging.getLogger(name).addFilter(_is_not_a_known_line)
 
 
-def _audible(_: object = None) -> bool:
+def _is_audible(record: object = None) -> bool:
+    """Whether this thread's output is shown. It serves as a logging filter too."""
     return _route.get() != "nowhere"
 
 
-class _Stream:
+class _RoutedStream:
+    """Stands in for stdout or stderr, and writes where the thread's route says."""
+
     def __init__(self, usual: Any, stderr: Any) -> None:
-        self._targets = {"": usual, "stderr": stderr, "nowhere": None}
+        self._targets = {"usual": usual, "stderr": stderr, "nowhere": None}
 
     def write(self, text: str) -> int:
         target = self._targets[_route.get()]
         return len(text) if target is None else target.write(text)
 
     def flush(self) -> None:
-        if (target := self._targets[_route.get()]) is not None:
+        target = self._targets[_route.get()]
+        if target is not None:
             target.flush()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._targets[""], name)
+        return getattr(self._targets["usual"], name)
 
 
 class _MatchesWhenSilenced(type):
+    """Makes a class count as the base of every class while this thread is silenced."""
+
     def __subclasscheck__(cls, category: type) -> bool:
-        return not _audible()
+        return not _is_audible()
 
 
 class _SilencedWarning(Warning, metaclass=_MatchesWhenSilenced):
@@ -80,13 +88,14 @@ class _SilencedWarning(Warning, metaclass=_MatchesWhenSilenced):
 
 @contextlib.contextmanager
 def _routed(route: str) -> Iterator[None]:
+    """Send what this thread prints along a route, until the block ends."""
     token = _route.set(route)
     try:
         with (
-            TURN,
+            EXPORT_LOCK,
             warnings.catch_warnings(),
-            contextlib.redirect_stdout(_Stream(sys.stdout, sys.stderr)),
-            contextlib.redirect_stderr(_Stream(sys.stderr, sys.stderr)),
+            contextlib.redirect_stdout(_RoutedStream(sys.stdout, sys.stderr)),
+            contextlib.redirect_stderr(_RoutedStream(sys.stderr, sys.stderr)),
         ):
             yield
     finally:
@@ -95,48 +104,55 @@ def _routed(route: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _logs_silenced() -> Iterator[None]:
+    """Make every log handler drop the records of silenced threads."""
     root = logging.root
     # With a handler there, upstream's calls of basicConfig() change nothing.
-    placeholder = (
-        logging.StreamHandler() if not root.handlers else logging.NullHandler()
-    )
+    placeholder = logging.NullHandler() if root.handlers else logging.StreamHandler()
     placeholder.setLevel(logging.WARNING)
-    loggers = [root, *root.manager.loggerDict.values()]
-    handlers = {h for logger in loggers for h in getattr(logger, "handlers", ())}
-    handlers = {handler for handler in handlers if _audible not in handler.filters}
+    # An enclosing block may have given a handler the filter already.
+    handlers = [each for each in _all_handlers() if _is_audible not in each.filters]
     root.addHandler(placeholder)
     for handler in handlers:
-        handler.addFilter(_audible)
+        handler.addFilter(_is_audible)
     try:
         yield
     finally:
         root.removeHandler(placeholder)
         for handler in handlers:
-            handler.removeFilter(_audible)
+            handler.removeFilter(_is_audible)
+
+
+def _all_handlers() -> set[logging.Handler]:
+    handlers = set(logging.root.handlers)
+    for logger in list(logging.root.manager.loggerDict.values()):
+        handlers.update(getattr(logger, "handlers", ()))
+    return handlers
 
 
 @contextlib.contextmanager
 def silenced(verbose: bool = False) -> Iterator[None]:
     """Drop what this thread prints, logs or warns of, unless ``verbose``."""
     if verbose:
-        with TURN:
+        with EXPORT_LOCK:
             yield
         return
-    with TURN, native_silencer.get()(), _routed("nowhere"), _logs_silenced():
+    native_code_silenced = native_silencer.get()
+    with EXPORT_LOCK, native_code_silenced(), _routed("nowhere"), _logs_silenced():
         warnings.simplefilter("ignore", _SilencedWarning)
         yield
 
 
 @contextlib.contextmanager
 def prints_to_stderr() -> Iterator[None]:
-    """Let a user's script talk without mixing its output into the results."""
+    """Send what this thread prints to stderr, so that stdout holds only results."""
     with _routed("stderr"):
         filter_known_warnings()
         yield
 
 
 def say_aloud(line: str) -> None:
-    token = _route.set("")
+    """Print a line on stderr, even if this thread is silenced."""
+    token = _route.set("usual")
     try:
         print(line, file=sys.stderr, flush=True)
     finally:

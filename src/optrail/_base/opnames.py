@@ -24,40 +24,38 @@ TYPED = re.compile(
 )
 #: Where Python keeps operators, and the ways to write each place.
 HOMES = {
-    home: re.compile(pattern, re.IGNORECASE)
-    for home, pattern in (
-        ("nn.", r"^(?:torch\.)?nn\.(?!functional\.)(?:modules\.\w+\.)?"),
-        ("f.", r"^(?:torch\.)?(?:nn\.functional|f)\."),
-        ("tensor.", r"^(?:torch\.)?tensor\."),
-        ("torch.", r"^torch\."),
-    )
+    "nn.": re.compile(r"^(?:torch\.)?nn\.(?!functional\.)(?:modules\.\w+\.)?", re.I),
+    "f.": re.compile(r"^(?:torch\.)?(?:nn\.functional|f)\.", re.I),
+    "tensor.": re.compile(r"^(?:torch\.)?tensor\.", re.I),
+    "torch.": re.compile(r"^torch\.", re.I),
 }
 
+_SCALAR_PRIMITIVES = """
+    add sub mul truediv floordiv mod neg eq ge gt le lt ceil round trunc
+    sym_float sym_int sym_ite sym_max sym_min sym_not
+"""
 #: Registered in C++ by every runtime, and so in no kernel list.
 PRIMITIVES = frozenset(
-    ["aten::_local_scalar_dense", "aten::sym_numel", "aten::sym_size.int"]
-    + [
-        f"executorch_prim::{name}"
-        for name in ("et_copy_index.tensor", "et_view", "floordiv.int", "mod.int")
-    ]
-    + [
-        f"executorch_prim::{name}.Scalar"
-        for group in (
-            ("add", "sub", "mul", "truediv", "floordiv", "mod", "neg"),
-            ("eq", "ge", "gt", "le", "lt", "ceil", "round", "trunc"),
-            ("sym_float", "sym_int", "sym_ite", "sym_max", "sym_min", "sym_not"),
-        )
-        for name in group
+    [
+        "aten::_local_scalar_dense",
+        "aten::sym_numel",
+        "aten::sym_size.int",
+        "executorch_prim::et_copy_index.tensor",
+        "executorch_prim::et_view",
+        "executorch_prim::floordiv.int",
+        "executorch_prim::mod.int",
+        *(f"executorch_prim::{name}.Scalar" for name in _SCALAR_PRIMITIVES.split()),
     ]
 )
 
 
 def join(qualified: str, overload: str | None) -> str:
+    """``aten::add.out`` from ``aten::add`` and ``out``. The overload may be empty."""
     return f"{qualified}.{overload}" if overload else qualified
 
 
 def key(name: str) -> str:
-    """What two spellings of one overload share: ``.default`` may be left out."""
+    """The name without ``.default``, so that two spellings of one overload match."""
     return name.removesuffix(".default")
 
 
@@ -67,7 +65,7 @@ def base(name: str) -> str:
 
 
 def short(name: str) -> str:
-    """The name without the parts that nearly every operator has."""
+    """The name without ``aten::`` and ``.default``."""
     return key(name).removeprefix("aten::")
 
 
@@ -79,11 +77,13 @@ def copying(name: str) -> str:
 
 def python(name: str) -> str:
     """The expression that gives this overload in Python."""
-    return f"torch.ops.{name.replace('::', '.')}" + ".default" * ("." not in name)
+    if "." not in name:
+        name += ".default"
+    return "torch.ops." + name.replace("::", ".")
 
 
 def is_operator(name: str) -> bool:
-    """False for graph plumbing such as ``getitem``, ``alloc`` and ``cond``."""
+    """Whether a name is an operator's, and not graph plumbing such as ``getitem``."""
     return "::" in name
 
 
@@ -104,8 +104,12 @@ def from_dotted(target: str) -> str:
 
 
 def typed(text: str) -> tuple[str, str]:
-    """``("f.", "relu")`` for ``F.relu(x)``. Either part is empty if it is not there."""
-    name = found[1] if (found := TYPED.match(text)) else ""
+    """Split what a user typed into a key of `HOMES` and a name.
+
+    ``F.relu(x)`` gives ``("f.", "relu")``. Either part is empty if it is not there.
+    """
+    found = TYPED.match(text)
+    name = found[1] if found else ""
     for home, pattern in HOMES.items():
         if prefix := pattern.match(name):
             return home, name[prefix.end() :]
@@ -114,16 +118,15 @@ def typed(text: str) -> tuple[str, str]:
 
 def readings(text: str) -> list[str]:
     """The canonical names that typed or pasted text may mean, likeliest first."""
-    # A C++ scope in a log line looks like an operator, so ATen's names go first.
-    found = [
-        join(f"{namespace}::{name}", overload)
-        for pattern in IN_TEXT
-        for namespace, name, overload in pattern.findall(text)
-    ]
+    found = []
+    for pattern in IN_TEXT:
+        for namespace, name, overload in pattern.findall(text):
+            found.append(join(f"{namespace}::{name}", overload))
     if found:
-        unique = dict.fromkeys(found)
-        return sorted(unique, key=lambda name: not name.lower().startswith("aten::"))
-    bare = typed(text)[1]
+        # A C++ scope in a log line looks like an operator, so ATen's names go first.
+        in_aten = [name for name in found if name.lower().startswith("aten::")]
+        return list(dict.fromkeys(in_aten + found))
+    _, bare = typed(text)
     if not bare or bare.count(".") > 2:
         return []
     names = [f"aten::{bare}"]

@@ -16,6 +16,7 @@ listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def step(doing: str) -> None:
+    """Tell the listener, if there is one, what the call is doing now."""
     if listening := listener.get():
         listening.step(doing)
 

@@ -5,11 +5,13 @@ import sys
 
 
 def main() -> int:
-    # What a command imports and builds lives to its end, so sweeping it often is waste.
+    """The ``optrail`` command. Returns its exit code."""
+    # Most objects live until the command ends, so collect garbage less often.
     gc.set_threshold(50_000)
     from optrail._cli import process
 
     code = process.main()
-    if "torch" not in sys.modules:  # No user's code ran, so none needs finalising.
+    if "torch" not in sys.modules:
+        # No user's code ran, so the exit can skip collecting its objects.
         gc.freeze()
     return code

@@ -13,6 +13,8 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
 class Progress:
+    """While it is active, a thread shows the current step and the time so far."""
+
     def __init__(self) -> None:
         self._step = "working"
         self._done = threading.Event()
@@ -45,7 +47,8 @@ class Progress:
 
     def _tick(self) -> None:
         start = time.monotonic()
-        while not self._done.wait(1 if self._terminal else _SECONDS_BETWEEN_LOG_LINES):
+        interval = 1 if self._terminal else _SECONDS_BETWEEN_LOG_LINES
+        while not self._done.wait(interval):
             line = f"optrail: {self._step} ({time.monotonic() - start:.0f} s)"
             self._write(line if self._terminal else line + "\n")
-        self._write("")
+        self._write("")  # On a terminal, this erases the line.

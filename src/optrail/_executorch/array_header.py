@@ -12,12 +12,13 @@ ALIGNMENT = 16
 
 
 def caveats(budget: Budget) -> list[Caveat]:
-    """Those that concern a size in the header."""
-    return [c for c in budget.caveats if c.figure not in ("code_bytes", "instructions")]
+    """The budget's caveats that concern a size in the header."""
+    not_in_header = ("code_bytes", "instructions")
+    return [caveat for caveat in budget.caveats if caveat.figure not in not_in_header]
 
 
 def lines(pte: Pte, budget: Budget, name: str) -> Iterator[str]:
-    """The header, a line at a time: whole, it would take many times the file."""
+    """The header's lines, made one at a time since they take many times the file."""
     require_name(name)
     prefix, release = name.upper(), versions.installed("executorch")
     opening = [
@@ -26,7 +27,7 @@ def lines(pte: Pte, budget: Budget, name: str) -> Iterator[str]:
         f"#ifndef OPTRAIL_{prefix}_H",
         f"#define OPTRAIL_{prefix}_H",
         "",
-        *_sizes(pte, budget, prefix),
+        *_size_macros(pte, budget, prefix),
         "",
         f"static const unsigned char {name}_pte[{prefix}_PTE_BYTES]",
         f"    __attribute__((aligned({prefix}_ALIGNMENT), unused)) = {{",
@@ -35,7 +36,7 @@ def lines(pte: Pte, budget: Budget, name: str) -> Iterator[str]:
     return (f"{line}\n" for line in chain(opening, array, ("};", "", "#endif")))
 
 
-def _sizes(pte: Pte, budget: Budget, prefix: str) -> list[str]:
+def _size_macros(pte: Pte, budget: Budget, prefix: str) -> list[str]:
     def define(label: str, value: int) -> str:
         return f"#define {prefix}_{label} {value}u"
 
@@ -47,12 +48,13 @@ def _sizes(pte: Pte, budget: Budget, prefix: str) -> list[str]:
         define("METHOD_ALLOCATOR_BYTES", budget.method_allocator_bytes),
         define("TEMP_BYTES", budget.temp_bytes),
     ]
-    for it in caveats(budget):
-        lines.append(comment(f"{it.figure.upper()}, {it.status}: {it.reason}"))
+    for caveat in caveats(budget):
+        figure = caveat.figure.upper()
+        lines.append(comment(f"{figure}, {caveat.status}: {caveat.reason}"))
     if len(pte.methods) > 1 or len(pte.methods[0].arenas) > 1:
         for index, method in enumerate(pte.methods):
             title = f"The planned arenas of method {index}, {method.name}"
-            lines += "", comment(title)
+            lines += ["", comment(title)]
             for arena, size in enumerate(method.arenas):
                 lines.append(define(f"METHOD_{index}_ARENA_{arena}_BYTES", size))
     return lines

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from optrail._base.quantities import ceiling
 from optrail._display.blocks import Block, View
 from optrail._executorch.budget_report import budget_blocks, budget_json
 from optrail._executorch.measured import RELEASE, STACK_BYTES, STATIC_BYTES
@@ -94,9 +95,11 @@ class Budget(View):
     @property
     def method_allocator_bytes(self) -> int:
         """One method allocator that holds all methods."""
-        # Each method starts on an 8-byte boundary.
-        sizes = [method.method_allocator_bytes for method in self.methods]
-        return sum(sizes) + sum(-size % 8 for size in sizes[:-1])
+        total = 0
+        for method in self.methods:
+            start = ceiling(total, 8) * 8  # Each method starts on an 8-byte boundary.
+            total = start + method.method_allocator_bytes
+        return total
 
     @property
     def temp_bytes(self) -> int:
@@ -148,14 +151,16 @@ class Budget(View):
 
     @property
     def _within(self) -> dict[str, bool]:
-        flash, timing = self.total_flash_bytes[self.optimization], self.timing
-        needs: dict[str, tuple[float, float | None]]
-        needs = {"ram": (self.total_ram_bytes, self.ram), "flash": (flash, self.flash)}
-        if timing:
-            needs["time"] = timing.seconds, timing.deadline_seconds
-        return {
-            k: need <= most for k, (need, most) in needs.items() if most is not None
-        }
+        """For each limit that was given, whether it is met."""
+        within = {}
+        if self.ram is not None:
+            within["ram"] = self.total_ram_bytes <= self.ram
+        if self.flash is not None:
+            within["flash"] = self.total_flash_bytes[self.optimization] <= self.flash
+        timing = self.timing
+        if timing and timing.deadline_seconds is not None:
+            within["time"] = timing.seconds <= timing.deadline_seconds
+        return within
 
     def _blocks(self) -> list[Block]:
         return budget_blocks(self)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from optrail._display.blocks import Block, Paragraph, Table
 from optrail._display.json import document, pick
 from optrail._executorch.measured import CODE_MARGIN, INSTRUCTION_MARGIN, LEVELS
-from optrail._executorch.memory import CORTEX_M4
+from optrail._executorch.memory import LAYOUT_32_BIT
 from optrail._target import timing
 
 if TYPE_CHECKING:
     from optrail._executorch.budget import Budget
 
-DEFAULT_REGISTRY_BYTES = 2000 * CORTEX_M4.kernel
+#: Without selective build, the registry has room for 2,000 kernels.
+DEFAULT_REGISTRY_BYTES = 2000 * LAYOUT_32_BIT.kernel
 _FLASH = {"weight_bytes": "Weights", "program_bytes": "Program", "code_bytes": "Code"}
 _RAM = {
     "planned_bytes": "Planned arena",
@@ -29,38 +30,51 @@ _RAM = {
 _LABELS = _RAM | _FLASH
 _ESTIMATES = ("static_bytes", "stack_bytes", "code_bytes")
 
+_PLAIN_JSON_KEYS = """
+    pte_bytes weight_bytes program_bytes planned_bytes method_allocator_bytes temp_bytes
+    pool_bytes registry_bytes ram_bytes unplanned_bytes static_bytes stack_bytes
+    total_ram_bytes code_bytes total_flash_bytes instructions cycles estimated_for
+    optimization ram flash fits
+"""
+
 
 def ram_parts(budget: Budget) -> Counter[str]:
-    shown = (f for f in _RAM if f != "unplanned_bytes" or budget.unplanned_bytes)
-    return Counter({figure: getattr(budget, figure) for figure in shown})
+    """The bytes of each part of the RAM, by the name of the budget's field."""
+    parts = Counter({figure: getattr(budget, figure) for figure in _RAM})
+    if not budget.unplanned_bytes:
+        del parts["unplanned_bytes"]
+    return parts
 
 
 def flash_parts(budget: Budget) -> Counter[str]:
-    code = budget.code_bytes[budget.optimization]
-    return Counter(pick(budget, "weight_bytes program_bytes") | {"code_bytes": code})
+    """The bytes of each part of the flash, in the build that is judged."""
+    return Counter(
+        weight_bytes=budget.weight_bytes,
+        program_bytes=budget.program_bytes,
+        code_bytes=budget.code_bytes[budget.optimization],
+    )
 
 
 def budget_blocks(budget: Budget) -> list[Block]:
     level = f"-{budget.optimization}"
     ram, flash = ram_parts(budget), flash_parts(budget)
-    summary = (
-        f"{_summary('RAM', ram, budget.ram)} "
-        f"{_summary(f'Flash at {level}', flash, budget.flash)}"
-    )
-    blocks: list[Block] = [Paragraph(summary, *_verdict(budget))]
+    ram_summary = _summary("RAM", ram, budget.ram)
+    flash_summary = _summary(f"Flash at {level}", flash, budget.flash)
+    verdict, tone = _verdict(budget)
+    blocks: list[Block] = [Paragraph(f"{ram_summary} {flash_summary}", verdict, tone)]
     if budget.timing:
         blocks.append(timing.timing_paragraph(budget.timing, f" at {level}"))
     blocks += [Paragraph(text, "Next:", "note") for text in budget.advice]
-    blocks += [_parts(budget, {"RAM": ram, "Flash": flash}), _builds(budget)]
+    blocks += [
+        _parts_table(budget, {"RAM": ram, "Flash": flash}),
+        _builds_table(budget),
+    ]
     if len(budget.methods) > 1:
-        methods = [
-            (m.name, m.planned_bytes, m.method_allocator_bytes, m.temp_bytes)
-            for m in budget.methods
-        ]
-        headers = ("Method", *list(_RAM.values())[:3])
-        blocks.append(Table(headers, methods, "The totals hold all methods at once"))
-    for label, reason in dict.fromkeys((c.status, c.reason) for c in budget.caveats):
-        blocks.append(Paragraph(f"{reason}.", f"{label.capitalize()}:", "warning"))
+        blocks.append(_methods_table(budget))
+    # One reason may concern several figures, and is given once.
+    reasons = [(caveat.status, caveat.reason) for caveat in budget.caveats]
+    for status, reason in dict.fromkeys(reasons):
+        blocks.append(Paragraph(f"{reason}.", f"{status.capitalize()}:", "warning"))
     closing = (
         *budget.assumptions,
         f"The estimates come from ExecuTorch {budget.estimated_for} on an emulator; "
@@ -73,17 +87,21 @@ def budget_blocks(budget: Budget) -> list[Block]:
 
 
 def _summary(memory: str, parts: dict[str, int], limit: int | None) -> str:
-    total, largest = sum(parts.values()), max(parts, key=parts.__getitem__)
+    """A sentence on one memory: its total, its limit and its largest part."""
+    total = sum(parts.values())
     text = f"{memory}: about {total:,} bytes"
-    if limit is not None:
-        spare = f"{abs(limit - total):,} {'over' if total > limit else 'to spare'}"
-        text += f" of {limit:,} ({spare})"
+    if limit is not None and total > limit:
+        text += f" of {limit:,} ({total - limit:,} over)"
+    elif limit is not None:
+        text += f" of {limit:,} ({limit - total:,} to spare)"
+    largest = max(parts, key=lambda figure: parts[figure])
     return f"{text}, {parts[largest] / total:.0%} of it the {_LABELS[largest].lower()}."
 
 
-def _parts(budget: Budget, memories: dict[str, Counter[str]]) -> Table:
+def _parts_table(budget: Budget, memories: dict[str, Counter[str]]) -> Table:
     status = dict.fromkeys(_ESTIMATES, "estimate")
-    status |= {caveat.figure: caveat.status for caveat in reversed(budget.caveats)}
+    for caveat in reversed(budget.caveats):  # A figure's first caveat counts.
+        status[caveat.figure] = caveat.status
     status["weight_bytes"] = status.get("pte_bytes", "exact")
     rows = [
         (memory, _LABELS[figure], size, status.get(figure, "exact"))
@@ -93,41 +111,66 @@ def _parts(budget: Budget, memories: dict[str, Counter[str]]) -> Table:
     return Table(("Memory", "Part", "Bytes", "Figure"), rows)
 
 
-def _builds(budget: Budget) -> Table:
-    sizes = budget.code_bytes, budget.total_flash_bytes
-    figures = *sizes, budget.cycles, budget.instructions
-    rows = [(f"-{level}", *(each[level] for each in figures)) for level in LEVELS]
+def _builds_table(budget: Budget) -> Table:
+    rows = [
+        (
+            f"-{level}",
+            budget.code_bytes[level],
+            budget.total_flash_bytes[level],
+            budget.cycles[level],
+            budget.instructions[level],
+        )
+        for level in LEVELS
+    ]
     headers = ("Build", "Code", "Flash", "Cycles (modelled)", "Instructions")
     return Table(headers, rows, "Estimates for each build, and one call")
 
 
+def _methods_table(budget: Budget) -> Table:
+    headers = ("Method", "Planned arena", "Method allocator", "Temporary memory")
+    rows = [
+        (each.name, each.planned_bytes, each.method_allocator_bytes, each.temp_bytes)
+        for each in budget.methods
+    ]
+    return Table(headers, rows, "The totals hold all methods at once")
+
+
 def _verdict(budget: Budget) -> tuple[str, str]:
+    """The words that open the report, and their tone."""
     if budget.fits is None:
         return "On a Cortex-M4.", "note"
     if not budget.fits:
         return "Does not fit.", "error"
-    return ("May fit.", "warning") if _is_in_doubt(budget) else ("Fits.", "ok")
+    if _is_in_doubt(budget):
+        return "May fit.", "warning"
+    return "Fits.", "ok"
 
 
 def _is_in_doubt(budget: Budget) -> bool:
-    doubted = {c.figure for c in budget.caveats if c.status != "upper bound"}
+    """Whether a caveat, or an estimate's margin, could turn a fit into a miss."""
     timed = budget.timing
-    if not (timed and timed.verdict):
-        doubted.discard("instructions")
-    least = budget.pte_bytes + budget.code_bytes["Os"] * (1 + CODE_MARGIN)
-    is_close = budget.flash is not None and least > budget.flash
-    return bool(doubted or is_close or (timed and timed._is_close(INSTRUCTION_MARGIN)))
+    may_be_higher = {
+        caveat.figure for caveat in budget.caveats if caveat.status != "upper bound"
+    }
+    has_deadline = timed is not None and timed.verdict
+    if not has_deadline:
+        may_be_higher.discard("instructions")
+    if may_be_higher:
+        return True
+    smallest_build = budget.pte_bytes + budget.code_bytes["Os"] * (1 + CODE_MARGIN)
+    if budget.flash is not None and smallest_build > budget.flash:
+        return True
+    return timed is not None and timed._is_close(INSTRUCTION_MARGIN)
 
 
 def budget_json(budget: Budget) -> str:
     return document(
-        pick(budget, "pte_bytes weight_bytes program_bytes planned_bytes")
-        | pick(budget, "method_allocator_bytes temp_bytes pool_bytes registry_bytes")
-        | pick(budget, "ram_bytes unplanned_bytes static_bytes stack_bytes")
-        | pick(budget, "total_ram_bytes code_bytes total_flash_bytes instructions")
-        | pick(budget, "cycles estimated_for optimization ram flash fits")
-        | {"timing": timing.timing_json(budget.timing)}
-        | {"methods": list(map(asdict, budget.methods))}
-        | {"caveats": list(map(asdict, budget.caveats))}
-        | pick(budget, "assumptions advice")
+        {
+            **pick(budget, _PLAIN_JSON_KEYS),
+            "timing": timing.timing_json(budget.timing),
+            "methods": [asdict(method) for method in budget.methods],
+            "caveats": [asdict(caveat) for caveat in budget.caveats],
+            "assumptions": budget.assumptions,
+            "advice": budget.advice,
+        }
     )

@@ -11,10 +11,9 @@ from optrail._pte import control
 from optrail._pte.program import Method, Pte
 
 
-def _each(figures: str, status: str, reason: str) -> Iterator[Caveat]:
-    for name in figures.split():
-        figure = name if name == "instructions" else f"{name}_bytes"
-        yield Caveat(figure, status, reason)
+def _on(figures: Iterable[str], status: str, reason: str) -> list[Caveat]:
+    """The same caveat on each of several figures."""
+    return [Caveat(figure, status, reason) for figure in figures]
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -24,64 +23,89 @@ def _listed(names: Iterable[str]) -> str:
 def caveats(
     pte: Pte, methods: list[Method], timed: Method, unbounded: Sequence[str]
 ) -> Iterator[Caveat]:
-    if backends := _listed(name for m in methods for name in m.delegates):
-        reason = f"a delegate ({backends}) takes what the file does not record"
-        figures = "method_allocator temp code instructions"
-        yield from _each(figures, "lower bound", reason)
-    yield from _of_kernels(pte, methods, timed)
+    """Every reason why a figure for these methods is less sure than usual.
+
+    ``unbounded`` names the methods that are known to have an unbounded dimension.
+    """
+    backends = [name for method in methods for name in method.delegates]
+    if backends:
+        yield from _on(
+            ["method_allocator_bytes", "temp_bytes", "code_bytes", "instructions"],
+            "lower bound",
+            f"a delegate ({_listed(backends)}) takes what the file does not record",
+        )
+    yield from _about_kernels(pte, methods, timed)
     values = [value for method in methods for value in method._values]
-    if any(v.unbounded for v in values) or any(m.name in unbounded for m in methods):
+    is_marked_unbounded = any(value.unbounded for value in values)
+    if is_marked_unbounded or any(method.name in unbounded for method in methods):
         reason = (
             "a dimension is unbounded, so it is counted at the size of the example "
             "input; export it with a `max`"
         )
-        yield from _each("planned instructions", "lower bound", reason)
+        yield from _on(["planned_bytes", "instructions"], "lower bound", reason)
     if control.has_unknown_loop(timed):
         reason = "the file does not say how often a loop runs, so it is counted once"
-        yield from _each("instructions", "lower bound", reason)
+        yield Caveat("instructions", "lower bound", reason)
     if any(value.external for value in values):
         reason = "weights are in a separate .ptd file"
-        yield from _each("pte", "lower bound", reason)
-        yield from _each("method_allocator", "unverified", reason)
-    if sum(len(m.arenas) > 1 for m in methods) > 1:
+        yield Caveat("pte_bytes", "lower bound", reason)
+        yield Caveat("method_allocator_bytes", "unverified", reason)
+    may_share_an_arena = [method for method in methods if len(method.arenas) > 1]
+    if len(may_share_an_arena) > 1:
         reason = "an arena that methods share is counted for each"
-        yield from _each("planned", "upper bound", reason)
+        yield Caveat("planned_bytes", "upper bound", reason)
     version, checked = versions.installed("executorch"), versions.TRIED["executorch"]
     if version not in checked:
-        reason = f"checked against ExecuTorch {', '.join(checked)}, not {version}"
-        yield from _each("method_allocator temp registry", "unverified", reason)
+        yield from _on(
+            ["method_allocator_bytes", "temp_bytes", "registry_bytes"],
+            "unverified",
+            f"checked against ExecuTorch {', '.join(checked)}, not {version}",
+        )
 
 
-def _of_kernels(pte: Pte, methods: list[Method], timed: Method) -> Iterator[Caveat]:
+def _about_kernels(pte: Pte, methods: list[Method], timed: Method) -> Iterator[Caveat]:
+    """The caveats for kernels that were not measured, or not as they are used here."""
     portable = needs_of(pte.operators).portable
-    others = {n for n in pte.operators if not opnames.is_primitive(n)} - set(portable)
-    if called := _listed(n for m in methods for n in m.operators if n in others):
+    not_portable = {
+        name
+        for name in pte.operators
+        if name not in portable and not opnames.is_primitive(name)
+    }
+    in_methods = {name for method in methods for name in method.operators}
+    if called := _listed(not_portable & in_methods):
         reason = f"kernels outside the portable library may allocate: {called}"
-        yield from _each("temp", "unverified", reason)
-    if others:
+        yield Caveat("temp_bytes", "unverified", reason)
+    if not_portable:
         reason = "kernels outside the portable library were not measured"
-        yield from _each("code instructions", "lower bound", reason)
-    if newer := [name for name in portable if not measured.is_measured(name)]:
-        reason = f"newer than ExecuTorch {RELEASE}, so not measured: {_listed(newer)}"
-        yield from _each("temp code instructions", "unverified", reason)
-    if guessed := _listed(
+        yield from _on(["code_bytes", "instructions"], "lower bound", reason)
+    newer = [name for name in portable if not measured.is_measured(name)]
+    if newer:
+        yield from _on(
+            ["temp_bytes", "code_bytes", "instructions"],
+            "unverified",
+            f"newer than ExecuTorch {RELEASE}, so not measured: {_listed(newer)}",
+        )
+    guessed = _listed(
         instruction.target
         for instruction in timed._instructions
         if measured.is_measured(instruction.target)
         and not instructions.price(timed, instruction).measured
-    ):
+    )
+    if guessed:
         reason = f"timed as the nearest float32 kernel that was measured: {guessed}"
-        yield from _each("instructions", "unverified", reason)
+        yield Caveat("instructions", "unverified", reason)
 
 
 def assumptions(methods: list[Method], timed: Method) -> Iterator[str]:
-    inputs = (m._values[index] for m in methods for index in m._inputs)
+    """Sentences on what the figures take for granted."""
+    inputs = [method._values[index] for method in methods for index in method._inputs]
     if shapes := _listed(str(value.shape) for value in inputs if value.dynamic):
         yield (
             f"Dynamic inputs count at the largest shape in the file: {shapes}. For a "
             "dimension that was left unbounded, that is only the example's size."
         )
-    if any(isinstance(r, control.Branch) for r in control.regions(timed).values()):
+    regions = control.regions(timed).values()
+    if any(isinstance(region, control.Branch) for region in regions):
         yield "Each `cond` counts its costlier branch."
     if len(methods) > 1:
         yield f"The instructions are those of `{timed.name}`."

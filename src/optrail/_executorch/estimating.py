@@ -8,7 +8,7 @@ from optrail._base.errors import InputError
 from optrail._executorch import advice, caveats, instructions, measured, memory
 from optrail._executorch.budget import Budget, MethodBudget
 from optrail._executorch.measured import LEVELS
-from optrail._executorch.memory import CORTEX_M4
+from optrail._executorch.memory import LAYOUT_32_BIT
 from optrail._kernels.libraries import needs_of
 from optrail._pte.calls import MISMATCHES
 from optrail._pte.program import Method, Pte
@@ -23,32 +23,35 @@ def budget_of(
     clock: Clock | None = None,
     unbounded: Sequence[str] = (),
 ) -> Budget:
-    """``pte`` comes from `load_pte`.
+    """The budget of a file from `load_pte`, for one ``method`` or else for all.
 
     ``unbounded`` names the methods that were exported with a dimension that has no
     upper bound, which the file itself seldom records.
     """
-    methods = [m for m in pte.methods if method in (None, m.name)]
+    methods = [each for each in pte.methods if method is None or each.name == method]
     if not methods:
-        names = ", ".join(m.name for m in pte.methods)
+        names = ", ".join(each.name for each in pte.methods)
         raise InputError(f"the .pte has no method {method!r}; it has {names}")
-    timed = next((m for m in methods if m.name == "forward"), methods[0])
+    timed = next((each for each in methods if each.name == "forward"), methods[0])
     needs = needs_of(pte.operators)
-    selected = len(pte.operators) + len(opnames.PRIMITIVES)
-    slots = selected if needs.portable_only else needs.registry_slots
+    if needs.portable_only:  # Selective build sizes the registry by itself.
+        registry_slots = len(pte.operators) + len(opnames.PRIMITIVES)
+    else:
+        registry_slots = needs.registry_slots
+    code_bytes = {level: measured.code_bytes(needs.portable, level) for level in LEVELS}
     try:
         budget = Budget(
-            pte.size,
-            pte.weight_bytes,
-            slots * CORTEX_M4.kernel,
-            tuple(map(_pools, methods)),
-            tuple(caveats.caveats(pte, methods, timed, unbounded)),
-            ram,
-            flash,
-            {level: measured.code_bytes(needs.portable, level) for level in LEVELS},
-            tuple(caveats.assumptions(methods, timed)),
-            {level: instructions.cost(timed, level) for level in LEVELS},
-            clock,
+            pte_bytes=pte.size,
+            weight_bytes=pte.weight_bytes,
+            registry_bytes=registry_slots * LAYOUT_32_BIT.kernel,
+            methods=tuple(map(_pools, methods)),
+            caveats=tuple(caveats.caveats(pte, methods, timed, unbounded)),
+            ram=ram,
+            flash=flash,
+            code_bytes=code_bytes,
+            assumptions=tuple(caveats.assumptions(methods, timed)),
+            _costs={level: instructions.cost(timed, level) for level in LEVELS},
+            _clock=clock,
         )
         return replace(budget, advice=advice.advice(budget, pte, timed))
     except MISMATCHES as error:
@@ -61,7 +64,7 @@ def _pools(method: Method) -> MethodBudget:
     return MethodBudget(
         method.name,
         sum(method.arenas),
-        memory.method_allocator_bytes(method, CORTEX_M4),
-        memory.temp_bytes(method, CORTEX_M4),
+        memory.method_allocator_bytes(method, LAYOUT_32_BIT),
+        memory.temp_bytes(method, LAYOUT_32_BIT),
         memory.unplanned_bytes(method),
     )

@@ -49,13 +49,27 @@ _ALIKE = {
     "view_copy": "clone detach_copy lift_fresh_copy view_as_real_copy",
     "where": "masked_fill",
 }
-_STAND_INS = {name: like for like, names in _ALIKE.items() for name in names.split()}
+#: For each unmeasured kernel, the measured one whose costs it is charged.
+_STAND_INS = {
+    name: stand_in for stand_in, names in _ALIKE.items() for name in names.split()
+}
+#: The types whose kernels cost about what the measured float32 ones do.
 _NATIVE_TYPES = {"float32", "bool", "uint8", "int8", "int16", "int32", "int64"}
+_FLOAT_BYTES = 4
+
+
+class _RunCost(NamedTuple):
+    """A `Cost` of one run of an instruction, before it is rounded."""
+
+    instructions: float
+    cycles: float
+    flash_misses: float
 
 
 class Price(NamedTuple):
-    """Whose costs an instruction is charged, and for what."""
+    """Which measured kernel an instruction is charged as, and for how much work."""
 
+    #: A key of instruction_costs.json.
     kernel: str
     work: work.Work
     #: False where the costs are those of another kernel, or of another dtype.
@@ -63,67 +77,99 @@ class Price(NamedTuple):
 
 
 def price(method: Method, instruction: Instruction) -> Price:
+    """Choose the kernel whose costs an instruction is charged, and count its loops."""
     if instruction.kind not in ("kernel", "delegate"):
         return Price("jump", {"calls": 1})
     call = KernelCall(method, instruction)
     name = opnames.base(call.name)
     if name == "executorch_prim::et_copy_index":
-        return Price(name, {"calls": 1, "bytes": call.tensors[-1].nbytes})
+        copied = call.tensors[-1]
+        return Price(name, {"calls": 1, "bytes": copied.nbytes})
     if name == "executorch_prim::et_view":  # It checks as view_copy does.
         return Price("view_copy", {"calls": 1, "rank": call.out.length})
     if opnames.is_primitive(instruction.target):
         return Price("primitive", {"calls": 1})
+    if not measured.is_measured(instruction.target):
+        # Nothing is known of it, except that it must read its arguments.
+        read = sum(tensor.nbytes for tensor in call.tensors)
+        return Price("view_copy", {"calls": 1, "bytes": read}, measured=False)
     kernel = _STAND_INS.get(name, name)
-    if kernel in work.FAMILY and measured.is_measured(instruction.target):
-        try:
-            loops = work.FAMILY[kernel](call)
-        except MISMATCHES:
-            pass  # An overload, or a damaged call, with other arguments.
-        else:
-            native = all(tensor.dtype in _NATIVE_TYPES for tensor in call.tensors)
-            loops = {"calls": 1, "rank": max(t.length for t in call.tensors), **loops}
-            return Price(kernel, loops, native and kernel == name)
-    if measured.is_measured(instruction.target):
+    loops = _count_loops(kernel, call)
+    if loops is None:  # Charge it as an elementwise kernel of middling cost.
         largest = max((tensor.numel for tensor in call.tensors), default=0)
-        return Price("exp", {"calls": 1, "elements": largest}, False)
-    # Nothing is known of it, except that it must read its arguments.
-    read = sum(tensor.nbytes for tensor in call.tensors)
-    return Price("view_copy", {"calls": 1, "bytes": read}, False)
+        return Price("exp", {"calls": 1, "elements": largest}, measured=False)
+    rank = max(tensor.length for tensor in call.tensors)
+    is_native = all(tensor.dtype in _NATIVE_TYPES for tensor in call.tensors)
+    loops = {"calls": 1, "rank": rank, **loops}
+    return Price(kernel, loops, measured=is_native and kernel == name)
+
+
+def _count_loops(kernel: str, call: KernelCall) -> work.Work | None:
+    """How often each of a kernel's loops runs in a call; None if that is not known."""
+    if kernel not in work.FAMILY:
+        return None
+    try:
+        return work.FAMILY[kernel](call)
+    except MISMATCHES:
+        return None  # An overload, or a damaged call, with other arguments.
 
 
 def estimate(method: Method, level: str) -> list[Cost]:
     """What each of the method's instructions takes in one call, over all its runs."""
     once = [_one_run(method, each, level) for each in method._instructions]
-    runs = control.executions(method, [cycles for _, cycles, _ in once])
+    runs = control.executions(method, [run.cycles for run in once])
     return [
-        Cost(*(round(figure * count) for figure in figures))
-        for figures, count in zip(once, runs, strict=True)
+        Cost(
+            round(run.instructions * count),
+            round(run.cycles * count),
+            round(run.flash_misses * count),
+        )
+        for run, count in zip(once, runs, strict=True)
     ]
 
 
 def cost(method: Method, level: str) -> Cost:
-    return Cost(*map(sum, zip(Cost(0, 0), *estimate(method, level), strict=True)))
+    """What one call of the method takes, in the build with this optimisation level."""
+    costs = estimate(method, level)
+    return Cost(
+        sum(each.instructions for each in costs),
+        sum(each.cycles for each in costs),
+        sum(each.flash_misses for each in costs),
+    )
 
 
-def _one_run(method: Method, instruction: Instruction, level: str) -> list[float]:
-    kernel, loops, _ = price(method, instruction)
-    known, first = table("instruction_costs")[kernel], 3 * LEVELS.index(level)
-    priced = [(n, known[loop][first:]) for loop, n in loops.items() if loop in known]
-    figures = [sum(n * each[column] for n, each in priced) for column in range(3)]
-    figures[2] += _weight_lines(KernelCall(method, instruction), kernel, loops)
-    return figures
+def _one_run(method: Method, instruction: Instruction, level: str) -> _RunCost:
+    charged = price(method, instruction)
+    costs_by_loop = table("instruction_costs")[charged.kernel]
+    # A row has the three figures of one iteration for each level in turn.
+    start = 3 * LEVELS.index(level)
+    instructions = cycles = flash_misses = 0.0
+    for loop, iterations in charged.work.items():
+        if loop in costs_by_loop:
+            iteration = _RunCost(*costs_by_loop[loop][start : start + 3])
+            instructions += iterations * iteration.instructions
+            cycles += iterations * iteration.cycles
+            flash_misses += iterations * iteration.flash_misses
+    flash_misses += _weight_lines(KernelCall(method, instruction), charged)
+    return _RunCost(instructions, cycles, flash_misses)
 
 
-def _weight_lines(call: KernelCall, kernel: str, loops: work.Work) -> float:
-    """The lines of flash that a call fetches its weights from, which no cache keeps."""
-    stored = [each for each in call.tensors if each.data_index and not each.arena]
-    products = sum(count for loop, count in loops.items() if loop.endswith("products"))
-    line, cached = CORTEX_M4.flash_line_bytes, CORTEX_M4.cached_data_lines
-    if kernel == "convolution":
-        return products * 4 / line
+def _weight_lines(call: KernelCall, charged: Price) -> float:
+    """How many lines of flash a call fetches for its weights, which no cache keeps."""
+    line_bytes = CORTEX_M4.flash_line_bytes
+    cache_bytes = CORTEX_M4.cached_data_lines * line_bytes
+    weights = [each for each in call.tensors if each.data_index and not each.arena]
+    products = sum(
+        count for loop, count in charged.work.items() if loop.endswith("products")
+    )
+    if charged.kernel == "convolution":
+        return products * _FLOAT_BYTES / line_bytes
+    if not weights:
+        return 0
     # These walk down a matrix's columns, so that each element is on another line.
-    by_column = kernel in ("addmm", "mm", "bmm", "permute_copy")
-    if by_column and any(t.length > 1 and t.nbytes > cached * line for t in stored):
+    by_column = charged.kernel in ("addmm", "mm", "bmm", "permute_copy")
+    matrices = [weight for weight in weights if weight.length > 1]
+    if by_column and any(matrix.nbytes > cache_bytes for matrix in matrices):
         return products or call.out.numel
-    read = loops.get("bytes", sum(each.nbytes for each in stored))
-    return read / line if stored else 0
+    bytes_read = charged.work.get("bytes", sum(weight.nbytes for weight in weights))
+    return bytes_read / line_bytes

@@ -30,6 +30,7 @@ COUNTED_TWICE = {"Os": 484, "O2": 234}
 
 @functools.cache
 def table(name: str) -> Any:
+    """The contents of one of the JSON files beside this module."""
     return json.loads(Path(__file__).with_name(f"{name}.json").read_bytes())
 
 
@@ -37,19 +38,31 @@ def is_measured(operator: str) -> bool:
     return opnames.short(operator) in table("code_bytes")["own"]
 
 
-def kernel_bytes(operator: str, level: str, twice: int | None = None) -> int:
-    """Its own code. A kernel that is newer than the table counts as a middling one."""
+def kernel_bytes(operator: str, level: str, counted_twice: int | None = None) -> int:
+    """The bytes of code that only this operator's kernel needs.
+
+    A kernel that is newer than the table counts as the median one. ``counted_twice``
+    replaces `COUNTED_TWICE`, for the script that fits that figure.
+    """
     own, column = table("code_bytes")["own"], LEVELS.index(level)
-    if pair := own.get(opnames.short(operator)):
-        twice = COUNTED_TWICE[level] if twice is None else twice
-        return max(int(pair[column]) - twice, 0)
-    return int(median_low(pair[column] for pair in own.values()))
+    sizes = own.get(opnames.short(operator))
+    if not sizes:
+        return int(median_low(pair[column] for pair in own.values()))
+    if counted_twice is None:
+        counted_twice = COUNTED_TWICE[level]
+    return max(int(sizes[column]) - counted_twice, 0)
 
 
-def code_bytes(portable: Iterable[str], level: str, twice: int | None = None) -> int:
+def code_bytes(
+    portable: Iterable[str], level: str, counted_twice: int | None = None
+) -> int:
+    """The bytes of code of the runtime with these portable kernels."""
     sizes, column = table("code_bytes"), LEVELS.index(level)
     names = set(map(opnames.short, portable))
-    used = {index for index, name in enumerate(sizes["own"]) if name in names}
-    shared = sum(piece[column] for piece in sizes["shared"] if used & set(piece[2]))
-    own = sum(kernel_bytes(name, level, twice) for name in names)
-    return int(sizes["runtime"][column] + own + shared)
+    total = sizes["runtime"][column]
+    total += sum(kernel_bytes(name, level, counted_twice) for name in names)
+    positions = {index for index, name in enumerate(sizes["own"]) if name in names}
+    for *by_level, needed_by in sizes["shared"]:
+        if positions.intersection(needed_by):
+            total += by_level[column]
+    return int(total)

@@ -7,6 +7,7 @@ give the same total. The order is that of ``Method::init``.
 from dataclasses import dataclass
 
 from optrail._base import versions
+from optrail._base.quantities import ceiling
 from optrail._pte.calls import KernelCall
 from optrail._pte.dataflow import access
 from optrail._pte.program import Method, Value
@@ -52,31 +53,39 @@ class Layout:
         return 3 * self.pointer
 
 
-CORTEX_M4 = Layout(pointer=4, tensor_impl=32, optional_tensor=8)
-X86_64 = Layout(pointer=8, tensor_impl=64, optional_tensor=16)
+#: On a Cortex-M4, and on an x86-64 PC.
+LAYOUT_32_BIT = Layout(pointer=4, tensor_impl=32, optional_tensor=8)
+LAYOUT_64_BIT = Layout(pointer=8, tensor_impl=64, optional_tensor=16)
 
 
 class _Allocator:
+    """Counts the bytes that one of the runtime's allocators hands out."""
+
     def __init__(self, layout: Layout) -> None:
         self.used = 0
         self._default_alignment = layout.pointer
 
-    def take(self, size: int, alignment: int = 0) -> None:
-        """A request for nothing still aligns the pointer."""
-        self.used += -self.used % (alignment or self._default_alignment) + size
+    def take(self, size: int, alignment: int | None = None) -> None:
+        """Align the pointer, even for a size of 0, and move it on by ``size``."""
+        alignment = alignment or self._default_alignment
+        self.used = ceiling(self.used, alignment) * alignment + size
 
 
 def method_allocator_bytes(method: Method, layout: Layout) -> int:
-    pool = _Allocator(layout)
-    pool.take(layout.value * len(method._values), 8)
-    pool.take(len(method._inputs), 1)
-    if external := sum(value.external and not value.arena for value in method._values):
-        pool.take(layout.named_data * external, 8)
-    for value in method._values:
+    """What loading a method takes from the method allocator."""
+    values, pool = method._values, _Allocator(layout)
+    pool.take(layout.value * len(values), alignment=8)
+    pool.take(len(method._inputs), alignment=1)  # Whether each input is set.
+    external = [value for value in values if value.external and not value.arena]
+    if external:
+        pool.take(layout.named_data * len(external), alignment=8)
+    for value in values:
         _take_value(pool, value, layout)
-    pool.take(0, 8)  # The delegate array; what a delegate takes is not in the file.
+    # The delegate array; what a delegate takes is not in the file.
+    pool.take(0, alignment=8)
     pool.take(layout.chain * len(method._chains))
     for chain in method._chains:
+        # For each instruction, its kernel and its list of arguments.
         pool.take((layout.pointer + layout.span) * len(chain))
         for instruction in chain:
             if instruction.target:
@@ -88,13 +97,13 @@ def _take_value(pool: _Allocator, value: Value, layout: Layout) -> None:
     kind, length = value.kind, value.length
     if kind == "Tensor":
         if value.dynamic:
-            pool.take(4 * length, 4)  # Sizes.
-            pool.take(length, 1)  # Dim order.
-        pool.take(4 * length, 4)  # Strides.
+            pool.take(4 * length, alignment=4)  # Sizes.
+            pool.take(length, alignment=1)  # Dim order.
+        pool.take(4 * length, alignment=4)  # Strides.
         pool.take(layout.tensor_impl)
     elif kind == "IntList":
         pool.take(layout.pointer * length)
-        pool.take(8 * length, 8)
+        pool.take(8 * length, alignment=8)
         pool.take(layout.boxed_list)
     elif kind in ("TensorList", "OptionalTensorList"):
         item = layout.pointer if kind == "TensorList" else layout.optional_tensor
@@ -104,7 +113,7 @@ def _take_value(pool: _Allocator, value: Value, layout: Layout) -> None:
 
 
 def temp_bytes(method: Method, layout: Layout) -> int:
-    """The most that loading or any one kernel takes: each starts with an empty pool."""
+    """The temporary memory of a method: the most that loading or one kernel takes."""
     queues = (
         _topk_bytes(KernelCall(method, instruction))
         for instruction in method._instructions
@@ -114,43 +123,51 @@ def temp_bytes(method: Method, layout: Layout) -> int:
 
 
 def _topk_bytes(call: KernelCall) -> int:
-    shape, axis = call[0].shape or (1,), call[2]
-    known = isinstance(axis, int) and -len(shape) <= axis < len(shape)
-    return _TOPK_ENTRY * int(shape[axis] if known else max(shape))
+    """The queue in which `topk` sorts one row along its axis."""
+    source, _k, axis = call.first_arguments(3)
+    shape = source.shape or (1,)
+    is_known = isinstance(axis, int) and -len(shape) <= axis < len(shape)
+    row_length = shape[axis] if is_known else max(shape)
+    return _TOPK_ENTRY * int(row_length)
 
 
 def _lookup_bytes(method: Method, layout: Layout) -> int:
-    """Looking a kernel up takes a record an argument and a byte a tensor dimension."""
+    """The most that looking up one kernel takes while a method loads.
+
+    That is a record for each argument, and a byte for each dimension of a tensor.
+    """
+    values = method._values
     if versions.at_least("executorch", (1, 5)):
         # These ignore a pool that could not hold the highest rank for every argument,
         # and take from the method allocator instead.
-        ranks = [_HIGHEST_RANK] * len(method._values)
+        ranks = [_HIGHEST_RANK] * len(values)
     else:
-        ranks = [v.length if v.kind == "Tensor" else 0 for v in method._values]
-    return max(
-        (
-            sum(layout.tensor_meta + ranks[index] for index in instruction.arguments)
-            for instruction in method._instructions
-            if instruction.kind == "kernel"
-        ),
-        default=0,
-    )
+        ranks = [value.length if value.kind == "Tensor" else 0 for value in values]
+    most = 0
+    for call in method._instructions:
+        if call.kind == "kernel":
+            needed = sum(layout.tensor_meta + ranks[index] for index in call.arguments)
+            most = max(most, needed)
+    return most
 
 
 def unplanned_bytes(method: Method) -> int:
     """The inputs, outputs and state that have no place in an arena or in flash."""
-    values, used = method._values, {*method._inputs, *method._outputs}
-    borrowing, written = set[int](), set[int]()
+    used = {*method._inputs, *method._outputs}
+    views: set[int] = set()  # These point at another tensor's data.
+    written_in_place: set[int] = set()
     for call in method._instructions:
-        _, reads, writes, in_place = access(call, method)
-        used.update(reads, writes)
+        uses = access(call, method)
+        used.update(uses.reads, uses.writes)
         if call.kind == "move" or "::et_view" in call.target:
-            borrowing.update(writes)  # It points at another tensor's data.
-        elif in_place:
-            written.update(writes)
-    return sum(
-        value.nbytes
-        for index in used - borrowing
-        if (value := values[index]).kind == "Tensor" and not value.arena
-        if index in written or not (value.data_index or value.external)
-    )
+            views.update(uses.writes)
+        elif uses.in_place:
+            written_in_place.update(uses.writes)
+    total = 0
+    for index in used - views:
+        value = method._values[index]
+        is_stored = value.data_index or value.external
+        stays_in_flash = is_stored and index not in written_in_place
+        if value.kind == "Tensor" and not value.arena and not stays_in_flash:
+            total += value.nbytes
+    return total

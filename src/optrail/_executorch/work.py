@@ -12,15 +12,18 @@ from optrail._executorch import windows
 from optrail._pte.calls import KernelCall
 from optrail._pte.program import Value
 
+#: How often each loop runs, by the loop's name.
 Work = dict[str, int]
 _QUICK_ON_THE_LAST_AXIS = ("sum.IntList_out", "mean.out", "var.correction_out")
 
 
-def _before(tensor: Value, axis: int) -> int:
+def _rows_before(tensor: Value, axis: int) -> int:
+    """The product of the sizes of the axes before this one."""
     return prod(tensor.shape[:axis])
 
 
-def _size(tensor: Value, axis: int) -> int:
+def _length_of(tensor: Value, axis: int) -> int:
+    """The size of one axis. A tensor with no axes counts as having one of size 1."""
     return tensor.shape[axis] if tensor.shape else 1
 
 
@@ -30,50 +33,65 @@ def _carries(shape: Sequence[int]) -> int:
 
 
 def _broadcasts(tensors: Sequence[Value]) -> bool:
-    """Leading axes of length 1 do not count."""
-    return len({tuple(dropwhile((1).__eq__, t.shape)) for t in tensors}) > 1
+    """Whether the tensors differ in shape, other than by leading axes of length 1."""
+    shapes = {tuple(dropwhile(lambda size: size == 1, each.shape)) for each in tensors}
+    return len(shapes) > 1
 
 
 def _strided(out: Value) -> Work:
+    """The work of going through a result by strides, not as one flat array."""
     return {"stride_setups": 1, "strided": out.numel, "carries": _carries(out.shape)}
 
 
 def elementwise(call: KernelCall) -> Work:
     out, tensors = call.out, call.tensors
-    work = {"elements": out.numel, "further_operands": max(len(tensors) - 2, 0)}
-    if len({tensor.dtype for tensor in tensors[:-1]}) > 1:
+    operands = tensors[:-1]
+    work = {"elements": out.numel, "further_operands": max(len(operands) - 1, 0)}
+    if len({operand.dtype for operand in operands}) > 1:
         work["converted"] = out.numel
-    return work | _strided(out) if _broadcasts(tensors) else work
+    if _broadcasts(tensors):
+        work |= _strided(out)
+    return work
 
 
 def clamp(call: KernelCall) -> Work:
-    bounds = sum(call[position] is not None for position in (1, 2))
-    return elementwise(call) | {"comparisons": call.out.numel * bounds}
+    _source, lowest, highest = call.first_arguments(3)
+    bounds = [bound for bound in (lowest, highest) if bound is not None]
+    return elementwise(call) | {"comparisons": call.out.numel * len(bounds)}
 
 
 def power(call: KernelCall) -> Work:
-    """``powf`` has a short cut for a few exponents."""
-    quick = call[1] in (-1, 0, 0.5, 1, 2)
-    return {"elements" if quick else "general": call.out.numel}
+    _base, exponent = call.first_arguments(2)
+    if exponent in (-1, 0, 0.5, 1, 2):  # `powf` has a short cut for these.
+        return {"elements": call.out.numel}
+    return {"general": call.out.numel}
 
 
 def gelu(call: KernelCall) -> Work:
-    return {"by_tanh" if call[1] == "tanh" else "elements": call.out.numel}
+    _source, approximation = call.first_arguments(2)
+    if approximation == "tanh":
+        return {"by_tanh": call.out.numel}
+    return {"elements": call.out.numel}
 
 
 def fill(call: KernelCall) -> Work:
     return {"elements": call.out.numel}
 
 
-def _blocks(count: int, out: Value) -> Work:
-    return {"blocks": count, "bytes": out.nbytes}
+def _blocks(count: int, copied: Value) -> Work:
+    """The work of copying a whole tensor in ``count`` calls of ``memcpy``."""
+    return {"blocks": count, "bytes": copied.nbytes}
 
 
 def whole_copy(call: KernelCall) -> Work:
-    first, out = call.tensors[-2:] if len(call.tensors) > 1 else call.tensors * 2
-    converts = (first.dtype, first.dim_order) != (out.dtype, out.dim_order)
-    is_clone = "clone" in call.name and converts
-    if is_clone or (call.name in ("copy_", "copy.out") and _broadcasts(call.tensors)):
+    """One ``memcpy``, unless the copy converts or broadcasts."""
+    tensors = call.tensors
+    target = tensors[-1]
+    source = tensors[-2] if len(tensors) > 1 else target
+    converts = source.dtype != target.dtype or source.dim_order != target.dim_order
+    if "clone" in call.name and converts:
+        return _strided(call.out)
+    if call.name in ("copy_", "copy.out") and _broadcasts(tensors):
         return _strided(call.out)
     return {"bytes": call.out.nbytes}
 
@@ -84,62 +102,72 @@ def cast(call: KernelCall) -> Work:
 
 def slices(call: KernelCall) -> Work:
     """One ``memcpy`` for every position up to and along the axis."""
-    rows = _before(call.out, call[1])
-    return _blocks(rows * _size(call.out, call[1]), call.out) | {"rows": rows}
+    _source, axis = call.first_arguments(2)
+    rows = _rows_before(call.out, axis)
+    return _blocks(rows * _length_of(call.out, axis), call.out) | {"rows": rows}
 
 
 def slice_scatter(call: KernelCall) -> Work:
-    return {"bytes": call.out.nbytes, "elements": call[1].numel}
+    _source, inserted = call.first_arguments(2)
+    return {"bytes": call.out.nbytes, "elements": inserted.numel}
 
 
 def select(call: KernelCall) -> Work:
-    return _blocks(_before(call[0], call[1]), call.out)
+    source, axis = call.first_arguments(2)
+    return _blocks(_rows_before(source, axis), call.out)
 
 
 def join(call: KernelCall) -> Work:
-    parts = len(call[0])
-    return _blocks(_before(call.out, call[1]) * parts, call.out) | {"parts": parts}
+    parts, axis = call.first_arguments(2)
+    rows = _rows_before(call.out, axis)
+    return _blocks(rows * len(parts), call.out) | {"parts": len(parts)}
 
 
 def split(call: KernelCall) -> Work:
+    if call.name.startswith("unbind"):
+        source, axis = call.first_arguments(2)
+    else:
+        source, _sizes, axis = call.first_arguments(3)
     parts = len(call.tensors) - 1
-    axis = call[1] if call.name.startswith("unbind") else call[2]
-    return _blocks(_before(call[0], axis) * parts, call[0]) | {"parts": parts}
+    return _blocks(_rows_before(source, axis) * parts, source) | {"parts": parts}
 
 
 def index(call: KernelCall) -> Work:
     """One list of integers copies whole rows; anything else goes by element."""
-    given = [(axis, each) for axis, each in enumerate(call[1]) if each is not None]
-    axis, first = given[0]
-    if len(given) > 1 or first.length != 1 or first.dtype == "bool":
+    source, by_axis = call.first_arguments(2)
+    given = [(axis, each) for axis, each in enumerate(by_axis) if each is not None]
+    axis, indices = given[0]
+    if len(given) > 1 or indices.length != 1 or indices.dtype == "bool":
         return coordinates(call)
-    rows = _before(call[0], axis) * first.numel
-    return _blocks(rows, call.out) | {"indices": first.numel}
+    rows = _rows_before(source, axis) * indices.numel
+    return _blocks(rows, call.out) | {"indices": indices.numel}
 
 
 def index_put(call: KernelCall) -> Work:
-    written = call[2].numel
-    axes = written * call.out.length
-    return {"bytes": call.out.nbytes, "elements": written, "axes": axes}
+    _source, _indices, written = call.first_arguments(3)
+    axes = written.numel * call.out.length
+    return {"bytes": call.out.nbytes, "elements": written.numel, "axes": axes}
 
 
 def embedding(call: KernelCall) -> Work:
-    return _blocks(call[1].numel, call.out)
+    _table, indices = call.first_arguments(2)
+    return _blocks(indices.numel, call.out)
 
 
 def repeat(call: KernelCall) -> Work:
-    source, out = call[0], call.out
-    row = max(_size(source, -1), 1)
+    source, out = call.source, call.out
+    row_length = max(_length_of(source, -1), 1)
     # Further leading axes are copied whole, which costs next to nothing.
-    rows = prod(out.shape[-max(source.length, 1) :]) // row
-    work = {"axes": rows * source.length, "rows": source.numel // row}
+    rows = prod(out.shape[-max(source.length, 1) :]) // row_length
+    work = {"axes": rows * source.length, "rows": source.numel // row_length}
     return _blocks(rows, out) | work
 
 
 def pad(call: KernelCall) -> Work:
-    source, out = call[0], call.out
-    last = max((a for a, n in enumerate(source.shape) if n != out.shape[a]), default=0)
-    return _blocks(_before(source, last), source) | {
+    source, out = call.source, call.out
+    padded = [axis for axis, size in enumerate(source.shape) if size != out.shape[axis]]
+    last = max(padded, default=0)  # Everything from this axis on is one block.
+    return _blocks(_rows_before(source, last), source) | {
         "filled": max(out.numel - source.numel, 0),
         "carries": _carries(source.shape[:last]),
     }
@@ -158,8 +186,10 @@ def coordinates(call: KernelCall) -> Work:
 
 
 def reduction(call: KernelCall) -> Work:
-    source, outputs = call[0], call.out.numel
-    axes = call[1] if isinstance(call[1], list) else [call[1]]
+    source, axes = call.first_arguments(2)
+    if not isinstance(axes, list):
+        axes = [axes]
+    outputs = call.out.numel
     last_only = axes in ([-1], [source.length - 1])
     if last_only and call.name in _QUICK_ON_THE_LAST_AXIS:
         return {"contiguous": source.numel, "rows": outputs}
@@ -170,38 +200,46 @@ def reduction(call: KernelCall) -> Work:
 
 
 def along_axis(call: KernelCall) -> Work:
-    source = call[0]
-    axis = call[2] if call.name == "topk.values" else call[1]
-    rows = source.numel // (_size(source, axis) or 1)
+    if call.name == "topk.values":
+        source, _k, axis = call.first_arguments(3)
+    else:
+        source, axis = call.first_arguments(2)
+    rows = source.numel // (_length_of(source, axis) or 1)
     return {"elements": source.numel, "rows": rows}
 
 
 def cumsum(call: KernelCall) -> Work:
-    source = call[0]
-    steps = _before(source, call[1]) * _size(source, call[1])
+    source, axis = call.first_arguments(2)
+    steps = _rows_before(source, axis) * _length_of(source, axis)
     return {"elements": source.numel, "steps": steps}
 
 
 def layer_norm(call: KernelCall) -> Work:
-    return {"elements": call[0].numel, "rows": _before(call[0], -len(call[1]))}
+    source, normalized_shape = call.first_arguments(2)
+    rows = _rows_before(source, axis=-len(normalized_shape))
+    return {"elements": source.numel, "rows": rows}
 
 
 def channel_norm(call: KernelCall) -> Work:
-    return {"elements": call[0].numel, "rows": _before(call[0], 2)}
+    """One row for each channel of each sample in the batch."""
+    return {"elements": call.source.numel, "rows": _rows_before(call.source, axis=2)}
 
 
 def product(call: KernelCall) -> Work:
     out = call.out
-    return {"outputs": out.numel, "products": out.numel * call[0].shape[-1]}
+    return {"outputs": out.numel, "products": out.numel * call.source.shape[-1]}
 
 
 def addmm(call: KernelCall) -> Work:
-    """A bias of the output's very shape is added in the same loop."""
-    out, products = call.out, call.out.numel * call[1].shape[-1]
-    if call[0].shape == out.shape:
+    bias, left = call.first_arguments(2)
+    out = call.out
+    products = out.numel * left.shape[-1]
+    if bias.shape == out.shape:  # Then it is added in the product's own loop.
         return {"fused_outputs": out.numel, "fused_products": products}
     work = {"second_passes": 1, "outputs": out.numel, "products": products}
-    return work | _strided(out) if _broadcasts([call[0], out]) else work
+    if _broadcasts([bias, out]):
+        work |= _strided(out)
+    return work
 
 
 #: The measured kernels of each family, by their names without the overload.
@@ -239,4 +277,5 @@ _FAMILIES: dict[Callable[[KernelCall], Work], str] = {
     windows.pooling: "avg_pool2d max_pool2d_with_indices",
     windows.adaptive_pooling: "_adaptive_avg_pool2d",
 }
+#: For each measured kernel, the function that counts its loops.
 FAMILY = {name: work for work, names in _FAMILIES.items() for name in names.split()}

@@ -15,7 +15,7 @@ TAG_URL = f"https://raw.githubusercontent.com/pytorch/executorch/v{recorded.RELE
 
 
 def download(base_url: str, folder: Path, checksums: Mapping[str, str]) -> None:
-    """Write nothing unless every file arrives and has its checksum."""
+    """Fetch kernel lists into a folder. If any fails its checksum, write none."""
     texts = {"version.txt": recorded.RELEASE + "\n"}
     for name, expected in checksums.items():
         relative = kernel_lists.IN_CHECKOUT[name]

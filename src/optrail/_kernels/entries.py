@@ -16,8 +16,8 @@ MAX_NODES = 500_000
 MAX_DEPTH = 50
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-#: What an editor hides, or a paste brings along.
-_SLIPS = {
+#: Characters that an editor hides or a paste brings along, and the hint for each.
+_STRAY_CHARACTERS = {
     b"\t": "it has a tab, and YAML indents with spaces",
     "\N{NO-BREAK SPACE}".encode(): "it has a no-break space; type a plain one",
     b"```": "it has a Markdown fence (```); delete that",
@@ -39,7 +39,10 @@ class Kernel:
 
 
 def read_entries(path: Path, *, trusted: bool = False) -> tuple[Kernel, ...]:
-    """A ``trusted`` list is spared the second parse that guards against expansion."""
+    """The entries of a kernel list's file. Malformed YAML raises `InputError`.
+
+    A ``trusted`` list is spared the second parse that guards against expansion.
+    """
     if files.require_file(path) > MAX_BYTES:
         raise InputError(
             f"{path} is over the {MAX_BYTES >> 20} MB limit for kernel lists"
@@ -55,10 +58,9 @@ def _parsed(data: bytes, path: Path, trusted: bool) -> tuple[Kernel, ...]:
         documents = list(yaml.compose_all(data, Loader=_LOADER))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hints = "".join(f"; {hint}" for bad, hint in _SLIPS.items() if bad in data)
-        raise InputError(
-            f"{path}{line}: malformed YAML: {error.problem}{hints}"
-        ) from None
+        hints = [hint for stray, hint in _STRAY_CHARACTERS.items() if stray in data]
+        problem = "; ".join([str(error.problem), *hints])
+        raise InputError(f"{path}{line}: malformed YAML: {problem}") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: malformed YAML: not UTF-8 or UTF-16 text") from None
     documents = [document for document in documents if document.value != ""]
@@ -66,24 +68,32 @@ def _parsed(data: bytes, path: Path, trusted: bool) -> tuple[Kernel, ...]:
         raise InputError(
             f"{path} is not a kernel list: expected entries such as `- op: add.out`"
         )
-    return tuple(_entry(node, path) for each in documents for node in each.value)
+    entries = []
+    for document in documents:
+        entries += [_entry(node, path) for node in document.value]
+    return tuple(entries)
 
 
 def _check_expansion(data: bytes, path: Path) -> None:
-    """Count nodes as if aliases were expanded, before anything recurses into them."""
+    """Refuse YAML that is too large or too deep once its aliases are expanded.
+
+    This only counts the parser's events, so nothing is expanded to find that out.
+    """
     total = 0
     open_collections: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
+    nodes_by_anchor: dict[str | None, int] = {}
     for event in yaml.parse(data, Loader=_LOADER):
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, total))
-            anchored[event.anchor] = MAX_NODES  # An alias from inside never ends.
+            # Until the collection ends, an alias to it would expand for ever.
+            nodes_by_anchor[event.anchor] = MAX_NODES
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = open_collections.pop()
-            anchored[anchor] = total - start
-        total += (
-            anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        )
+            nodes_by_anchor[anchor] = total - start
+        if isinstance(event, yaml.AliasEvent):
+            total += nodes_by_anchor.get(event.anchor, 1)
+        else:
+            total += 1
         if total > MAX_NODES:
             raise InputError(
                 f"{path} is over the limit of {MAX_NODES:,} YAML nodes "
@@ -94,10 +104,15 @@ def _check_expansion(data: bytes, path: Path) -> None:
 
 
 def _fields(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    """The nodes of a YAML mapping by their keys; empty for any other node."""
     if not isinstance(node, yaml.MappingNode):
         return {}
     yaml.constructor.SafeConstructor().flatten_mapping(node)  # Resolves `<<:`.
-    return {k.value: v for k, v in node.value if isinstance(k, yaml.ScalarNode)}
+    return {
+        key.value: value
+        for key, value in node.value
+        if isinstance(key, yaml.ScalarNode)
+    }
 
 
 def _entry(node: yaml.Node, path: Path) -> Kernel:
@@ -122,10 +137,11 @@ def _entry(node: yaml.Node, path: Path) -> Kernel:
             f"{path}, line {line}: {named.value[:80]!r} is not an operator name "
             "such as add.out or my_ops::triple.out"
         )
-    function = next((f.value for f in functions if isinstance(f, yaml.ScalarNode)), "")
+    names = [each.value for each in functions if isinstance(each, yaml.ScalarNode)]
+    function = names[0] if names else ""
     metas = [_fields(variant).get("arg_meta") for variant in variants]
     if not metas or not all(isinstance(meta, yaml.MappingNode) for meta in metas):
-        return Kernel(operator, function, line)
+        return Kernel(operator, function, line)  # It takes every call.
     try:
         entry = yaml.constructor.SafeConstructor().construct_document(node)
         return Kernel(operator, function, line, signatures.of_entry(entry))

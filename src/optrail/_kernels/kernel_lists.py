@@ -72,31 +72,31 @@ def locate(name: str) -> Path | None:
 
 def kernel_list(source: KernelSource) -> KernelList:
     """One of ExecuTorch's lists by its name, or any by the path of its YAML file."""
-    name = os.fspath(source)
-    relative = (IN_WHEEL | IN_CHECKOUT).get(name) if isinstance(source, str) else None
-    if relative is None:
+    name, named_lists = os.fspath(source), IN_WHEEL | IN_CHECKOUT
+    if not isinstance(source, str) or name not in named_lists:
         path = Path(name).expanduser()
         if not path.suffix and not os.path.exists(path):
             raise InputError(
                 f"no kernel list named {name!r}: use one of "
-                f"{', '.join(IN_WHEEL | IN_CHECKOUT)}, c, or the path of a YAML file"
+                f"{', '.join(named_lists)}, c, or the path of a YAML file"
             )
-        return _load(name, path, "")
-    located = locate(name)
+        return _load(name, path, url="")
+    relative, located = named_lists[name], locate(name)
     if located is None:
         raise InputError(f"{relative} is not in the executorch wheel: {HOW_TO_GET}")
     if name in IN_WHEEL:
         version = versions.installed("executorch")
-    elif located.is_file():
-        version = _checkout_version(located.parents[2])
+    else:
+        root = located.parents[2]  # The list is kernels/NAME/FILE in the checkout.
+        if not located.is_file():
+            raise InputError(f"{root} has no {relative}: {HOW_TO_GET}")
+        version = _checkout_version(root)
         if mismatch := version_mismatch():
             warnings.warn(mismatch, stacklevel=2)
-    else:
-        raise InputError(f"{located.parents[2]} has no {relative}: {HOW_TO_GET}")
     # Only a release has a tag to link to.
-    tagged = version.replace(".", "").isdigit()
+    is_release = version.replace(".", "").isdigit()
     url = f"https://github.com/pytorch/executorch/blob/v{version}/{relative}"
-    return _load(name, located, url if tagged else "")
+    return _load(name, located, url if is_release else "")
 
 
 def _load(name: str, path: Path, url: str) -> KernelList:
@@ -106,8 +106,8 @@ def _load(name: str, path: Path, url: str) -> KernelList:
         key = opnames.key(entry.operator)
         if key in entries and entry._signatures:
             # A second entry adds calls, unless the first already takes all.
-            first = entries[key]._signatures
-            both = first and first + entry._signatures
+            earlier = entries[key]._signatures
+            both = earlier + entry._signatures if earlier else ()
             entry = replace(entry, _signatures=both)
         entries[key] = entry
     return KernelList(name, entries, url)
@@ -124,7 +124,10 @@ def _checkout_version(root: Path) -> str:
 def version_mismatch() -> str:
     """A warning if the checkout's version is not the wheel's; otherwise empty."""
     root, wheel = checkout(), versions.installed("executorch")
-    if root is None or (version := _checkout_version(root)) == wheel:
+    if root is None:
+        return ""
+    version = _checkout_version(root)
+    if version == wheel:
         return ""
     return (
         f"the ExecuTorch checkout is version {version}, but the installed wheel is "

@@ -11,21 +11,19 @@ SHA256 = {
 ATEN_ENTRIES = 225
 #: No entry of the ATen list has one of these in its name.
 ATEN_LACKS = ("lstm", "gru", "rnn")
+_COMPARED = """
+    add.out addmm.out cat.out full.out mul.out sigmoid.out tanh.out permute_copy.out
+    slice_copy.Tensor_out split_with_sizes_copy.out squeeze_copy.dims_out
+    unsqueeze_copy.out select_copy.int_out view_copy.out zeros.out sort.values
+"""
 #: The operators that the guide's comparison shows. The portable list lacks the last.
-ATEN_HAS = frozenset(
-    f"aten::{name}"
-    for group in (
-        ("add.out", "addmm.out", "cat.out", "full.out", "mul.out", "sigmoid.out"),
-        ("tanh.out", "permute_copy.out", "slice_copy.Tensor_out"),
-        ("split_with_sizes_copy.out", "squeeze_copy.dims_out", "unsqueeze_copy.out"),
-        ("select_copy.int_out", "view_copy.out", "zeros.out", "sort.values"),
-    )
-    for name in group
-)
+ATEN_HAS = frozenset(f"aten::{name}" for name in _COMPARED.split())
 
 
 def in_aten_list(operator: str) -> bool | None:
     """Whether the ATen list has an operator; None where nothing is recorded."""
     if operator in ATEN_HAS:
         return True
-    return False if any(word in operator for word in ATEN_LACKS) else None
+    if any(word in operator for word in ATEN_LACKS):
+        return False
+    return None

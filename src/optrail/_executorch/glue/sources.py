@@ -18,7 +18,7 @@ from optrail._target.interface import Interface, Port
 #: What follows the model's name in the name of each file.
 SUFFIXES = (".cpp", "_data.cpp", "_build.md")
 _HERE = Path(__file__).parent
-_RANDOM = ("aten::rand", "aten::native_dropout", "aten::bernoulli")
+_RANDOM_OPERATORS = ("aten::rand", "aten::native_dropout", "aten::bernoulli")
 _FIXED_INPUTS = """
 /* Export fixed this input at its example's value, but it must still be set. */
 Error keep(size_t index) {
@@ -31,6 +31,7 @@ Error keep(size_t index) {
 
 
 def glue_files(pte: Pte, interface: Interface, optimization: str) -> dict[str, str]:
+    """The text of each file in `SUFFIXES`, by its name."""
     name = interface.name
     if any(value.external for value in interface.method._values):
         raise InputError(
@@ -38,13 +39,13 @@ def glue_files(pte: Pte, interface: Interface, optimization: str) -> dict[str, s
             "`external_constants`"
         )
     note = _build_note(pte, interface.method, name, optimization)
-    texts = _glue(pte, interface), _data(pte, name), note
+    texts = _glue_source(pte, interface), _data_source(pte, name), note
     return {name + suffix: text for suffix, text in zip(SUFFIXES, texts, strict=True)}
 
 
 def _build_note(pte: Pte, method: Method, name: str, optimization: str) -> str:
     needs = flags.also_needed(pte)
-    if any(operator.startswith(_RANDOM) for operator in pte.operators):
+    if any(operator.startswith(_RANDOM_OPERATORS) for operator in pte.operators):
         needs.append("the random kernels call `getentropy`, which you must define")
     return filled(
         _HERE / "note.md",
@@ -55,13 +56,13 @@ def _build_note(pte: Pte, method: Method, name: str, optimization: str) -> str:
         libraries=", ".join(f"`{library}`" for library in flags.libraries(pte)),
         further="".join(f"\n- {need[0].upper()}{need[1:]}." for need in needs),
         arenas=f"{sum(method.arenas):,}",
-        method_pool=f"{memory.method_allocator_bytes(method, memory.CORTEX_M4):,}",
-        temp_pool=f"{memory.temp_bytes(method, memory.CORTEX_M4):,}",
+        method_pool=f"{memory.method_allocator_bytes(method, memory.LAYOUT_32_BIT):,}",
+        temp_pool=f"{memory.temp_bytes(method, memory.LAYOUT_32_BIT):,}",
         flags=f"{CORTEX_M4.flags} -{optimization}",
     )
 
 
-def _data(pte: Pte, name: str) -> str:
+def _data_source(pte: Pte, name: str) -> str:
     array = f"const unsigned char {name}_data[{pte.size}]"
     lines = [
         comment(f"Written by optrail. The bytes of {name}.pte, which stay in flash."),
@@ -77,14 +78,15 @@ def _data(pte: Pte, name: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _glue(pte: Pte, interface: Interface) -> str:
+def _glue_source(pte: Pte, interface: Interface) -> str:
     method = interface.method
+    has_fixed_inputs = len(interface.inputs) < len(method._inputs)
     numbers = range(1, len(method.arenas) + 1)
     buffers = [
         f"alignas(16) uint8_t arena{number}[{max(size, 1)}] IN_STATE;"
         for number, size in zip(numbers, method.arenas, strict=True)
     ]
-    if unplanned := _unplanned(interface):
+    if unplanned := _unplanned_ports(interface):
         buffers.append(comment("The file plans no memory for these."))
         buffers += [
             f"alignas(16) uint8_t room_for_{port.name}[{max(port.nbytes, 1)}];"
@@ -101,20 +103,25 @@ def _glue(pte: Pte, interface: Interface) -> str:
         arena_count=len(numbers),
         arena_slots=max(len(numbers), 1),
         arena_spans=", ".join(f"{{arena{n}, sizeof arena{n}}}" for n in numbers),
-        fixed_inputs=_FIXED_INPUTS * (len(interface.inputs) < len(method._inputs)),
+        fixed_inputs=_FIXED_INPUTS if has_fixed_inputs else "",
         **interface.prototypes,
         run_body="\n".join(f"    {line}" for line in _run_body(interface)),
     )
 
 
 def _pool_sizes(size: Callable[[Method, memory.Layout], int], method: Method) -> str:
-    """Exact on the Cortex-M4. A PC has room to spare, and its ABI and kernels vary."""
-    on_m4, on_pc = size(method, memory.CORTEX_M4), size(method, memory.X86_64)
-    return f"{max(on_m4, 1)} : {2 * on_pc + 4096}"
+    """The two arms of a C conditional: a pool's size on a Cortex-M4, and on a PC."""
+    on_m4 = size(method, memory.LAYOUT_32_BIT)
+    # A PC's ABI and kernels vary, and it has room to spare.
+    on_pc = 2 * size(method, memory.LAYOUT_64_BIT) + 4096
+    return f"{max(on_m4, 1)} : {on_pc}"
 
 
-def _unplanned(interface: Interface) -> list[Port]:
-    """These get buffers of their own, since the caller's may overlap each other."""
+def _unplanned_ports(interface: Interface) -> list[Port]:
+    """The inputs and outputs for which the file plans no memory.
+
+    They get buffers of their own, since the caller's may overlap each other.
+    """
     ports: dict[int, Port] = {}
     for port in (*interface.inputs, *interface.outputs):
         value = interface.method._values[port.index]
@@ -124,10 +131,13 @@ def _unplanned(interface: Interface) -> list[Port]:
 
 
 def _run_body(interface: Interface) -> list[str]:
-    method, unplanned, lines = interface.method, _unplanned(interface), []
+    """The statements of ``model_run``: set the inputs, execute, copy the outputs."""
+    method, unplanned = interface.method, _unplanned_ports(interface)
+    lines = []
     inputs = {port.position: port for port in interface.inputs}
     for position in range(len(method._inputs)):
-        if (port := inputs.get(position)) is None:
+        port = inputs.get(position)
+        if port is None:  # Export fixed this input.
             lines.append(f"RETURN_IF_FAILED(keep({position}));")
             continue
         source = port.name
@@ -142,7 +152,8 @@ def _run_body(interface: Interface) -> list[str]:
             lines.append(f"RETURN_IF_FAILED(method->{call});")
     lines.append("RETURN_IF_FAILED(method->execute());")
     for port in interface.outputs:
-        if (kind := method._values[port.index].kind) == "Tensor":
+        kind = method._values[port.index].kind
+        if kind == "Tensor":
             size = interface.macro(port, "bytes")
             lines.append(f"take({port.position}, {port.name}, {size});")
         else:
@@ -152,5 +163,6 @@ def _run_body(interface: Interface) -> list[str]:
 
 
 def _string_literal(text: str) -> str:
-    escaped = re.sub(rb"\W", lambda byte: b"\\%03o" % byte[0][0], text.encode())
+    """A C string in which all but letters, digits and ``_`` are octal escapes."""
+    escaped = re.sub(rb"\W", lambda found: b"\\%03o" % ord(found[0]), text.encode())
     return f'"{escaped.decode()}"'
