@@ -8,7 +8,8 @@ SPHINX := $(BIN)/python -m sphinx -W -n -c . -d _build/doctrees
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .DEFAULT_GOAL := help
-.PHONY: help html doctest quick test weekly verdicts lint serve kernel-lists compat clean
+.PHONY: help html doctest quick test test-package test-site weekly verdicts lint serve
+.PHONY: kernel-lists compat clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -31,8 +32,12 @@ doctest: $(READY) ## Run the examples in the pages
 quick: $(READY) ## Run the package's fast tests
 	$(BIN)/python -m pytest -n 2 -m "not slow" --ignore tests/site
 
-test: html doctest ## Run both builds, then the tests of the package and of the site
+test: test-site test-package ## Run every test, of the site and of the package
+
+test-package: $(READY) ## Run every test that needs no built site
 	$(BIN)/python -m pytest -n 2 -m "not site and not weekly"
+
+test-site: html doctest ## Build the site, run the doctests, and test what was built
 	$(BIN)/python -m pytest -n 2 -m "site and not weekly" tests/site
 
 weekly: html ## Run the checks that are too slow for every change

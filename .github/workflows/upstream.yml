@@ -17,11 +17,11 @@ jobs:
       matrix:
         executorch: ["1.4.1", latest]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      # pip's default torch is a CUDA build, which needs the room.
+      # This job installs what a user's pip would: a CUDA build, which needs the room.
       - name: Free disk space
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Install the compilers, QEMU and recorded speech
@@ -36,10 +36,6 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - name: Free disk space
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - uses: actions/checkout@v7
+      - uses: ./.github/actions/environment
       - run: make kernel-lists weekly
