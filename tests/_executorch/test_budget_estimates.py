@@ -142,7 +142,7 @@ def test_a_loop_counts_every_iteration_and_a_cond_its_costlier_branch():
     time = torch.export.Dim("time", max=70)
     pte = lower(model, torch.ones(5, 1, 1), dynamic_shapes=(({0: time},),))
     (method,) = load_pte(pte).methods
-    targets = [instruction.target for instruction in method._instructions]
+    targets = [instruction.target for instruction in method.body.instructions]
     runs = dict(
         zip(targets, control.executions(method, [1] * len(targets)), strict=True)
     )

@@ -14,6 +14,7 @@ from torch import nn
 import optrail
 from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
+from optrail._pte.program import Storage
 from optrail._pte.reader import read_pte
 from optrail._torch import runtime
 
@@ -48,7 +49,7 @@ def test_files_that_do_not_load_by_themselves(walk):
     )
     only(optrail.inspect(apart), "needs-ptd", None)
     assert runtime.run(apart, "forward", [[X]]).failure and passes(model, X)
-    old = dataclasses.replace(read_pte(walk.pte), _inline_constants=True)
+    old = dataclasses.replace(read_pte(walk.pte), storage=Storage(inline_constants=True))
     report = pte_report.report_on(old, "old", Libraries.only("portable"))
     assert "0x23" in only(report, "old-file", None).cause
 

@@ -74,9 +74,9 @@ def test_fields_equal_those_that_flatc_reads_with_the_installed_schema(
     for method, plan in zip(pte.methods, program["execution_plan"], strict=True):
         assert method.name == plan["name"]
         assert list(method.arenas) == plan["non_const_buffer_sizes"][1:]
-        assert list(method._inputs) == plan["inputs"]
+        assert list(method.body.inputs) == plan["inputs"]
         assert method.instruction_count == len(plan["chains"][0]["instructions"])
-        for value, entry in zip(method._values, plan["values"], strict=True):
+        for value, entry in zip(method.body.values, plan["values"], strict=True):
             fields = entry["val"]
             assert value.kind == entry["val_type"]
             assert value.length == len(fields.get("items", fields.get("sizes", ())))

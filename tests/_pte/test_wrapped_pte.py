@@ -43,7 +43,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_a_c_array_gives_the_files_bytes(program, tmp_path, form):
     (tmp_path / "model.h").write_bytes(form(program.buffer).encode())
-    assert load_pte(tmp_path / "model.h")._data == program.buffer
+    assert load_pte(tmp_path / "model.h").storage.data == program.buffer
 
 
 def test_every_command_takes_our_own_header(cli, program, tmp_path):
@@ -82,7 +82,7 @@ def test_a_bundle_gives_the_program_inside(program, tmp_path):
     (tmp_path / "model.bpte").write_bytes(bundle)
     (tmp_path / "bundle.h").write_text(array(bundle))
     for source in (bundle, tmp_path / "model.bpte", tmp_path / "bundle.h"):
-        assert load_pte(source)._data == program.buffer
+        assert load_pte(source).storage.data == program.buffer
     assert optrail.inspect(tmp_path / "model.bpte").pte_bytes == len(program.buffer)
     with pytest.raises(optrail.InputError, match="truncated"):
         optrail.read_pte(bundle[: len(bundle) // 2])

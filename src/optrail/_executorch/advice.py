@@ -70,7 +70,7 @@ def _for_ram(part: str, pte: Pte, compiles_to_c: bool) -> str:
             "less in each call, and see what `optrail fit` makes of that."
         )
     if part == "planned_bytes":
-        values = [value for method in pte.methods for value in method._values]
+        values = [value for method in pte.methods for value in method.body.values]
         largest = max((value.nbytes for value in values if value.arena), default=0)
         return (
             f"The arena's largest tensor takes {largest:,} bytes. {_ON_THE_MODEL}: it "
@@ -111,7 +111,7 @@ def _for_time(timed: Method, level: str, compiles_to_c: bool) -> str:
     """Advice for time, which names the operator that takes the most cycles."""
     cycles: Counter[str] = Counter()
     costs = instructions.estimate(timed, level)
-    for instruction, cost in zip(timed._instructions, costs, strict=True):
+    for instruction, cost in zip(timed.body.instructions, costs, strict=True):
         cycles[opnames.short(instruction.target or instruction.kind)] += cost.cycles
     slowest = _largest(cycles) if cycles else ""
     share = cycles[slowest] / max(cycles.total(), 1)

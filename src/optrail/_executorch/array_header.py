@@ -32,7 +32,7 @@ def lines(pte: Pte, budget: Budget, name: str) -> Iterator[str]:
         f"static const unsigned char {name}_pte[{prefix}_PTE_BYTES]",
         f"    __attribute__((aligned({prefix}_ALIGNMENT), unused)) = {{",
     ]
-    array = byte_rows(pte._data)
+    array = byte_rows(pte.storage.data)
     return (f"{line}\n" for line in chain(opening, array, ("};", "", "#endif")))
 
 

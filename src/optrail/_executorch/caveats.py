@@ -35,7 +35,7 @@ def caveats(
             f"a delegate ({_listed(backends)}) takes what the file does not record",
         )
     yield from _about_kernels(pte, methods, timed)
-    values = [value for method in methods for value in method._values]
+    values = [value for method in methods for value in method.body.values]
     is_marked_unbounded = any(value.unbounded for value in values)
     if is_marked_unbounded or any(method.name in unbounded for method in methods):
         reason = (
@@ -87,7 +87,7 @@ def _about_kernels(pte: Pte, methods: list[Method], timed: Method) -> Iterator[C
         )
     guessed = _listed(
         instruction.target
-        for instruction in timed._instructions
+        for instruction in timed.body.instructions
         if measured.is_measured(instruction.target)
         and not instructions.price(timed, instruction).measured
     )
@@ -98,7 +98,9 @@ def _about_kernels(pte: Pte, methods: list[Method], timed: Method) -> Iterator[C
 
 def assumptions(methods: list[Method], timed: Method) -> Iterator[str]:
     """Sentences on what the figures take for granted."""
-    inputs = [method._values[index] for method in methods for index in method._inputs]
+    inputs = [
+        method.body.values[index] for method in methods for index in method.body.inputs
+    ]
     if shapes := _listed(str(value.shape) for value in inputs if value.dynamic):
         yield (
             f"Dynamic inputs count at the largest shape in the file: {shapes}. For a "

@@ -116,7 +116,7 @@ def _count_loops(kernel: str, call: KernelCall) -> work.Work | None:
 
 def estimate(method: Method, level: str) -> list[Cost]:
     """What each of the method's instructions takes in one call, over all its runs."""
-    once = [_one_run(method, each, level) for each in method._instructions]
+    once = [_one_run(method, each, level) for each in method.body.instructions]
     runs = control.executions(method, [run.cycles for run in once])
     return [
         Cost(

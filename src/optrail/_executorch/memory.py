@@ -73,9 +73,9 @@ class _Allocator:
 
 def method_allocator_bytes(method: Method, layout: Layout) -> int:
     """What loading a method takes from the method allocator."""
-    values, pool = method._values, _Allocator(layout)
+    values, pool = method.body.values, _Allocator(layout)
     pool.take(layout.value * len(values), alignment=8)
-    pool.take(len(method._inputs), alignment=1)  # Whether each input is set.
+    pool.take(len(method.body.inputs), alignment=1)  # Whether each input is set.
     external = [value for value in values if value.external and not value.arena]
     if external:
         pool.take(layout.named_data * len(external), alignment=8)
@@ -83,8 +83,8 @@ def method_allocator_bytes(method: Method, layout: Layout) -> int:
         _take_value(pool, value, layout)
     # The delegate array; what a delegate takes is not in the file.
     pool.take(0, alignment=8)
-    pool.take(layout.chain * len(method._chains))
-    for chain in method._chains:
+    pool.take(layout.chain * len(method.body.chains))
+    for chain in method.body.chains:
         # For each instruction, its kernel and its list of arguments.
         pool.take((layout.pointer + layout.span) * len(chain))
         for instruction in chain:
@@ -116,7 +116,7 @@ def temp_bytes(method: Method, layout: Layout) -> int:
     """The temporary memory of a method: the most that loading or one kernel takes."""
     queues = (
         _topk_bytes(KernelCall(method, instruction))
-        for instruction in method._instructions
+        for instruction in method.body.instructions
         if instruction.target == "aten::topk.values"
     )
     return max([_lookup_bytes(method, layout), *queues])
@@ -136,7 +136,7 @@ def _lookup_bytes(method: Method, layout: Layout) -> int:
 
     That is a record for each argument, and a byte for each dimension of a tensor.
     """
-    values = method._values
+    values = method.body.values
     if versions.at_least("executorch", (1, 5)):
         # These ignore a pool that could not hold the highest rank for every argument,
         # and take from the method allocator instead.
@@ -144,7 +144,7 @@ def _lookup_bytes(method: Method, layout: Layout) -> int:
     else:
         ranks = [value.length if value.kind == "Tensor" else 0 for value in values]
     most = 0
-    for call in method._instructions:
+    for call in method.body.instructions:
         if call.kind == "kernel":
             needed = sum(layout.tensor_meta + ranks[index] for index in call.arguments)
             most = max(most, needed)
@@ -153,10 +153,10 @@ def _lookup_bytes(method: Method, layout: Layout) -> int:
 
 def unplanned_bytes(method: Method) -> int:
     """The inputs, outputs and state that have no place in an arena or in flash."""
-    used = {*method._inputs, *method._outputs}
+    used = {*method.body.inputs, *method.body.outputs}
     views: set[int] = set()  # These point at another tensor's data.
     written_in_place: set[int] = set()
-    for call in method._instructions:
+    for call in method.body.instructions:
         uses = access(call, method)
         used.update(uses.reads, uses.writes)
         if call.kind == "move" or "::et_view" in call.target:
@@ -165,7 +165,7 @@ def unplanned_bytes(method: Method) -> int:
             written_in_place.update(uses.writes)
     total = 0
     for index in used - views:
-        value = method._values[index]
+        value = method.body.values[index]
         is_stored = value.data_index or value.external
         stays_in_flash = is_stored and index not in written_in_place
         if value.kind == "Tensor" and not value.arena and not stays_in_flash:

@@ -36,8 +36,8 @@ class _Matcher:
 
     def __init__(self, graphs: dict[int, list[Call]], method: Method) -> None:
         self.graphs = graphs
-        self.values = method._values
-        self.instructions = method._instructions
+        self.values = method.body.values
+        self.instructions = method.body.instructions
         self.regions = control.regions(method)
         self.owners: dict[int, Call] = {}
 

@@ -42,7 +42,7 @@ class KernelCall:
     def _resolved(self, index: int) -> Any:
         if index < 0:
             return None
-        value = self.method._values[index]
+        value = self.method.body.values[index]
         if value.kind in ("IntList", "TensorList", "OptionalTensorList"):
             return list(map(self._resolved, value.content))
         return value if value.kind == "Tensor" else value.content
@@ -50,7 +50,7 @@ class KernelCall:
     @property
     def tensors(self) -> list[Value]:
         """Each tensor once, in order: the inputs, then the outputs."""
-        values = self.method._values
+        values = self.method.body.values
         indices: list[int] = []
         for index in self.instruction.arguments:
             indices += values[index].members or [index]

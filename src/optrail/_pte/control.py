@@ -58,14 +58,14 @@ def regions(method: Method) -> dict[int, Loop | Branch]:
 def _jumps(method: Method) -> list[tuple[int, Instruction]]:
     return [
         (index, instruction)
-        for index, instruction in enumerate(method._instructions)
+        for index, instruction in enumerate(method.body.instructions)
         if instruction.kind == "jump"
     ]
 
 
 def _loop_at(method: Method, jump: int) -> Loop | None:
     """The loop that the backward jump at this index closes; None if it is no scan."""
-    instructions, values = method._instructions, method._values
+    instructions, values = method.body.instructions, method.body.values
     start, latch = instructions[jump].destination, jump - _JUMP_IN_LATCH
     if not 0 <= start <= latch:
         return None
@@ -101,14 +101,14 @@ def _counter_and_length(
         and jump == (is_done,)
         and reset == (counter, length, counter)
     )
-    values = method._values
+    values = method.body.values
     counts_up_from_zero = values[counter].content == 0 and values[step].content == 1
     return (counter, length) if is_wired_as_emitted and counts_up_from_zero else None
 
 
 def _branch_at(method: Method, jump: int) -> Branch | None:
     """The `cond` that the forward jump at this index opens; None if it opens none."""
-    instructions = method._instructions
+    instructions = method.body.instructions
     otherwise = instructions[jump].destination
     if not jump + 1 < otherwise <= len(instructions):
         return None
@@ -116,7 +116,7 @@ def _branch_at(method: Method, jump: int) -> Branch | None:
     if last_of_first_arm.kind != "jump":
         return None
     (condition,) = last_of_first_arm.arguments
-    always_jumps = method._values[condition].content is False
+    always_jumps = method.body.values[condition].content is False
     end = last_of_first_arm.destination
     if always_jumps and otherwise <= end <= len(instructions):
         return Branch(jump, otherwise, end)

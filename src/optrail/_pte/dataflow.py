@@ -39,7 +39,7 @@ class State:
 
 def access(call: Instruction, method: Method) -> Access:
     """Sort an instruction's arguments into those that it reads and that it writes."""
-    values, given = method._values, list(call.arguments)
+    values, given = method.body.values, list(call.arguments)
     in_place = call.target == COPY_INDEX or opnames.base(call.target).endswith("_")
     if call.kind in ("jump", "free") or not given:
         writes = []
@@ -89,7 +89,7 @@ def state_of(method: Method) -> tuple[State, ...]:
     A file does not mark them. They are the planned tensors that have a first value
     in the file, or that are read before they are written.
     """
-    values, calls = method._values, method._instructions
+    values, calls = method.body.values, method.body.instructions
 
     def by_place(indices: Iterable[int]) -> dict[tuple[int, int], int]:
         """The planned tensors among these, by their arena and offset."""
@@ -102,7 +102,7 @@ def state_of(method: Method) -> tuple[State, ...]:
     copies = [call for call in calls if call.target == COPY and call.arguments]
     copied_to = by_place(copy.arguments[0] for copy in copies)
     found = by_place(index for index, value in enumerate(values) if value.data_index)
-    written = set(by_place(method._inputs))
+    written = set(by_place(method.body.inputs))
     for call in calls:
         uses = access(call, method)
         for place, index in by_place(uses.reads).items():
@@ -124,10 +124,10 @@ def unrolled_steps(method: Method) -> int:
     most times that one operator reads one matrix.
     """
     reads: Counter[tuple[str, int]] = Counter()
-    for call in method._instructions:
+    for call in method.body.instructions:
         if opnames.base(call.target) in _MATRIX_READERS:
             for index in set(call.arguments):
-                value = method._values[index]
+                value = method.body.values[index]
                 if value.length == 2 and value.data_index:
                     reads[call.target, value.data_index] += 1
     return max(reads.values(), default=0)

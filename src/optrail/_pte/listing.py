@@ -17,7 +17,7 @@ def operator_tables(pte: Pte) -> list[Block]:
     """For each method, a table of its operators and how often each is called."""
     blocks: list[Block] = []
     for method in pte.methods:
-        calls = Counter(instruction.target for instruction in method._instructions)
+        calls = Counter(instruction.target for instruction in method.body.instructions)
         rows = [
             (i, f"`{name}`", calls[name]) for i, name in enumerate(method.operators)
         ]
@@ -40,7 +40,7 @@ def instruction_text(instruction: Instruction) -> str:
 
 def instruction_dump(method: Method, first: int | None = None) -> Dump:
     """A method's instructions, or the ``first`` few. ``%7`` is value number 7."""
-    texts = map(instruction_text, method._instructions[:first])
+    texts = map(instruction_text, method.body.instructions[:first])
     lines = [f"{index:3}  {text}" for index, text in enumerate(texts)]
     title = f"{len(lines)} of {method.instruction_count} instructions"
     return Dump("\n".join(lines), title)

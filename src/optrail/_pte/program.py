@@ -1,4 +1,8 @@
-"""What a .pte file holds, as frozen records."""
+"""What a .pte file holds, as frozen records.
+
+`Pte` and `Method` are public. What only the package reads is in `Pte.storage` and
+`Method.body`, which the API page leaves out and which may change in any release.
+"""
 
 import math
 from collections import Counter
@@ -70,6 +74,8 @@ class Value(NamedTuple):
 
 
 class Instruction(NamedTuple):
+    """One step of a method."""
+
     #: ``kernel``, ``delegate``, ``move``, ``jump`` or ``free``.
     kind: str
     #: The operator or backend that it calls.
@@ -78,6 +84,34 @@ class Instruction(NamedTuple):
     arguments: tuple[int, ...] = ()
     #: Where a jump goes when its condition is false.
     destination: int = 0
+
+
+@dataclass(frozen=True)
+class MethodBody:
+    """A method's values and instructions, as the file has them."""
+
+    #: Every tensor, number and list. All else refers to them by their index here.
+    values: tuple[Value, ...]
+    #: The indices of the values that the method takes, and of those that it returns.
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    #: Lists of instructions that run one after another. ExecuTorch writes one.
+    chains: tuple[tuple[Instruction, ...], ...]
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        """The instructions of all chains, in order."""
+        return [instruction for chain in self.chains for instruction in chain]
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A file's bytes, and how it stores its weights."""
+
+    #: The file itself, if it came from `load_pte`; otherwise empty.
+    data: bytes = field(default=b"", repr=False, compare=False)
+    #: Its weights are stored in the old way, which a runtime may be built to refuse.
+    inline_constants: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,24 +126,24 @@ class Method:
     arenas: tuple[int, ...]
     #: The backend of each delegate.
     delegates: tuple[str, ...]
-    _values: tuple[Value, ...] = field(repr=False)
-    _inputs: tuple[int, ...] = field(repr=False)
-    _outputs: tuple[int, ...] = field(repr=False)
-    _chains: tuple[tuple[Instruction, ...], ...] = field(repr=False)
+    # Internal. A plain comment keeps a field off the API page.
+    body: MethodBody = field(repr=False)
 
-    @cached_property
-    def _instructions(self) -> list[Instruction]:
-        return [instruction for chain in self._chains for instruction in chain]
+    _values = property(lambda self: self.body.values)
+    _inputs = property(lambda self: self.body.inputs)
+    _outputs = property(lambda self: self.body.outputs)
+    _chains = property(lambda self: self.body.chains)
+    _instructions = property(lambda self: self.body.instructions)
 
     @property
     def instruction_count(self) -> int:
         """The length of its instruction list."""
-        return sum(map(len, self._chains))
+        return len(self.body.instructions)
 
     @property
     def value_count(self) -> int:
         """How many tensors, numbers and lists its instructions refer to."""
-        return len(self._values)
+        return len(self.body.values)
 
 
 @dataclass(frozen=True)
@@ -122,10 +156,11 @@ class Pte(View):
     weight_bytes: int
     #: Its methods, in file order.
     methods: tuple[Method, ...]
-    #: Its weights are stored in the old way, which a runtime may be built to refuse.
-    _inline_constants: bool = field(default=False, repr=False)
-    #: The file itself, if it came from `load_pte`.
-    _data: bytes = field(default=b"", repr=False, compare=False)
+    # Internal, as `Method.body` is.
+    storage: Storage = field(default=Storage(), repr=False)
+
+    _data = property(lambda self: self.storage.data)
+    _inline_constants = property(lambda self: self.storage.inline_constants)
 
     @property
     def operators(self) -> list[str]:
@@ -138,7 +173,7 @@ class Pte(View):
         return Counter(
             instruction.target
             for method in self.methods
-            for instruction in method._instructions
+            for instruction in method.body.instructions
             if instruction.kind == "kernel"
         )
 

@@ -10,7 +10,15 @@ from optrail._base import file_kinds, opnames
 from optrail._base.errors import InputError
 from optrail._pte import schema
 from optrail._pte.flatbuffer import Damaged, FlatBuffer
-from optrail._pte.program import DTYPES, Instruction, Method, Pte, Value
+from optrail._pte.program import (
+    DTYPES,
+    Instruction,
+    Method,
+    MethodBody,
+    Pte,
+    Storage,
+    Value,
+)
 
 PteSource = bytes | bytearray | str | os.PathLike[str]
 
@@ -124,14 +132,12 @@ def _program(data: bytes | mmap.mmap, label: str, with_weights: bool) -> Pte:
         raise Damaged("it has no method")
     for method in methods:
         _require_constants(method, max(len(inline_constants), segment_constants))
-    return Pte(
-        size=len(data),
-        weight_bytes=weight_bytes,
-        methods=methods,
+    storage = Storage(
+        data=bytes(data) if with_weights else b"",
         # The runtime reads inline constants whenever the segment lists none.
-        _inline_constants=bool(inline_constants) and segment_constants == 0,
-        _data=bytes(data) if with_weights else b"",
+        inline_constants=bool(inline_constants) and segment_constants == 0,
     )
+    return Pte(len(data), weight_bytes, methods, storage)
 
 
 def _count_segment_constants(buffer: FlatBuffer, root: int) -> int:
@@ -146,7 +152,7 @@ def _require_constants(method: Method, count: int) -> None:
     """Raise `Damaged` if a method refers to a constant that the file lacks."""
     indices = (
         value.data_index
-        for value in method._values
+        for value in method.body.values
         if value.data_index and not value.arena and not value.external
     )
     _require_indices(indices, count, "weight")
@@ -237,8 +243,8 @@ def _method(buffer: FlatBuffer, plan: int, load: _Loader | None) -> Method:
         raise Damaged("an arena has a negative size")
     used = [*inputs, *outputs, *_referred_to(chains, values)]
     _require_indices(used, len(values), "value")
-    name = buffer.text(plan, slots.NAME)
-    return Method(name, operators, arenas, delegates, values, inputs, outputs, chains)
+    body = MethodBody(values, inputs, outputs, chains)
+    return Method(buffer.text(plan, slots.NAME), operators, arenas, delegates, body)
 
 
 def _referred_to(

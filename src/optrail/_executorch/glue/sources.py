@@ -33,7 +33,7 @@ Error keep(size_t index) {
 def glue_files(pte: Pte, interface: Interface, optimization: str) -> dict[str, str]:
     """The text of each file in `SUFFIXES`, by its name."""
     name = interface.name
-    if any(value.external for value in interface.method._values):
+    if any(value.external for value in interface.method.body.values):
         raise InputError(
             "its weights are in a separate .ptd file; export it without "
             "`external_constants`"
@@ -71,7 +71,7 @@ def _data_source(pte: Pte, name: str) -> str:
         f"__attribute__((section({name.upper()}_WEIGHTS_SECTION)))",
         "#endif",
         f"__attribute__((aligned(16))) extern {array} = {{",
-        *byte_rows(pte._data),
+        *byte_rows(pte.storage.data),
         "};",
         "}",
     ]
@@ -80,7 +80,7 @@ def _data_source(pte: Pte, name: str) -> str:
 
 def _glue_source(pte: Pte, interface: Interface) -> str:
     method = interface.method
-    has_fixed_inputs = len(interface.inputs) < len(method._inputs)
+    has_fixed_inputs = len(interface.inputs) < len(method.body.inputs)
     numbers = range(1, len(method.arenas) + 1)
     buffers = [
         f"alignas(16) uint8_t arena{number}[{max(size, 1)}] IN_STATE;"
@@ -124,7 +124,7 @@ def _unplanned_ports(interface: Interface) -> list[Port]:
     """
     ports: dict[int, Port] = {}
     for port in (*interface.inputs, *interface.outputs):
-        value = interface.method._values[port.index]
+        value = interface.method.body.values[port.index]
         if value.kind == "Tensor" and not (value.arena or value.data_index):
             ports.setdefault(port.index, port)
     return list(ports.values())
@@ -135,7 +135,7 @@ def _run_body(interface: Interface) -> list[str]:
     method, unplanned = interface.method, _unplanned_ports(interface)
     lines = []
     inputs = {port.position: port for port in interface.inputs}
-    for position in range(len(method._inputs)):
+    for position in range(len(method.body.inputs)):
         port = inputs.get(position)
         if port is None:  # Export fixed this input.
             lines.append(f"RETURN_IF_FAILED(keep({position}));")
@@ -152,7 +152,7 @@ def _run_body(interface: Interface) -> list[str]:
             lines.append(f"RETURN_IF_FAILED(method->{call});")
     lines.append("RETURN_IF_FAILED(method->execute());")
     for port in interface.outputs:
-        kind = method._values[port.index].kind
+        kind = method.body.values[port.index].kind
         if kind == "Tensor":
             size = interface.macro(port, "bytes")
             lines.append(f"take({port.position}, {port.name}, {size});")
