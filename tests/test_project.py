@@ -53,6 +53,14 @@ def test_lint_refuses_a_wrong_import_even_a_lazy_one(
     assert result.returncode == 1 and f"{contract} BROKEN" in result.stdout
 
 
+@pytest.mark.pinned
+def test_lint_refuses_a_private_field_of_another_object():
+    check = ("-m", "ruff", "check", "--stdin-filename", "src/optrail/new.py")
+    source = "def values_of(method):\n    return method._values\n"
+    result = python(*check, input=source, cwd=ROOT)
+    assert result.returncode == 1 and "SLF001" in result.stdout
+
+
 @pytest.mark.slow
 @pytest.mark.pinned
 def test_a_users_type_checker_sees_the_api(tmp_path):

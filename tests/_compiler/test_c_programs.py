@@ -273,7 +273,7 @@ def test_each_instruction_has_one_commented_line():
     translation = translate(pte, "cell")
     assert set(translation.files) == {"cell" + suffix for suffix in SUFFIXES}
     text = translation.files["cell.c"]
-    for index, call in enumerate(pte.methods[0]._instructions):
+    for index, call in enumerate(pte.methods[0].body.instructions):
         name = call.target.removeprefix("aten::").partition(".")[0]
         lines = translation.lines[index].split("\n")
         assert text.count(f"/* {index} {name}") == len(lines)

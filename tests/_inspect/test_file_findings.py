@@ -49,7 +49,9 @@ def test_files_that_do_not_load_by_themselves(walk):
     )
     only(optrail.inspect(apart), "needs-ptd", None)
     assert runtime.run(apart, "forward", [[X]]).failure and passes(model, X)
-    old = dataclasses.replace(read_pte(walk.pte), storage=Storage(inline_constants=True))
+    old = dataclasses.replace(
+        read_pte(walk.pte), storage=Storage(inline_constants=True)
+    )
     report = pte_report.report_on(old, "old", Libraries.only("portable"))
     assert "0x23" in only(report, "old-file", None).cause
 

@@ -207,13 +207,15 @@ def test_instructions_read_what_their_edge_calls_read(lstm):
                 yield named[word].text
 
     def tensors(index):
-        value = method._values[index]
+        value = method.body.values[index]
         if value.kind == "TensorList":
             return [place for member in value.members for place in tensors(member)]
         return [(value.arena, value.offset)] if value.arena else []
 
     last_writer = {}
-    for instruction, line in zip(method._instructions, lstm.panes["pte"], strict=True):
+    for instruction, line in zip(
+        method.body.instructions, lstm.panes["pte"], strict=True
+    ):
         (source,) = made_from(lstm, line)
         *arguments, _, result = instruction.arguments
         places = [place for index in arguments for place in tensors(index)]

@@ -24,18 +24,18 @@ class Aliases:
         self._occupants = dict(self._state)
 
         self._write([port.index for port in interface.inputs], -1)
-        for index, call in enumerate(method._instructions):
+        for index, call in enumerate(method.body.instructions):
             _, reads, writes, in_place = access(call, method)
             self._read(reads, index)
             self._write(writes, index, call.kind == "move" or in_place)
             if in_place and call.target != COPY_INDEX:  # It returns what it changed.
                 self.roots[call.arguments[-1]] = self.roots[writes[0]]
                 self._write(call.arguments[-1:], index)
-        self._read(method._outputs, method.instruction_count)
+        self._read(method.body.outputs, method.instruction_count)
 
     def _tensors(self, indices: Iterable[int]) -> Iterator[tuple[int, tuple[int, int]]]:
         for index in indices:
-            if (value := self._method._values[index]).kind == "Tensor":
+            if (value := self._method.body.values[index]).kind == "Tensor":
                 yield index, (value.arena if value.numel else 0, value.offset)
 
     def _read(self, indices: Iterable[int], now: int) -> None:

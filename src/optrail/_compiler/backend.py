@@ -88,7 +88,9 @@ def translate(
     formats = dict.fromkeys(chosen if weights != "float32" else (), weights)
 
     def printed(block: list[Node], names: Names) -> list[tuple[int, str]]:
-        return [*statements(block, names, method._instructions, layers.instructions)]
+        return [
+            *statements(block, names, method.body.instructions, layers.instructions)
+        ]
 
     steps = {"import": lambda program: Importer(interface, program).run()}
     for stage, step in (steps | passes.pipeline(formats)).items():

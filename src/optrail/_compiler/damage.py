@@ -10,7 +10,7 @@ from optrail._pte.program import Instruction, Method, Value
 
 def blame(method: Method, stage: str, error: Exception) -> InputError:
     """The reader checks a file's structure. PyTorch judges its calls, on shapes."""
-    for index, call in enumerate(method._instructions):
+    for index, call in enumerate(method.body.instructions):
         try:
             if call.target.startswith("aten::"):
                 _try_on_shapes(method, call)
@@ -44,6 +44,6 @@ def _try_on_shapes(method: Method, call: Instruction) -> None:
     results = operator(**{k: v for k, v in named.items() if k != "dtype"})
     results = results if isinstance(results, list | tuple) else [results]
     for result, index in zip(results, writes, strict=True):
-        value = method._values[index]
+        value = method.body.values[index]
         if value.kind == "Tensor" and result.numel() != value.numel:
             raise ValueError(f"it gives {list(result.shape)}, not {list(value.shape)}")

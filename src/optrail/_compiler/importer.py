@@ -29,8 +29,8 @@ class Importer:
             raise Unsupported(reasons)
         self._builder = Builder(program, program.run)
         self._interface, self._method = interface, interface.method
-        self._values = [_as_floats(value) for value in self._method._values]
-        self._calls = self._method._instructions
+        self._values = [_as_floats(value) for value in self._method.body.values]
+        self._calls = self._method.body.instructions
         self._aliases = Aliases(interface)
         self._known: dict[int, Any] = {}
         self._first_with: dict[tuple[int, int], int] = {}
@@ -165,7 +165,7 @@ class Importer:
             return self._bind(written[0], self._get(given[0]))
         if call.target not in OPERATORS:
             raise Refusal("")
-        dtypes = {self._method._values[each].dtype for each in (*reads, *written)}
+        dtypes = {self._method.body.values[each].dtype for each in (*reads, *written)}
         if "complex64" in dtypes and call.target not in ON_COMPLEX:
             raise Refusal("on complex numbers")
         if in_place:
@@ -215,7 +215,9 @@ def _ruled_out(interface: Interface) -> Iterator[str]:
     for port in interface.outputs:
         if port.dtype not in TYPES:
             yield f"the dtype {port.dtype}"
-    for value in (_as_floats(each) for each in method._values if each.kind == "Tensor"):
+    for value in (
+        _as_floats(each) for each in method.body.values if each.kind == "Tensor"
+    ):
         # Export makes a float64 constant of a Python number, and then casts it.
         is_number = value.dtype == "float64" and value.data_index and not value.arena
         if value.dtype not in TYPES and not is_number:
@@ -224,7 +226,7 @@ def _ruled_out(interface: Interface) -> Iterator[str]:
             yield "weights in a separate .ptd file"
         if value.nbytes >= 2**31:
             yield "a tensor of 2 GB or more"
-    if len(method._chains) > 1:
+    if len(method.body.chains) > 1:
         yield "several chains of instructions"
 
 

@@ -30,7 +30,7 @@ def largest_parts(
         parts["flash"][_value_name(interface, layers, key)] += size
     places = set()
     for key, size in Counter(ram).most_common(8 * _SHOWN):
-        value = None if isinstance(key, str) else method._values[key]
+        value = None if isinstance(key, str) else method.body.values[key]
         # A view takes no memory of its own.
         if (place := (value.arena, value.offset, size) if value else key) not in places:
             places.add(place)
@@ -48,7 +48,7 @@ def operations(method: Method) -> list[int]:
     """For each instruction. A multiply-add, or else an element of output, is one."""
     once = [
         _operations_in(KernelCall(method, call)) if call.kind == "kernel" else 0
-        for call in method._instructions
+        for call in method.body.instructions
     ]
     counts = control.executions(method, once)
     return [count * each for count, each in zip(counts, once, strict=True)]
@@ -67,14 +67,14 @@ def _operations_in(call: KernelCall) -> int:
 
 
 def layer_that_uses(method: Method, layers: Layers, index: int) -> str:
-    for number, call in enumerate(method._instructions):
-        if any(index in (i, *method._values[i].members) for i in call.arguments):
+    for number, call in enumerate(method.body.instructions):
+        if any(index in (i, *method.body.values[i].members) for i in call.arguments):
             return _instruction_name(method, layers, number)
     return f"value {index}"
 
 
 def _instruction_name(method: Method, layers: Layers, number: int) -> str:
-    call = method._instructions[number]
+    call = method.body.instructions[number]
     operator = opnames.short(opnames.base(call.target or call.kind))
     return layers.instructions.get(number, f"{operator} (instruction {number})")
 
@@ -82,7 +82,7 @@ def _instruction_name(method: Method, layers: Layers, number: int) -> str:
 def _value_name(interface: Interface, layers: Layers, index: int | str) -> str:
     if isinstance(index, str):
         return index
-    value = interface.method._values[index]
+    value = interface.method.body.values[index]
     ports = {port.index: f"output {port.name}" for port in interface.outputs}
     ports |= {port.index: f"input {port.name}" for port in interface.inputs}
     ports |= {state.index: "state" for state in interface.state}

@@ -85,7 +85,7 @@ def fitted(
         advice=advice_on(subject, figures, largest, trial) if figures.exceeds else (),
         weight_errors=errors_by_layer(subject, plain),
         files=files,
-        pte=built.pte._data,
+        pte=built.pte.storage.data,
         listing=_listing(subject, plain),
         passes={**subject.passes, **{f"back end: {k}": v for k, v in back_end.items()}},
         _limits=options.limits,
@@ -117,7 +117,7 @@ def _refuse(subject: Subject, both: dict[str, Candidate]) -> NoReturn:
 
 
 def _about_rounding(subject: Subject, plain: Candidate) -> Iterator[str]:
-    options, values = subject.options, subject.interface.method._values
+    options, values = subject.options, subject.interface.method.body.values
     if count := sum(values[index].numel for index in plain.rounded):
         yield (
             f"Stored {count:,} weights as {options.weights}. Their layers round their "
@@ -130,6 +130,6 @@ def _about_rounding(subject: Subject, plain: Candidate) -> Iterator[str]:
 def _listing(subject: Subject, plain: Candidate) -> Table:
     lines = plain.translation.lines if plain.translation else {}
     code = {n: f"`{' '.join(line.split())}`" for n, line in lines.items()}
-    calls = enumerate(subject.interface.method._instructions)
+    calls = enumerate(subject.interface.method.body.instructions)
     rows = [(n, f"`{call.target or call.kind}`", code.get(n)) for n, call in calls]
     return Table(("Instruction", "Operator", "C"), rows)

@@ -19,7 +19,7 @@ from optrail._torch import runtime
 def run_pte(pte: Pte, interface: Interface, runs: Runs) -> Results:
     """The outputs of every call. Each run starts from the initial state."""
     method = interface.method
-    fixed = [method._values[index].content for index in method._inputs]
+    fixed = [method.body.values[index].content for index in method.body.inputs]
 
     def arguments(given: Window) -> list[Any]:
         filled = list(fixed)
@@ -28,7 +28,7 @@ def run_pte(pte: Pte, interface: Interface, runs: Runs) -> Results:
         return filled
 
     calls = [list(map(arguments, run)) for run in runs]
-    run = runtime.run_each(pte._data, method.name, calls)
+    run = runtime.run_each(pte.storage.data, method.name, calls)
     if run.failure:
         # The exception has only a code. The log names the operator.
         operator = re.search(r"in operator (\S+):", run.log)

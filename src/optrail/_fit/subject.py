@@ -62,7 +62,7 @@ class Subject:
 
     @property
     def tolerance(self) -> Tolerance:
-        return tolerance_for(value.dtype for value in self.interface.method._values)
+        return tolerance_for(value.dtype for value in self.interface.method.body.values)
 
     def is_reported(self, trial: Trial) -> bool:
         return trial is self.data if self.data else trial.typical
@@ -96,7 +96,7 @@ def of_pte(
 ) -> Subject:
     """``example`` replaces the random inputs."""
     interface = interface_of(pte, options.name)
-    ports, values = interface.inputs, interface.method._values
+    ports, values = interface.inputs, interface.method.body.values
     stored = {v.data_index: v.nbytes for v in values if v.data_index and not v.arena}
     options.require_room_for(sum(stored.values()))
 

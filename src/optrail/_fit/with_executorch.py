@@ -38,10 +38,10 @@ def executorch_candidate(subject: Subject, wanted: bool) -> Candidate:
     figures = scored(figures, subject, found)
     if subject.reference != "eager":  # A .pte is its own reference.
         figures = replace(figures, errors=())
-    tensors = [(i, v) for i, v in enumerate(method._values) if v.kind == "Tensor"]
+    tensors = [(i, v) for i, v in enumerate(method.body.values) if v.kind == "Tensor"]
     weights = {v.data_index: i for i, v in reversed(tensors) if not v.arena}
     flash: Sizes = {
-        **{i: method._values[i].nbytes for stored, i in weights.items() if stored},
+        **{i: method.body.values[i].nbytes for stored, i in weights.items() if stored},
         "ExecuTorch's code": budget.code_bytes[level],
         "the .pte's instructions": budget.program_bytes,
     }

@@ -129,12 +129,6 @@ class Method:
     # Internal. A plain comment keeps a field off the API page.
     body: MethodBody = field(repr=False)
 
-    _values = property(lambda self: self.body.values)
-    _inputs = property(lambda self: self.body.inputs)
-    _outputs = property(lambda self: self.body.outputs)
-    _chains = property(lambda self: self.body.chains)
-    _instructions = property(lambda self: self.body.instructions)
-
     @property
     def instruction_count(self) -> int:
         """The length of its instruction list."""
@@ -158,9 +152,6 @@ class Pte(View):
     methods: tuple[Method, ...]
     # Internal, as `Method.body` is.
     storage: Storage = field(default=Storage(), repr=False)
-
-    _data = property(lambda self: self.storage.data)
-    _inline_constants = property(lambda self: self.storage.inline_constants)
 
     @property
     def operators(self) -> list[str]:

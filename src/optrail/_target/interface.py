@@ -137,8 +137,8 @@ def interface_of(
     """Labels reach only the header's comments."""
     require_name(name)
     method = method_to_run(pte)
-    inputs = _ports(method, method._inputs, "x", input_labels)
-    outputs = _ports(method, method._outputs, "y", output_labels)
+    inputs = _ports(method, method.body.inputs, "x", input_labels)
+    outputs = _ports(method, method.body.outputs, "y", output_labels)
     return Interface(name, method, inputs, outputs, state_of(method))
 
 
@@ -161,10 +161,12 @@ def _ports(
     method: Method, indices: Sequence[int], letter: str, labels: Sequence[str]
 ) -> tuple[Port, ...]:
     kinds = {"Tensor"} if letter == "x" else {"Tensor", *_SCALAR_TYPES}
-    kept = [(n, i) for n, i in enumerate(indices) if method._values[i].kind in kinds]
+    kept = [
+        (n, i) for n, i in enumerate(indices) if method.body.values[i].kind in kinds
+    ]
     ports = []
     for number, (position, index) in enumerate(kept):
-        value = method._values[index]
+        value = method.body.values[index]
         dtype = _SCALAR_TYPES.get(value.kind, value.dtype)
         if dtype not in C_TYPES:
             role = "input" if letter == "x" else "output"

@@ -34,6 +34,6 @@ def test_spectra_and_complex_arithmetic_match_pytorch(tmp_path):
     torch.manual_seed(0)
     model = Function(spectral, response=torch.randn(9, dtype=torch.complex64))
     calls = [(torch.randn(2, 16), torch.rand(2, 9)) for _ in range(3)]
-    pte = lowered(model, calls[0]).pte._data
+    pte = lowered(model, calls[0]).pte.storage.data
     for outputs, call in zip(run_c(tmp_path, pte, calls), calls, strict=True):
         assert_same(outputs, model(*call))

@@ -43,7 +43,7 @@ def close(actual, expected):
 
 
 def program_of(ready):
-    return (ready.portable or ready).pte._data
+    return (ready.portable or ready).pte.storage.data
 
 
 def forward_of(ready):
@@ -203,10 +203,14 @@ def test_ports_and_parts_have_the_users_names():
     assert output_names(original.result) == ["scores"]
     assert "`gain=2.0`" in ready.changes[0]
     (method,) = ready.pte.methods
-    products = [i for i, c in enumerate(method._instructions) if "addmm" in c.target]
+    products = [
+        i for i, c in enumerate(method.body.instructions) if "addmm" in c.target
+    ]
     layers = [ready.layers.instructions[index] for index in products]
     assert layers == ["rnn (GRU)", "rnn (GRU)", "head (Linear)"]
-    sizes = {name: method._values[i].nbytes for i, name in ready.layers.values.items()}
+    sizes = {
+        name: method.body.values[i].nbytes for i, name in ready.layers.values.items()
+    }
     assert (sizes["head.weight"], sizes["input signal"]) == (800, 16000)
     # Scaling and pooling went into the loop, so the input is the only window in RAM.
     assert sum(method.arenas) < 17000 and method.instruction_count < 50

@@ -38,7 +38,7 @@ def test_the_graph_is_shown_after_each_pass_with_the_users_names():
     assert "float32[5, 1, 2]\nloop 5 times:\n    %0" in texts["fold"]
     assert ", @second.weight)  # second (Linear)\nreturn [%" in texts["fold"]
     # The two layers have equal weights, and each still gets its own name.
-    calls, names = ready.pte.methods[0]._instructions, ready.layers.values
+    calls, names = ready.pte.methods[0].body.instructions, ready.layers.values
     biases = [names[call.arguments[0]] for call in calls if "addmm" in call.target]
     assert biases[-2:] == ["first.bias", "second.bias"]
 

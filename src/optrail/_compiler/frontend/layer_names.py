@@ -18,7 +18,7 @@ def layers_of(graph: Graph, program: Any, method: Method) -> Layers:
     instructions: dict[int, str] = {}
     values = {
         index: f"input {node.meta['name']}"
-        for index, node in zip(method._inputs, dag.inputs_of(graph), strict=True)
+        for index, node in zip(method.body.inputs, dag.inputs_of(graph), strict=True)
     }
     state = dag.kept_state(graph)
     # Weights may be equal, as two biases of zeros are. The file has them in order.
@@ -27,7 +27,7 @@ def layers_of(graph: Graph, program: Any, method: Method) -> Layers:
         if isinstance(dag.example(node), Tensor) and node.users.keys() - state:
             name = node.meta["name"] or f"a constant of {dag.layer_of(node)}"
             weights[bytes_of(dag.example(node)).tobytes()].append(name)
-    for index, value in enumerate(method._values):
+    for index, value in enumerate(method.body.values):
         if value.kind == "Tensor" and value.content is not None:
             if value.arena:
                 values[index] = state.pop(0).meta["name"] if state else "state"
@@ -35,7 +35,7 @@ def layers_of(graph: Graph, program: Any, method: Method) -> Layers:
                 values[index] = names.pop(0)
 
     owners, layer = emission.owners(stage(program), method), "the model"
-    for index, instruction in enumerate(method._instructions):
+    for index, instruction in enumerate(method.body.instructions):
         # What export adds, such as the writing of state, belongs to what went before.
         layer = (owners[index].origin.module if index in owners else "") or layer
         instructions[index] = layer

@@ -70,11 +70,11 @@ class Libraries:
         if not entries or not all(entry._signatures for entry in entries):
             return ""
         for method in pte.methods:
-            for call in method._instructions:
+            for call in method.body.instructions:
                 if call.target != operator:
                     continue
                 # The last argument is only what the call returns.
-                given = (method._values[index] for index in call.arguments[:-1])
+                given = (method.body.values[index] for index in call.arguments[:-1])
                 tensors = [(v.dtype, v.dim_order) for v in given if v.kind == "Tensor"]
                 if not any(s.takes(tensors) for e in entries for s in e._signatures):
                     return ", ".join(f"{d} {list(o)}" for d, o in tensors)

@@ -33,9 +33,9 @@ _REMAINDERS = ("aten::remainder.Tensor_out", "aten::remainder.Scalar_out")
 
 
 def of_loading(pte: Pte) -> Iterator[Finding]:
-    if pte._inline_constants:
+    if pte.storage.inline_constants:
         yield finding("old-file")
-    if any(value.external for method in pte.methods for value in method._values):
+    if any(value.external for method in pte.methods for value in method.body.values):
         yield finding("needs-ptd")
 
 
@@ -48,9 +48,9 @@ def of_kernels(
     signed = {
         call.target
         for method in pte.methods
-        for call in method._instructions
+        for call in method.body.instructions
         if call.target in _REMAINDERS
-        and method._values[call.arguments[-1]].dtype.startswith("int")
+        and method.body.values[call.arguments[-1]].dtype.startswith("int")
     }
     for kind, names in (
         ("inexact-norm", _NORMS),
@@ -65,9 +65,9 @@ def of_quantization(pte: Pte, stage: Stage) -> Iterator[Finding]:
         return
     weights: Counter[str] = Counter()
     for method in pte.methods:
-        for call in method._instructions:
+        for call in method.body.instructions:
             family = opnames.base(call.target)
-            given = [method._values[index] for index in call.arguments]
+            given = [method.body.values[index] for index in call.arguments]
             at = (_FLOAT_LAYERS | _INT8_LAYERS).get(family, len(given))
             if at < len(given):
                 weights[call.target] += given[at].numel
@@ -88,7 +88,7 @@ def of_method(method: Method) -> Iterator[Finding]:
     if "aten::native_dropout.out" in method.operators:
         yield finding("training-mode", layers="dropout")
     kept = state_of(method) if COPY in method.operators else ()
-    values = (method._values[state.index] for state in kept)
+    values = (method.body.values[state.index] for state in kept)
     if any(not (value.data_index or value.external) for value in values):
         buffers = f"the state that `{method.name}` keeps"
         yield finding("uninitialised-state", buffers=buffers)

@@ -31,7 +31,7 @@ def _stage(pte: Pte, graph: Stage | None) -> Stage:
     calls = []
     for method in pte.methods:
         owners = emission.owners(graph, method) if graph else {}
-        for index, it in enumerate(method._instructions):
+        for index, it in enumerate(method.body.instructions):
             if it.kind == "kernel":
                 origin = owners[index].origin if index in owners else Origin()
                 calls.append(

@@ -205,6 +205,6 @@ def _why_not_runnable(pte: Pte, method: str) -> str:
     absent += [b for b in plan.delegates if not python.backend_registry.is_available(b)]
     if absent:
         return f"the Python runtime lacks {', '.join(dict.fromkeys(absent))}"
-    if any(value.external for value in plan._values):
+    if any(value.external for value in plan.body.values):
         return "its weights are in a separate .ptd file"
     return ""

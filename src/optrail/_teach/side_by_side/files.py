@@ -33,7 +33,7 @@ def add_file(
     methods = [method for method in pte.methods if method.instruction_count]
     callers: dict[str, list[Address]] = defaultdict(list)
     for method in methods:
-        for index, instruction in enumerate(method._instructions):
+        for index, instruction in enumerate(method.body.instructions):
             address = (method.name, index)
             labels = (*[f"{method.name}:"] * (len(methods) > 1), str(index))
             text, made_from = instruction_text(instruction), parents.get(address, ())
@@ -72,7 +72,7 @@ def _add_c(sheet: Sheet, pte: Pte) -> str:
     from optrail._compiler.backend import translate
     from optrail._target.interface import method_to_run
 
-    if not pte._data:
+    if not pte.storage.data:
         return "There is none: the file has changed or gone since it was inspected."
     try:
         written = translate(pte).lines
