@@ -129,8 +129,7 @@ def test_every_named_kernel_exists_and_has_costs():
 def test_taps_that_miss_the_padding(places, size, taps, stride, padding, dilation):
     pairs = itertools.product(range(places), range(taps))
     inside = sum(0 <= stride * p + dilation * t - padding < size for p, t in pairs)
-    numbers = places, size, taps, stride, padding, dilation
-    assert windows._inside(*([number] for number in numbers)) == [inside]
+    assert windows._Axis(places, size, taps, stride, padding, dilation).reads == inside
 
 
 @slow
@@ -143,7 +142,7 @@ def test_a_loop_counts_every_iteration_and_a_cond_its_costlier_branch():
     time = torch.export.Dim("time", max=70)
     pte = lower(model, torch.ones(5, 1, 1), dynamic_shapes=(({0: time},),))
     (method,) = load_pte(pte).methods
-    targets = [instruction.target for instruction in method._instructions]
+    targets = [instruction.target for instruction in method.body.instructions]
     runs = dict(
         zip(targets, control.executions(method, [1] * len(targets)), strict=True)
     )

@@ -52,7 +52,7 @@ def _ending(method: Method, port: Port) -> Ending:
 
 def _sources(method: Method, index: int) -> set[tuple[str, str]]:
     """Each operator that computes some of a tensor's values, with their dtype."""
-    values = method._values
+    values = method.body.values
 
     def place(index: int) -> tuple[int, int]:
         """A view has no instruction: it only shares the memory of its source."""
@@ -60,7 +60,7 @@ def _sources(method: Method, index: int) -> set[tuple[str, str]]:
         return (value.arena, value.offset) if value.arena else (0, index)
 
     wanted, found = {place(index)}, set()
-    for instruction in reversed(method._instructions):
+    for instruction in reversed(method.body.instructions):
         _, reads, writes, _ = access(instruction, method)
         if not (written := [i for i in writes if place(i) in wanted]):
             continue

@@ -34,7 +34,7 @@ def specification_of(
 ) -> Specification:
     """``example`` replaces the random inputs."""
     interface = interface_of(pte, options.name)
-    ports, values = interface.inputs, interface.method._values
+    ports, values = interface.inputs, interface.method.body.values
     stored = {v.data_index: v.nbytes for v in values if v.data_index and not v.arena}
     options.require_room_for(sum(stored.values()))
 

@@ -62,7 +62,7 @@ def largest_under_executorch(
     ram["the stack"] = budget.stack_bytes
     counted = set()  # A view has the data or the place of its base.
     for index, name in _tensor_names(interface, origins, layers).items():
-        value = method._values[index]
+        value = method.body.values[index]
         place = value.data_index, value.arena, value.offset, value.nbytes
         if place in counted:
             continue
@@ -85,12 +85,12 @@ def _tensor_names(
     names = {state.index: "state" for state in interface.state}
     names |= {p.index: f"input {p.label or p.name}" for p in interface.inputs}
     names |= origins.names
-    for layer, call in zip(layers, method._instructions, strict=True):
+    for layer, call in zip(layers, method.body.instructions, strict=True):
         uses = access(call, method)
         for index in uses.writes:
             names.setdefault(index, f"output of {layer}")
         for index in uses.reads:
-            if method._values[index].data_index:
+            if method.body.values[index].data_index:
                 names.setdefault(index, f"weight of {layer}")
     return names
 
@@ -99,7 +99,7 @@ def operations(method: Method) -> list[int]:
     """For each instruction. A multiply-add, or else an element of output, is one."""
     once = [
         _operations_in(KernelCall(method, call)) if call.kind == "kernel" else 0
-        for call in method._instructions
+        for call in method.body.instructions
     ]
     counts = control.executions(method, once)
     return [count * each for count, each in zip(counts, once, strict=True)]

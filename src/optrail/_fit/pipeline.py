@@ -99,7 +99,7 @@ def fitted(
         else (),
         weight_errors=errors_by_layer(spec, plain),
         files=files,
-        pte=built.pte._data,
+        pte=built.pte.storage.data,
         listing=_listing(spec, plain),
         passes={**spec.passes, **{f"back end: {k}": v for k, v in back_end.items()}},
         _limits=options.limits,
@@ -163,6 +163,6 @@ def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
 def _listing(spec: Specification, plain: Candidate) -> Table:
     lines = plain.translation.lines if plain.translation else {}
     code = {n: f"`{' '.join(line.split())}`" for n, line in lines.items()}
-    calls = enumerate(spec.interface.method._instructions)
+    calls = enumerate(spec.interface.method.body.instructions)
     rows = [(n, f"`{call.target or call.kind}`", code.get(n)) for n, call in calls]
     return Table(("Instruction", "Operator", "C"), rows)

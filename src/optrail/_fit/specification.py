@@ -60,7 +60,7 @@ class Specification:
 
     @property
     def float_tolerance(self) -> Tolerance:
-        return tolerance_for(value.dtype for value in self.interface.method._values)
+        return tolerance_for(value.dtype for value in self.interface.method.body.values)
 
     @property
     def output_names(self) -> list[str]:

@@ -27,13 +27,22 @@ class KernelCall:
         return opnames.short(self.instruction.target)
 
     def __getitem__(self, position: int) -> Any:
-        """A tensor as its `Value`, a list as a list, a scalar as itself."""
+        """An argument: a tensor as its `Value`, a list as a list, a scalar as it is."""
         return self._resolved(self.instruction.arguments[position])
+
+    def first_arguments(self, count: int) -> list[Any]:
+        """The first few arguments, for unpacking under their names in the schema."""
+        return [self[position] for position in range(count)]
+
+    @property
+    def source(self) -> Value:
+        """The first argument, for an operator that takes a tensor there."""
+        return cast(Value, self[0])
 
     def _resolved(self, index: int) -> Any:
         if index < 0:
             return None
-        value = self.method._values[index]
+        value = self.method.body.values[index]
         if value.kind in ("IntList", "TensorList", "OptionalTensorList"):
             return list(map(self._resolved, value.content))
         return value if value.kind == "Tensor" else value.content
@@ -41,13 +50,12 @@ class KernelCall:
     @property
     def tensors(self) -> list[Value]:
         """Each tensor once, in order: the inputs, then the outputs."""
-        values = self.method._values
-        indices = dict.fromkeys(
-            member
-            for index in self.instruction.arguments
-            for member in values[index].members or (index,)
-        )
-        return [values[index] for index in indices if values[index].kind == "Tensor"]
+        values = self.method.body.values
+        indices: list[int] = []
+        for index in self.instruction.arguments:
+            indices += values[index].members or [index]
+        distinct = [values[index] for index in dict.fromkeys(indices)]
+        return [value for value in distinct if value.kind == "Tensor"]
 
     @property
     def out(self) -> Value:

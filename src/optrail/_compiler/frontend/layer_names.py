@@ -49,7 +49,7 @@ def _layer_of_each_instruction(
 ) -> dict[int, str]:
     owners = emission.owners(stage(manager), method)
     names: dict[int, str] = {}
-    for index, instruction in enumerate(method._instructions):
+    for index, instruction in enumerate(method.body.instructions):
         if instruction.target == COPY and instruction.arguments[0] in stored:
             # Lowering adds the call that writes kept state back.
             names[index] = dag.layer_of(stored[instruction.arguments[0]])

@@ -30,7 +30,7 @@ class Aliases:
         self._occupants = dict(self._state)
 
         self._write([port.index for port in interface.inputs], now=-1)
-        for now, call in enumerate(method._instructions):
+        for now, call in enumerate(method.body.instructions):
             uses = access(call, method)
             self._read(uses.reads, now)
             self._write(uses.writes, now, call.kind == "move" or uses.in_place)
@@ -38,11 +38,11 @@ class Aliases:
                 returned = call.arguments[-1]  # It is the tensor that was changed.
                 self.roots[returned] = self.roots[uses.writes[0]]
                 self._write([returned], now)
-        self._read(method._outputs, method.instruction_count)
+        self._read(method.body.outputs, method.instruction_count)
 
     def _places(self, indices: Iterable[int]) -> list[tuple[int, _Place]]:
         """Those of the values that are tensors, each with where it lies."""
-        values = [(index, self._method._values[index]) for index in indices]
+        values = [(index, self._method.body.values[index]) for index in indices]
         return [
             (index, (value.arena if value.numel else 0, value.offset))
             for index, value in values

@@ -37,8 +37,8 @@ class _Importer:
         self._program = Program()
         self._builder = Builder(self._program, self._program.run)
         self._interface, self._method = interface, interface.method
-        self._values = [as_floats(value) for value in self._method._values]
-        self._calls = self._method._instructions
+        self._values = [as_floats(value) for value in self._method.body.values]
+        self._calls = self._method.body.instructions
         self._locations = locations_of(self._method, origins)
         self._names = {**origins.names, **{p.index: p.name for p in interface.inputs}}
         self._aliases = Aliases(interface)
@@ -219,7 +219,9 @@ class _Importer:
             return
         if call.target not in OPERATORS:
             raise UnsupportedCall("")
-        touched = [self._method._values[each] for each in (*uses.reads, *uses.writes)]
+        touched = [
+            self._method.body.values[each] for each in (*uses.reads, *uses.writes)
+        ]
         is_complex = any(value.dtype == "complex64" for value in touched)
         if is_complex and call.target not in ON_COMPLEX:
             raise UnsupportedCall("on complex numbers")

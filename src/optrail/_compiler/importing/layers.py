@@ -11,7 +11,7 @@ def locations_of(method: Method, origins: Origins) -> list[Location]:
     made_up = _layers_by_weight(method)
     return [
         Location(number, _operator(call), origins.layers.get(number, made_up[number]))
-        for number, call in enumerate(method._instructions)
+        for number, call in enumerate(method.body.instructions)
     ]
 
 
@@ -24,7 +24,7 @@ def _layers_by_weight(method: Method) -> list[Layer]:
 
     Every other call is grouped with those of the same operator.
     """
-    values, names = method._values, []
+    values, names = method.body.values, []
     #: For each matrix, and each transposed or sliced copy, where the file stores it.
     stored_at = {
         index: value.data_index
@@ -32,7 +32,7 @@ def _layers_by_weight(method: Method) -> list[Layer]:
         if value.data_index and not value.arena and value.length > 1
     }
     first_users: dict[int, str] = {}
-    for number, call in enumerate(method._instructions):
+    for number, call in enumerate(method.body.instructions):
         name, uses = _operator(call), access(call, method)
         tensors = [index for index in uses.reads if values[index].kind == "Tensor"]
         matrices = [stored_at[index] for index in tensors if index in stored_at]

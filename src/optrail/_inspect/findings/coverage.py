@@ -89,7 +89,7 @@ class Libraries:
         if not signatures:
             return ""
         for method in pte.methods:
-            for call in method._instructions:
+            for call in method.body.instructions:
                 if call.target != operator:
                     continue
                 tensors = _dtypes_and_dim_orders(method, call)
@@ -138,7 +138,7 @@ def _dtypes_and_dim_orders(
 ) -> list[tuple[str, tuple[int, ...]]]:
     """The dtype and dim order of each tensor that a kernel is given."""
     # The last argument is only what the call returns.
-    arguments = [method._values[index] for index in call.arguments[:-1]]
+    arguments = [method.body.values[index] for index in call.arguments[:-1]]
     return [
         (value.dtype, value.dim_order) for value in arguments if value.kind == "Tensor"
     ]

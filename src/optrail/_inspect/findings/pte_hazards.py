@@ -36,9 +36,9 @@ _REMAINDERS = ("aten::remainder.Tensor_out", "aten::remainder.Scalar_out")
 
 def of_loading(pte: Pte) -> Iterator[Finding]:
     """Warn of a file that the runtime will not load by itself."""
-    if pte._inline_constants:
+    if pte.storage.inline_constants:
         yield finding("old-file")
-    if any(value.external for method in pte.methods for value in method._values):
+    if any(value.external for method in pte.methods for value in method.body.values):
         yield finding("needs-ptd")
 
 
@@ -64,7 +64,7 @@ def _signed_remainders(pte: Pte) -> list[str]:
     operators = set()
     for method, call in _instructions_of(pte):
         if call.target in _REMAINDERS:
-            result = method._values[call.arguments[-1]]
+            result = method.body.values[call.arguments[-1]]
             if result.dtype.startswith("int"):
                 operators.add(call.target)
     return sorted(operators)
@@ -73,7 +73,7 @@ def _signed_remainders(pte: Pte) -> list[str]:
 def _instructions_of(pte: Pte) -> Iterator[tuple[Method, Instruction]]:
     """Every instruction of the file, with its method."""
     for method in pte.methods:
-        for instruction in method._instructions:
+        for instruction in method.body.instructions:
             yield method, instruction
 
 
@@ -89,7 +89,7 @@ def _lowered_for_m55(pte: Pte, stage: Stage) -> Iterator[Finding]:
     for method, call in _instructions_of(pte):
         is_linear = opnames.base(call.target) == "cortex_m::quantized_linear"
         if is_linear and len(call.arguments) > _KERNEL_SUM_POSITION:
-            kernel_sum = method._values[call.arguments[_KERNEL_SUM_POSITION]]
+            kernel_sum = method.body.values[call.arguments[_KERNEL_SUM_POSITION]]
             if kernel_sum.kind == "Tensor":
                 origins = stage.origins(call.target)
                 yield finding("lowered-for-m55", [call.target], origins)
@@ -103,7 +103,7 @@ def _float_layers(pte: Pte, stage: Stage) -> Iterator[Finding]:
     for method, call in _instructions_of(pte):
         position = _WEIGHTS_POSITION.get(opnames.base(call.target))
         if position is not None and position < len(call.arguments):
-            weights = method._values[call.arguments[position]]
+            weights = method.body.values[call.arguments[position]]
             weight_counts[call.target] += weights.numel
     in_float = sorted(
         name for name in weight_counts if opnames.base(name) in _FLOAT_LAYERS
@@ -135,5 +135,5 @@ def _has_uninitialised_state(method: Method) -> bool:
     """Whether the method keeps state for which the file has no initial value."""
     if COPY not in method.operators:  # Without a copy nothing is stored.
         return False
-    values = [method._values[state.index] for state in state_of(method)]
+    values = [method.body.values[state.index] for state in state_of(method)]
     return any(not value.data_index and not value.external for value in values)

@@ -40,7 +40,7 @@ def _stage(pte: Pte, graph: Stage | None) -> Stage:
     calls = []
     for method in pte.methods:
         graph_calls = emission.owners(graph, method) if graph else {}
-        for index, instruction in enumerate(method._instructions):
+        for index, instruction in enumerate(method.body.instructions):
             if instruction.kind != "kernel":
                 continue
             origin = graph_calls[index].origin if index in graph_calls else Origin()

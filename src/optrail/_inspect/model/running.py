@@ -214,6 +214,6 @@ def _why_not_runnable(pte: Pte, method_name: str) -> str:
             absent.append(backend)
     if absent:
         return f"the Python runtime lacks {', '.join(absent)}"
-    if any(value.external for value in method._values):
+    if any(value.external for value in method.body.values):
         return "its weights are in a separate .ptd file"
     return ""

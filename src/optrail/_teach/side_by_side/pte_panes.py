@@ -47,7 +47,7 @@ def _add_instructions(
         sheet.notes["pte"] = "The file has no instruction."
     for method in methods:
         method_label = (f"{method.name}:",) if len(methods) > 1 else ()
-        for index, instruction in enumerate(method._instructions):
+        for index, instruction in enumerate(method.body.instructions):
             address = (method.name, index)
             line = Line(
                 instruction_text(instruction),
@@ -61,7 +61,7 @@ def _add_entries(sheet: Sheet, methods: list[Method], kernels: Kernels) -> None:
     """Fill the kernel lists' pane with a line for each operator that the file calls."""
     callers: dict[str, list[Address]] = defaultdict(list)
     for method in methods:
-        for index, instruction in enumerate(method._instructions):
+        for index, instruction in enumerate(method.body.instructions):
             if instruction.kind == "kernel":
                 callers[instruction.target].append((method.name, index))
     if callers:
@@ -102,7 +102,7 @@ def _add_c(sheet: Sheet, pte: Pte) -> None:
     from optrail._compiler.backend import translate
     from optrail._target.interface import method_to_run
 
-    if not pte._data:
+    if not pte.storage.data:
         reason = "the file has changed or gone since it was inspected"
         sheet.notes["c"] = f"There is none: {reason}."
         return
