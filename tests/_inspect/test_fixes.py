@@ -136,6 +136,7 @@ CONVOLUTION = nn.Conv2d(3, 2, 3)
 # The cases that several faults or tests have. `inspect_once` knows them by identity.
 PLAIN_LSTM = model(LSTM, SEQUENCE)
 SCANNED_LSTM = model(optrail.as_scan(LSTM), SEQUENCE, dynamic_shapes=TIME)
+TRAINING_NORM = model(nn.BatchNorm1d(4), X)
 ZERO_STATE = model(stateful(0.0), X)
 NONZERO_STATE = model(stateful(0.75), X)
 # fmt: off
@@ -169,7 +170,7 @@ FAULTS = [
           [SCANNED_LSTM, PLAIN_LSTM], True),
     Fault("training-mode", "edge",
           ["aten::_native_batch_norm_legit_functional.default"],
-          model(nn.BatchNorm1d(4), X), [model(nn.BatchNorm1d(4).eval(), X)]),
+          TRAINING_NORM, [model(nn.BatchNorm1d(4).eval(), X)]),
     Fault("training-mode", "compare", [],
           model(nn.Dropout(), IMAGE), [model(nn.Dropout().eval(), IMAGE)]),
     Fault("training-mode", "compare", [],
@@ -331,6 +332,11 @@ def test_the_suggested_buffer_name_is_the_one_that_works(inspect_once):
     (finding,) = inspect_once(NONZERO_STATE).findings
     assert "InitializedMutableBufferPass(['b_inner_state'])" in finding.fix
     assert "copy_(" in finding.origins[0].code
+
+
+def test_a_layer_in_training_mode_is_named_once(inspect_once):
+    (finding,) = inspect_once(TRAINING_NORM).findings
+    assert "so `aten::batch_norm.default` would not" in finding.cause
 
 
 def test_a_custom_operator_needs_an_out_variant_and_then_a_list(tmp_path):

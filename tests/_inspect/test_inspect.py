@@ -141,12 +141,6 @@ def test_a_stock_layer_is_not_blamed_on_the_line_that_inspects_it():
 
 
 @pytest.mark.slow
-def test_a_layer_in_training_mode_is_named_once():
-    (finding,) = optrail.inspect(nn.BatchNorm1d(4), (X,)).findings
-    assert "so `aten::batch_norm.default` would not" in finding.cause
-
-
-@pytest.mark.slow
 def test_an_untaken_branch_counts_and_has_its_line():
     def in_order(t):
         return t.sort()[0]
