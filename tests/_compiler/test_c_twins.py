@@ -2,40 +2,37 @@
 
 import functools
 import itertools
-import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from c_assembler import Assembler
+from c_builds import CORES, m4_image, object_file, pc_program
 from c_cells import Cells
-from c_host import STRICT, assert_same, sources, succeed, write
+from c_host import assert_same, sources, succeed
 from support import tool
 
 from optrail._compiler import passes
 from optrail._compiler.backend import translate
+from optrail._compiler.passes.quantization import Rounding, quantize_weights
 from optrail._pte.reader import load_pte
-from optrail._target import host
 from optrail._target.compilers import Compiler, find_compiler
 from optrail._target.emulator import Emulator
 from optrail._target.image import build
 from optrail._target.interface import interface_of
+from optrail._target.measure import measure
 
 pytestmark = pytest.mark.slow
 
 LEVELS = ("-O0", "-Os", "-O2", "-O3 -ffast-math")
 COMPILERS = ("gcc", "clang", "zig")
-#: Each core's flags for GCC and Clang, and its name for zig.
-CORES = {
-    "m4": ("-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16", "m4+vfp4d16sp"),
-    "m0": ("-mcpu=cortex-m0plus -mfloat-abi=soft", "m0plus"),
-    "m7": ("-mcpu=cortex-m7 -mfloat-abi=hard -mfpu=fpv5-d16", "m7+fp_armv8d16"),
-    "m33": ("-mcpu=cortex-m33 -mfloat-abi=hard -mfpu=fpv5-sp-d16", "m33+fp_armv8d16sp"),
-}
+HOOKS = (Path(__file__).parents[1] / "native/instrumentation.c").read_text()
 
 
 @functools.cache
-def model():
+def model(name="model"):
     """One model that calls every tuned kernel, with weights in all three formats."""
     torch.manual_seed(0)
     calls, outputs = Assembler(constants=0), []
@@ -45,52 +42,31 @@ def model():
     outputs.append(Cells(calls, bias=False).linear(h, 24))
     outputs.append(cells.linear(x, 4))
     pte = calls.pte(outputs)
-    large = sorted(translate(load_pte(pte), weights="int8").rounded)
-    formats = dict.fromkeys(large[:6], "int16") | dict.fromkeys(large[6:12], "int8")
+    layers = translate(load_pte(pte), weights="int8").rounded_layers
+
+    def mixed(program):
+        quantize_weights(program, Rounding("int16", layers[:3]))
+        quantize_weights(program, Rounding("int8", layers[3:6]))
+
     with pytest.MonkeyPatch.context() as patch:
-        mixed = passes.pipeline(formats)
-        patch.setattr(passes, "pipeline", lambda _: mixed)
-        files = sources(pte)
+        steps = passes.pipeline(Rounding()) | {"quantize-weights": mixed}
+        patch.setattr(passes, "pipeline", lambda _: steps)
+        files = sources(pte, name)
     return files, interface_of(load_pte(pte)), calls.inputs, outputs
 
 
-def command(compiler, core):
-    if compiler == "zig":
-        zig = [sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined"]
-        if not core:
-            return zig
-        target = "thumb-freestanding-eabi" + "hf" * (core != "m0")
-        bare = ["-target", target, f"-mcpu=cortex_{CORES[core][1]}"]
-        return [*zig, *bare, "-fno-unwind-tables", "-fno-stack-protector"]
-    if not core:
-        return [tool(compiler)]
-    if compiler == "gcc":
-        return [tool("arm-none-eabi-gcc"), "-mthumb", *CORES[core][0].split()]
-    bare = "--target=arm-none-eabi", "-ffreestanding"
-    return [tool("clang"), *bare, *CORES[core][0].split()]
-
-
 def compiled(folder, compiler, core, flags):
-    write(folder, model()[0])
-    output = str(folder / f"{core or 'pc'}.o")
-    options = *STRICT, *flags.split(), "-c", "model.c", "-o", output
-    succeed([*command(compiler, core), *options], folder)
-    return output
+    return object_file(folder, model()[0], compiler, core, flags)
 
 
 def on_the_m4(path):
     files, interface, inputs, _ = model()
-    quiet = "-Wl,--no-enum-size-warning,-z,noexecstack"
-    linker = Compiler("", ((*find_compiler("gcc").commands[0], quiet, path),))
-    image = build({"model.h": files["model.h"]}, "model", linker)
-    return Emulator(image, interface).run(*inputs)
+    return Emulator(m4_image(path, files), interface).run(*inputs)
 
 
-def on_the_pc(path, monkeypatch):
+def on_the_pc(path):
     files, interface, inputs, _ = model()
-    linker = Compiler("", ((tool("gcc"), path),))
-    monkeypatch.setattr(host, "host_compiler", lambda: linker)
-    program = host.HostProgram({"model.h": files["model.h"]}, interface)
+    program = pc_program(path, files, interface)
     return [y[0] for y in program.run([x[None] for x in inputs], [False])]
 
 
@@ -113,14 +89,72 @@ def test_the_twins_are_right(twin):
 @pytest.mark.parametrize(
     ("compiler", "level"), list(itertools.product(COMPILERS, LEVELS))
 )
-def test_every_build_gives_the_twins_bits(compiler, level, twin, tmp_path, monkeypatch):
+def test_every_build_gives_the_twins_bits(compiler, level, twin, tmp_path):
     path = compiled(tmp_path, compiler, "m4", level)
     assert b"smlad" in succeed([tool("arm-none-eabi-objdump"), "-d", path], tmp_path)
     np.testing.assert_equal(on_the_m4(path), twin)
     # -ffast-math lets a compiler reorder the plain C's sums.
     tolerance = 1e-5 * ("fast" in level)
-    pc = on_the_pc(compiled(tmp_path, compiler, None, level), monkeypatch)
+    pc = on_the_pc(compiled(tmp_path, compiler, "pc", level))
     assert_same(pc, twin, (), tolerance)
     # Each of the other cores meets every compiler, and every level.
     other = (COMPILERS.index(compiler) + LEVELS.index(level)) % 3
     compiled(tmp_path, compiler, list(CORES)[1 + other], level)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags", "symbol"),
+    [
+        ("gcc", "-Os -fstack-protector-all", "__stack_chk_guard"),
+        (
+            "gcc",
+            "-O0 -fstack-protector-all -fno-omit-frame-pointer",
+            "__stack_chk_guard",
+        ),
+        ("gcc", "-O0 --coverage", "__gcov0.op_product_int8"),
+        ("gcc", "-O2 -fprofile-arcs", "__gcov0.op_product16"),
+        ("gcc", "-O2 -finstrument-functions", "__cyg_profile_func_enter"),
+        ("gcc", "-O2 -fno-omit-frame-pointer -ffixed-r9", "op_product16"),
+        ("clang", "-O2 -fstack-protector-all", "__stack_chk_guard"),
+        ("clang", "-O0 -finstrument-functions", "__cyg_profile_func_enter"),
+    ],
+)
+def test_instrumented_builds_give_the_twins_bits(
+    compiler, flags, symbol, twin, tmp_path
+):
+    files, interface, inputs, _ = model()
+    path = compiled(tmp_path, compiler, "m4", flags)
+    assert symbol.encode() in succeed([tool("arm-none-eabi-nm"), path], tmp_path)
+    image = m4_image(path, {**files, "hooks.c": HOOKS})
+    np.testing.assert_equal(Emulator(image, interface).run(*inputs), twin)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "zig"])
+def test_two_models_share_a_firmware_under_link_time_optimization(compiler, twin):
+    if compiler == "gcc":
+        tool("arm-none-eabi-gcc")
+    files, interface, inputs, _ = model()
+    both = {**files, **model("other")[0]}
+    kept = ("model_init", "model_reset", "other_init", "other_run", "other_reset")
+    flags = "-flto", *(f"-Wl,-u,{function}" for function in kept)
+    linker = Compiler("", ((*find_compiler(compiler).commands[0], *flags),))
+    image = build(both, "model", linker)
+    for name in ("model", "other"):
+        emulator = Emulator(image, replace(interface, name=name))
+        np.testing.assert_equal(emulator.run(*inputs), twin)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "level", "allowance"),
+    [("gcc", "-O0", 100), ("gcc", "-Og", 100), ("clang", "-O0", 512)],
+)
+def test_a_debug_builds_stack_is_as_the_readme_says(
+    compiler, level, allowance, tmp_path
+):
+    files, interface, inputs, _ = model()
+
+    def stack_bytes(flags):
+        image = m4_image(compiled(tmp_path, compiler, "m4", flags), files)
+        return measure(image, interface, [inputs]).stack_bytes
+
+    assert stack_bytes(level) <= stack_bytes("-O2") + allowance
