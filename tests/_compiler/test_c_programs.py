@@ -29,7 +29,7 @@ from torch._higher_order_ops.scan import scan
 
 import optrail
 from optrail._compiler.backend import translate
-from optrail._compiler.codegen.files import SUFFIXES
+from optrail._compiler.codegen.c_files import SUFFIXES
 from optrail._pte.reader import load_pte
 
 pytestmark = pytest.mark.slow

@@ -18,6 +18,7 @@ from optrail._executorch import instructions, measured, windows, work
 from optrail._executorch.measured import LEVELS, table
 from optrail._pte import control
 from optrail._pte.reader import load_pte
+from optrail._target.chip import CORTEX_M4
 
 slow = pytest.mark.slow
 
@@ -149,7 +150,9 @@ def test_a_loop_counts_every_iteration_and_a_cond_its_costlier_branch():
     loop, branch = control.regions(method).values()
     assert loop.trips == runs["aten::tanh.out"] == 70 and branch.start >= loop.end
     for level in LEVELS:
-        spent = dict(zip(targets, instructions.estimate(method, level), strict=True))
+        spent = dict(
+            zip(targets, instructions.estimate(method, level, CORTEX_M4), strict=True)
+        )
         assert spent["aten::neg.out"] == (0, 0, 0)
         assert spent["aten::gelu.out"].instructions > 140 * 2000
     text = " ".join(optrail.budget(pte).assumptions)

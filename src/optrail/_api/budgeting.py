@@ -9,6 +9,7 @@ from optrail._base.quantities import parse_size
 from optrail._executorch.budget import Budget
 from optrail._executorch.estimating import budget_of
 from optrail._pte.reader import load_pte
+from optrail._target.chip import CORTEX_M4
 from optrail._target.timing import parse_clock
 
 
@@ -37,7 +38,10 @@ def budget(
     :class:`InputError`.
     """
     ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
-    clock = parse_clock(mhz, deadline, wait_states)
+    chip = CORTEX_M4
+    clock = parse_clock(mhz, deadline, wait_states, chip)
     with targets.resolved(target, args, kwargs, settings, verbose) as found:
         source, unbounded = targets.as_exported(found, max_steps)
-    return budget_of(load_pte(source), ram_bytes, flash_bytes, method, clock, unbounded)
+    return budget_of(
+        load_pte(source), chip, ram_bytes, flash_bytes, method, clock, unbounded
+    )

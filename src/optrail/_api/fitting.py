@@ -16,6 +16,7 @@ from optrail._fit.fit_report import nothing_written_json as nothing_written_json
 from optrail._fit.options import Limits, Options
 from optrail._fit.result import Fit
 from optrail._pte.reader import load_pte
+from optrail._target.chip import CORTEX_M4
 from optrail._target.timing import parse_clock
 
 
@@ -62,13 +63,14 @@ def fit(
     ``fits`` False. One that cannot be lowered, streamed or translated raises
     :class:`InputError`.
     """
-    clock = parse_clock(mhz, deadline, wait_states)
+    chip = CORTEX_M4
+    clock = parse_clock(mhz, deadline, wait_states, chip)
     limits = Limits(parse_size(ram), parse_size(flash), clock)
     # Paths are fixed before the user's script runs and changes the working folder.
     if isinstance(data, str | os.PathLike):
         files.require_file(data := Path(data).expanduser().absolute())
     options = Options(
-        limits, name, runtime, stream, weights, compiler, tolerance, data, explain
+        chip, limits, name, runtime, stream, weights, compiler, tolerance, data, explain
     )
     is_path = isinstance(target, str | os.PathLike)
     source = targets.path_of(target)[0].absolute() if is_path else None

@@ -8,6 +8,7 @@ from optrail._executorch import array_header
 from optrail._executorch.estimating import budget_of
 from optrail._executorch.glue import flags
 from optrail._pte.reader import PteSource, load_pte, read_pte
+from optrail._target.chip import CORTEX_M4
 
 
 def write_header(
@@ -40,7 +41,7 @@ def write_header_and_advise(
     versions.warn_if_untried()
     pte = load_pte(source)
     files.require_apart(path, source)
-    arguments, budget = flags.build_flags(pte), budget_of(pte)
+    arguments, budget = flags.build_flags(pte), budget_of(pte, CORTEX_M4)
     files.write_text(path, array_header.lines(pte, budget, name), overwrite=overwrite)
     warnings = [
         f"{caveat.figure}, {caveat.status}: {caveat.reason}"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from optrail._compiler.codegen import library
-from optrail._compiler.codegen.files import CFiles, Signatures, c_files
+from optrail._compiler.codegen.c_files import CFiles, Signatures, c_files
 from optrail._compiler.codegen.names import Names, arena_name
 from optrail._compiler.codegen.statements import statements
 from optrail._compiler.ir.locations import Layer

@@ -13,6 +13,7 @@ from optrail._executorch.budget_report import flash_parts, ram_parts
 from optrail._kernels.libraries import needs_of
 from optrail._pte.dataflow import unrolled_steps
 from optrail._pte.program import Method, Pte
+from optrail._target.chip import Chip
 
 _PLAIN_C = "`optrail fit` writes the file as plain C"
 _ON_THE_MODEL = "Run `optrail fit` on the model itself"
@@ -20,7 +21,7 @@ _ON_THE_MODEL = "Run `optrail fit` on the model itself"
 _MOST_READS_WITHOUT_UNROLLING = 3
 
 
-def advice(budget: Budget, pte: Pte, timed: Method) -> tuple[str, ...]:
+def advice(budget: Budget, pte: Pte, timed: Method, chip: Chip) -> tuple[str, ...]:
     """What to do about each limit that is exceeded. ``timed`` is the timed method."""
     if budget.fits is not False:
         return ()
@@ -31,7 +32,7 @@ def advice(budget: Budget, pte: Pte, timed: Method) -> tuple[str, ...]:
     by_limit = {
         "ram": _for_ram(_largest(ram_parts(budget)), pte, compiles_to_c),
         "flash": _for_flash(_largest(flash_parts(budget)), pte, level, compiles_to_c),
-        "time": _for_time(timed, level, compiles_to_c),
+        "time": _for_time(timed, level, chip, compiles_to_c),
     }
     exceeded = [limit for limit, is_met in budget._within.items() if not is_met]
     return tuple(dict.fromkeys(by_limit[limit] for limit in exceeded))
@@ -107,10 +108,10 @@ def _for_flash(part: str, pte: Pte, level: str, compiles_to_c: bool) -> str:
     return f"{text}. {_plain_c_or(compiles_to_c, 'Use fewer kinds of operator')}"
 
 
-def _for_time(timed: Method, level: str, compiles_to_c: bool) -> str:
+def _for_time(timed: Method, level: str, chip: Chip, compiles_to_c: bool) -> str:
     """Advice for time, which names the operator that takes the most cycles."""
     cycles: Counter[str] = Counter()
-    costs = instructions.estimate(timed, level)
+    costs = instructions.estimate(timed, level, chip)
     for instruction, cost in zip(timed.body.instructions, costs, strict=True):
         cycles[opnames.short(instruction.target or instruction.kind)] += cost.cycles
     slowest = _largest(cycles) if cycles else ""

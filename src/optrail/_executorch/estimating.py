@@ -12,11 +12,13 @@ from optrail._executorch.memory import LAYOUT_32_BIT
 from optrail._kernels.libraries import needs_of
 from optrail._pte.calls import MISMATCHES
 from optrail._pte.program import Method, Pte
+from optrail._target.chip import Chip
 from optrail._target.timing import Clock
 
 
 def budget_of(
     pte: Pte,
+    chip: Chip,
     ram: int | None = None,
     flash: int | None = None,
     method: str | None = None,
@@ -50,10 +52,10 @@ def budget_of(
             flash=flash,
             code_bytes=code_bytes,
             assumptions=tuple(caveats.assumptions(methods, timed)),
-            _costs={level: instructions.cost(timed, level) for level in LEVELS},
+            _costs={level: instructions.cost(timed, level, chip) for level in LEVELS},
             _clock=clock,
         )
-        return replace(budget, advice=advice.advice(budget, pte, timed))
+        return replace(budget, advice=advice.advice(budget, pte, timed, chip))
     except MISMATCHES as error:
         raise InputError(
             "the .pte is damaged: an instruction's arguments do not suit its operator"

@@ -8,8 +8,8 @@ from optrail._executorch.measured import LEVELS, table
 from optrail._pte import control
 from optrail._pte.calls import MISMATCHES, KernelCall
 from optrail._pte.program import Instruction, Method
-from optrail._target.chip import CORTEX_M4
-from optrail._target.costs import Cost
+from optrail._target.chip import Chip
+from optrail._target.costs import Cost, total
 
 #: A measured kernel, and the unmeasured ones whose loops are most like its own.
 _ALIKE = {
@@ -114,9 +114,9 @@ def _count_loops(kernel: str, call: KernelCall) -> work.Work | None:
         return None  # An overload, or a damaged call, with other arguments.
 
 
-def estimate(method: Method, level: str) -> list[Cost]:
+def estimate(method: Method, level: str, chip: Chip) -> list[Cost]:
     """What each of the method's instructions takes in one call, over all its runs."""
-    once = [_one_run(method, each, level) for each in method.body.instructions]
+    once = [_one_run(method, each, level, chip) for each in method.body.instructions]
     runs = control.executions(method, [run.cycles for run in once])
     return [
         Cost(
@@ -128,17 +128,14 @@ def estimate(method: Method, level: str) -> list[Cost]:
     ]
 
 
-def cost(method: Method, level: str) -> Cost:
+def cost(method: Method, level: str, chip: Chip) -> Cost:
     """What one call of the method takes, in the build with this optimisation level."""
-    costs = estimate(method, level)
-    return Cost(
-        sum(each.instructions for each in costs),
-        sum(each.cycles for each in costs),
-        sum(each.flash_misses for each in costs),
-    )
+    return total(estimate(method, level, chip))
 
 
-def _one_run(method: Method, instruction: Instruction, level: str) -> _RunCost:
+def _one_run(
+    method: Method, instruction: Instruction, level: str, chip: Chip
+) -> _RunCost:
     charged = price(method, instruction)
     costs_by_loop = table("instruction_costs")[charged.kernel]
     # A row has the three figures of one iteration for each level in turn.
@@ -150,14 +147,14 @@ def _one_run(method: Method, instruction: Instruction, level: str) -> _RunCost:
             instructions += iterations * iteration.instructions
             cycles += iterations * iteration.cycles
             flash_misses += iterations * iteration.flash_misses
-    flash_misses += _weight_lines(KernelCall(method, instruction), charged)
+    flash_misses += _weight_lines(KernelCall(method, instruction), charged, chip)
     return _RunCost(instructions, cycles, flash_misses)
 
 
-def _weight_lines(call: KernelCall, charged: Price) -> float:
+def _weight_lines(call: KernelCall, charged: Price, chip: Chip) -> float:
     """How many lines of flash a call fetches for its weights, which no cache keeps."""
-    line_bytes = CORTEX_M4.flash_line_bytes
-    cache_bytes = CORTEX_M4.cached_data_lines * line_bytes
+    line_bytes = chip.flash_line_bytes
+    cache_bytes = chip.cached_data_lines * line_bytes
     weights = [each for each in call.tensors if each.data_index and not each.arena]
     products = sum(
         count for loop, count in charged.work.items() if loop.endswith("products")

@@ -11,7 +11,6 @@ from optrail._display.blocks import Block, Dump, Paragraph, Table
 from optrail._display.json import document, pick
 from optrail._display.values import counted
 from optrail._fit.layer_table import layer_table
-from optrail._target.chip import CORTEX_M4
 from optrail._target.timing import duration, timing_json, timing_paragraph
 
 if TYPE_CHECKING:
@@ -169,8 +168,8 @@ def _method(fit: Fit) -> Paragraph:
 
 def compile_line(fit: Fit) -> str:
     if fit.runtime == "c":
-        return f"arm-none-eabi-gcc {CORTEX_M4.flags} -O2 -c {fit._interface.name}.c"
-    return f"{CORTEX_M4.flags} -{fit._optimization}"
+        return f"arm-none-eabi-gcc {fit._chip.flags} -O2 -c {fit._interface.name}.c"
+    return f"{fit._chip.flags} -{fit._optimization}"
 
 
 def fit_json(fit: Fit) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from optrail._base.ctext import require_header_name
 from optrail._base.errors import InputError
-from optrail._target.chip import CORTEX_M4, Chip
+from optrail._target.chip import Chip
 from optrail._target.compilers import require_known
 from optrail._target.timing import Clock
 
@@ -33,6 +33,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Options:
+    chip: Chip
     limits: Limits
     name: str = "model"
     runtime: str | None = None
@@ -43,7 +44,6 @@ class Options:
     #: An absolute path, or tensors in any form that `samples_of` takes.
     data: Any = None
     explain: bool = False
-    chip: Chip = CORTEX_M4
 
     def __post_init__(self) -> None:
         require_header_name(self.name)

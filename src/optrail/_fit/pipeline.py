@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from optrail._base import progress
 from optrail._base.errors import InputError
-from optrail._compiler.codegen import files as c_files
+from optrail._compiler.codegen import c_files
 from optrail._compiler.errors import Refused
 from optrail._compiler.translation import Translation
 from optrail._display.blocks import Table
@@ -74,10 +74,10 @@ def fitted(
 
     files = {f"{name}.h": header_text(built.interface), **chosen.files}
     if chosen is plain:
-        files |= project_files(built.interface, files)
+        files |= project_files(built.interface, files, options.chip)
     else:
         level, libraries = figures._optimization, flags.libraries(built.pte)
-        files |= project_files(built.interface, files, level, libraries)
+        files |= project_files(built.interface, files, options.chip, level, libraries)
     if expected := for_the_self_test(built, chosen.outcomes, chosen.rounded):
         calls = built.trials[0].runs[0]
         files[selftest_path(name)] = selftest_text(built.interface, calls, *expected)
@@ -103,6 +103,7 @@ def fitted(
         listing=_listing(spec, plain),
         passes={**spec.passes, **{f"back end: {k}": v for k, v in back_end.items()}},
         _limits=options.limits,
+        _chip=options.chip,
         _interface=spec.interface,
         _image=plain.image,
         _possible_files=(*own, selftest_path(name), *possible_files(name)),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from optrail._base.ctext import filled
 from optrail._display.values import code_list
-from optrail._target.chip import CORTEX_M4
+from optrail._target.chip import Chip
 from optrail._target.interface import Interface
 
 _TEMPLATES = Path(__file__).with_name("project")
@@ -46,6 +46,7 @@ _INCLUDE_FROM_SUBFOLDER = """\
 def project_files(
     interface: Interface,
     files: Collection[str],
+    chip: Chip,
     level: str = "O2",
     libraries: Sequence[str] = (),
 ) -> dict[str, str]:
@@ -86,7 +87,7 @@ def project_files(
             example=example,
             main=shown_main,
             sources=code_list(sources),
-            flags=f"{CORTEX_M4.flags} -{level}",
+            flags=f"{chip.flags} -{level}",
             closing=readme_end.format(**fields),
         ),
     }

@@ -11,6 +11,7 @@ from optrail._display.blocks import Block, Table, View
 from optrail._fit import folder
 from optrail._fit.fit_report import fit_blocks, fit_json
 from optrail._fit.options import Limits
+from optrail._target.chip import Chip
 from optrail._target.costs import Cost
 from optrail._target.emulator import Emulator
 from optrail._target.image import Image
@@ -147,6 +148,7 @@ class Fit(Figures, View):
     #: With ``explain``, the compiler's IR as text after each pass, in order.
     passes: Mapping[str, str] = field(repr=False)
     _limits: Limits = field(repr=False)
+    _chip: Chip = field(repr=False)
     _interface: Interface = field(repr=False)
     #: The plain C, linked; or why it is not.
     _image: Image | str = field(repr=False)

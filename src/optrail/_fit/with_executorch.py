@@ -23,14 +23,16 @@ from optrail._kernels.libraries import needs_of
 def executorch_candidate(spec: Specification, wanted: bool) -> Candidate:
     """Estimate and check it. Unless it is ``wanted``, only a short example is run."""
     pte, method, limits = spec.pte, spec.interface.method, spec.options.limits
-    budget = budget_of(pte, limits.ram, limits.flash, method.name, limits.clock)
+    budget = budget_of(
+        pte, spec.options.chip, limits.ram, limits.flash, method.name, limits.clock
+    )
     level = budget.optimization
     if not wanted:
         example = spec.trials[0]
         is_short = len(example.calls) <= LONG_CALLS
         spec = replace(spec, trials=[example] if is_short else [], data=None)
     try:
-        files = glue_files(pte, spec.interface, level)
+        files = glue_files(pte, spec.interface, level, spec.options.chip)
         found, warnings = _checked(spec)
     except InputError as refusal:
         reason = located(str(refusal), spec.lines)

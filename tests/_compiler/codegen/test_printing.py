@@ -4,7 +4,7 @@ import pytest
 from small_programs import Sketch, random
 
 from optrail._compiler.codegen import library
-from optrail._compiler.codegen.files import Signatures, c_files
+from optrail._compiler.codegen.c_files import Signatures, c_files
 from optrail._compiler.codegen.names import Names
 from optrail._compiler.codegen.statements import statements
 from optrail._compiler.ir.locations import Location

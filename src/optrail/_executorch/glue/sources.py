@@ -12,7 +12,7 @@ from optrail._executorch import memory
 from optrail._executorch.glue import flags
 from optrail._executorch.measured import RELEASE
 from optrail._pte.program import Method, Pte
-from optrail._target.chip import CORTEX_M4
+from optrail._target.chip import Chip
 from optrail._target.interface import Interface, Port
 
 #: What follows the model's name in the name of each file.
@@ -30,7 +30,9 @@ Error keep(size_t index) {
 """
 
 
-def glue_files(pte: Pte, interface: Interface, optimization: str) -> dict[str, str]:
+def glue_files(
+    pte: Pte, interface: Interface, optimization: str, chip: Chip
+) -> dict[str, str]:
     """The text of each file in `SUFFIXES`, by its name."""
     name = interface.name
     if any(value.external for value in interface.method.body.values):
@@ -38,12 +40,14 @@ def glue_files(pte: Pte, interface: Interface, optimization: str) -> dict[str, s
             "its weights are in a separate .ptd file; export it without "
             "`external_constants`"
         )
-    note = _build_note(pte, interface.method, name, optimization)
+    note = _build_note(pte, interface.method, name, optimization, chip)
     texts = _glue_source(pte, interface), _data_source(pte, name), note
     return {name + suffix: text for suffix, text in zip(SUFFIXES, texts, strict=True)}
 
 
-def _build_note(pte: Pte, method: Method, name: str, optimization: str) -> str:
+def _build_note(
+    pte: Pte, method: Method, name: str, optimization: str, chip: Chip
+) -> str:
     needs = flags.also_needed(pte)
     if any(operator.startswith(_RANDOM_OPERATORS) for operator in pte.operators):
         needs.append("the random kernels call `getentropy`, which you must define")
@@ -58,7 +62,7 @@ def _build_note(pte: Pte, method: Method, name: str, optimization: str) -> str:
         arenas=f"{sum(method.arenas):,}",
         method_pool=f"{memory.method_allocator_bytes(method, memory.LAYOUT_32_BIT):,}",
         temp_pool=f"{memory.temp_bytes(method, memory.LAYOUT_32_BIT):,}",
-        flags=f"{CORTEX_M4.flags} -{optimization}",
+        flags=f"{chip.flags} -{optimization}",
     )
 
 
