@@ -89,7 +89,7 @@ def test_code_and_instructions_of_the_guides_files(walk):
         (walk.pte, (127_068, 164_908, 135_568, 95_805), (227_486, 149_073), 12_724),
         (large, (73_996, 94_740, 812_961, 251_343), (1_341_852, 423_144), 23_962),
     ):
-        budget = optrail.budget(pte, mhz=80, wait_states=1)
+        budget = optrail.budget(pte, mhz=80, wait_states=1, flash_width=128)
         assert list(budget.cycles.values()) == pytest.approx(cycles, rel=0.03)
         assert budget.timing.stall_cycles == pytest.approx(misses, rel=0.1)
         estimates = [*budget.code_bytes.values(), *budget.instructions.values()]

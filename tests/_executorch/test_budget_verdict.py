@@ -91,8 +91,8 @@ def test_a_deadline(cli, pte_file, deadline, verdict, code, opening):
     result, budget = cli(*command), json.loads(cli(*command, "--json").out)
     assert result.code == code and result.out.startswith(opening)
     assert verdict in result.out.lower() and budget["timing"]["verdict"] == verdict
-    assert "4 flash wait states" in words(result.out) and "assumed" in result.out
-    without = optrail.budget(pte_file, mhz=80, wait_states=0)
+    assert "4 wait states" in words(result.out) and "assumed" in result.out
+    without = optrail.budget(pte_file, mhz=80, wait_states=0, flash_width=64)
     assert without.timing.seconds == budget["cycles"]["O2"] / 80e6
     assert "assumed" not in str(without)
 

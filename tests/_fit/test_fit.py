@@ -123,6 +123,10 @@ def test_a_deadline_is_judged_in_cycles_with_the_wait_states(cli, both, step, tm
     assert verdict(fit.cycles - 1, "--wait-states", "0") == 1
     assert verdict(fit.cycles + 1, "--wait-states", "0") == 0
     assert verdict(fit.cycles + 1) == 1
+    wide = optrail.fit(fit.pte, mhz=100, wait_states=4, flash_width=128).timing
+    enough = wide.cycles + wide.stall_cycles + 1
+    assert verdict(enough, "--wait-states", "4", "--flash-width", "128") == 0
+    assert verdict(enough, "--wait-states", "4", "--flash-width", "64") == 1
 
 
 def test_executorch_at_the_edge_of_the_flash_is_built_for_size(both):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from optrail import InputError
 from optrail._base.quantities import parse_size
 from optrail._target.costs import Cost
-from optrail._target.timing import duration, parse_clock
+from optrail._target.timing import duration, parse_clock, timing_paragraph
 
 SIZES = {
     65536: (
@@ -91,7 +91,8 @@ def test_what_is_no_clock_or_deadline(mhz, deadline, message):
 
 def test_a_deadline_is_met_only_with_the_wait_states_counted():
     def timing(deadline, wait_states):
-        return parse_clock(80, deadline, wait_states).timing(Cost(40_000, 80_000, 4000))
+        cost = Cost(40_000, 80_000, 4000, 2000)
+        return parse_clock(80, deadline, wait_states).timing(cost)
 
     assumed = timing(None, None)
     assert (assumed.wait_states, assumed.wait_states_assumed) == (4, True)
@@ -103,11 +104,47 @@ def test_a_deadline_is_met_only_with_the_wait_states_counted():
 
 
 def test_wait_states_follow_the_clock():
-    clocks = {8: 0, 16: 0, 17: 1, 48: 2, 80: 4, 120: 4, 168: 5, 180: 5, 216: 7}
+    clocks = {8: 0, 16: 0, 17: 1, 48: 2, 80: 4, 120: 5, 168: 5, 180: 5, 216: 7}
     found = {
         mhz: parse_clock(mhz, None).timing(Cost(1, 1)).wait_states for mhz in clocks
     }
     assert found == clocks
+
+
+@pytest.mark.parametrize(
+    ("mhz", "wait_states", "flash_width", "stall_cycles", "says"),
+    [
+        (
+            80,
+            None,
+            None,
+            4 * 100,
+            "wait states and width are assumed to be an STM32L4's",
+        ),
+        (100, None, None, 4 * 100, "assumed to be an STM32L4+'s"),
+        (168, None, None, 5 * 60, "128-bit read of the flash. The flash's wait"),
+        (80, None, "128", 2 * 60, "wait states are assumed to be an STM32F4's"),
+        (80, 3, None, 3 * 100, "width is assumed to be an STM32L4's"),
+        (170, 4, 64, 4 * 100, "4 wait states on each 64-bit read"),
+    ],
+)
+def test_wait_states_and_width_come_from_one_part(
+    mhz, wait_states, flash_width, stall_cycles, says
+):
+    clock = parse_clock(mhz, None, wait_states, flash_width=flash_width)
+    timing = clock.timing(Cost(1, 1, narrow_misses=100, wide_misses=60))
+    text = timing_paragraph(timing).text
+    assert timing.stall_cycles == stall_cycles and says in text
+    assert ("`--wait-states`" in text) == (wait_states is None)
+    assert ("`--flash-width`" in text) == (flash_width is None)
+
+
+@pytest.mark.parametrize("typed", [0, 8, 32, "wide", "", True, 64.5])
+def test_what_is_no_flash_width(typed):
+    with pytest.raises(InputError, match="as 64 or 128"):
+        parse_clock(80, None, flash_width=typed)
+    with pytest.raises(InputError, match="--mhz"):
+        parse_clock(None, None, flash_width=64)
 
 
 @pytest.mark.parametrize("typed", [-1, "2.5", "five", "", True, 256, "9" * 5000])

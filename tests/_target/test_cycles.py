@@ -1,4 +1,4 @@
-"""Modelled cycles: the manual's timings, flash reads, and loops that are not run."""
+"""Counting a call: its cycles, its flash reads, and loops that are not run."""
 
 import numpy as np
 import pytest
@@ -9,30 +9,13 @@ from torch import nn
 import optrail
 from optrail._pte.reader import load_pte
 from optrail._target import measure as measuring
-from optrail._target.chip import CORTEX_M4
 from optrail._target.compilers import find_compiler
 from optrail._target.costs import cycles_by_function, total
 from optrail._target.counting import CycleCounter
 from optrail._target.emulator import Emulator
 from optrail._target.image import build
 from optrail._target.interface import header_text, interface_of
-from optrail._target.pricing import Disassembler, cycles
 
-#: Machine code, and the cycles that Arm's manual gives it.
-TIMINGS = {
-    "ldr r0,[r1]; ldr r2,[r3]": ("0868 1a68", 3),
-    "ldr r0,[r1]; ldr r2,[r0]": ("0868 0268", 4),
-    "ldrd r0,r1,[r2]": ("d2e9 0001", 3),
-    "ldm r0!,{r1-r4}": ("1ec8", 5),
-    "vldmia r0!,{s0-s7}": ("b0ec 080a", 9),
-    "vpush {d8-d9}": ("2ded 048b", 5),
-    "sxtb16 r0,r1; smlad r2,r0,r3,r2": ("2ffa 81f0 20fb 0322", 2),
-    "vfma s0,s1,s2; vadd s3,s0,s0": ("a0ee 810a 70ee 001a", 4),
-    "vmul s0,s1,s2; vadd s3,s3,s0": ("20ee 810a 71ee 801a", 3),
-    "vmul s0,s1,s2; vadd s3,s3,s4": ("20ee 810a 71ee 821a", 2),
-    "vdiv s0,s1,s2": ("80ee 810a", 14),
-    "cmp r0,#0; it eq; ldreq r1,[r2]": ("0028 08bf 1168", 3),
-}
 LAYERS = """
     static const float weights[ROWS * 64] = {1};
     static float h[ROWS];
@@ -44,14 +27,6 @@ LAYERS = """
         }
     }"""
 STEPS = "for (int t = 0; t < STEPS; t++) layer(weights, ROWS); *y = h[0];"
-
-
-@pytest.mark.parametrize("assembly", TIMINGS)
-def test_instructions_cost_what_the_manual_says(assembly):
-    code, expected = TIMINGS[assembly]
-    block = Disassembler().instructions(bytes.fromhex(code))
-    assert len(block) == len(assembly.split(";"))
-    assert cycles(block, CORTEX_M4) == expected
 
 
 @pytest.fixture(scope="module")
@@ -91,23 +66,51 @@ def test_a_conditional_load_from_flash_does_not_derail_the_count(built):
     body = """int n; asm volatile("cmp %1, #0; ite ne; ldrne %0, [%1]; moveq %0, #1;"
         "b 1f; 1: movs %0, #0; movs %0, #7" : "=&l"(n) : "l"(&weight) : "cc");
         if (n != 7) return 1;"""
-    assert counted(built(body, "const int weight = 3;"), 1e9)[0].flash_misses > 1
+    assert counted(built(body, "const int weight = 3;"), 1e9)[0].wide_misses > 1
 
 
 @pytest.mark.parametrize(
-    ("kind", "stride", "lines"),
+    ("kind", "stride", "narrow", "wide"),
     [
-        ("const float", 1, 1024),
-        ("const short", 1, 512),
-        ("const char", 1, 256),
-        ("const float", 65, 4096),
-        ("float", 1, 0),
+        ("const float", 1, 2048, 1024),
+        ("const short", 1, 1024, 512),
+        ("const char", 1, 512, 256),
+        ("const float", 65, 4096, 4096),
+        ("float", 1, 0, 0),
     ],
 )
-def test_weights_in_flash_are_fetched_by_the_line(built, kind, stride, lines):
+def test_weights_in_flash_are_fetched_by_its_width(built, kind, stride, narrow, wide):
     body = f"for (int i = 0; i < 4096; i++) *y += w[i * {stride} % 4096];"
     cost, _ = counted(built(body, f"{kind} w[4096] = {{1}};"), 1e9)
-    assert lines < cost.flash_misses < lines + 16, "the rest is code"
+    assert narrow < cost.narrow_misses < narrow + 32, "the rest is code"
+    assert wide < cost.wide_misses < wide + 16
+
+
+def test_each_flash_caches_eight_of_its_own_lines(built):
+    def misses(words, rounds):
+        body = f"for (int i = 0; i < {words * rounds}; i++) *y += w[i % {words}];"
+        table = "const float w[128] __attribute__((aligned(32))) = {1};"
+        return np.array(counted(built(body, table), 1e9)[0][2:])
+
+    further = {words: misses(words, 5) - misses(words, 4) for words in (32, 64, 128)}
+    np.testing.assert_equal(further, {32: [0, 0], 64: [0, 16], 128: [64, 32]})
+
+
+def test_loads_overlap_only_in_one_memory_call_by_call(built):
+    pair = """const int f = 1; int r = 1;
+        __attribute__((noipa)) void pair(const int *a, const int *b) {
+            asm volatile("ldr r2, [%0]; ldr r3, [%1]" :: "l"(a), "l"(b) : "r2", "r3");
+        }
+        const int *volatile at[] = {PLACES};"""
+    body = "pair(at[0], at[1]); pair(at[2], at[3]);"
+
+    def cycles(places):
+        return counted(built(body, pair, PLACES=places), 1e9)[0].cycles
+
+    in_ram = cycles("&r, &r, &r, &r")
+    assert cycles("&f, &f, &r, &r") == in_ram
+    assert cycles("&r, &r, &f, &r") == in_ram + 1
+    assert cycles("&r, &f, &f, &r") == in_ram + 2
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "zig"])

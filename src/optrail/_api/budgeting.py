@@ -23,6 +23,7 @@ def budget(
     mhz: float | str | None = None,
     deadline: float | str | timedelta | None = None,
     wait_states: int | str | None = None,
+    flash_width: int | str | None = None,
     method: str | None = None,
     max_steps: int = MAX_STEPS,
     verbose: bool = False,
@@ -33,13 +34,14 @@ def budget(
     ``target`` and ``settings`` are as for :func:`inspect`. ``ram`` and ``flash`` are
     limits, such as ``"64K"``. ``mhz`` is the clock, and ``deadline`` the time for one
     call: ``"20ms"``, a rate such as ``"16kHz"``, or a number of seconds.
-    ``wait_states`` are the flash's, by default what common parts need at that clock.
+    ``wait_states`` and ``flash_width``, 64 or 128 bits, describe the flash; by default
+    they are those of the common part whose flash is slowest at that clock.
     ``method`` counts one method in place of all. A model that does not lower raises
     :class:`InputError`.
     """
     ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
     chip = CORTEX_M4
-    clock = parse_clock(mhz, deadline, wait_states, chip)
+    clock = parse_clock(mhz, deadline, wait_states, chip, flash_width)
     with targets.resolved(target, args, kwargs, settings, verbose) as found:
         source, unbounded = targets.as_exported(found, max_steps)
     return budget_of(

@@ -36,6 +36,7 @@ def fit(
     mhz: float | str | None = None,
     deadline: float | str | timedelta | None = None,
     wait_states: int | str | None = None,
+    flash_width: int | str | None = None,
     name: str = "model",
     compiler: str | None = None,
     explain: bool = False,
@@ -64,7 +65,7 @@ def fit(
     :class:`InputError`.
     """
     chip = CORTEX_M4
-    clock = parse_clock(mhz, deadline, wait_states, chip)
+    clock = parse_clock(mhz, deadline, wait_states, chip, flash_width)
     limits = Limits(parse_size(ram), parse_size(flash), clock)
     # Paths are fixed before the user's script runs and changes the working folder.
     if isinstance(data, str | os.PathLike):

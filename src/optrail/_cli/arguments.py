@@ -224,7 +224,12 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--wait-states",
         metavar="N",
-        help="of its flash (default: what common parts need at that clock)",
+        help="of its flash (default: the slowest common part's at that clock)",
+    )
+    parser.add_argument(
+        "--flash-width",
+        metavar="BITS",
+        help="what one read of its flash fetches: 64 or 128 (default: as that part)",
     )
 
 

@@ -80,7 +80,7 @@ class Budget(View):
 
     @property
     def cycles(self) -> dict[str, int]:
-        """The modelled cycles of that call in each build, with no wait states."""
+        """The estimated cycles of that call in each build, with no wait states."""
         return {level: cost.cycles for level, cost in self._costs.items()}
 
     @property

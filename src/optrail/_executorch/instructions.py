@@ -8,7 +8,7 @@ from optrail._executorch.measured import LEVELS, table
 from optrail._pte import control
 from optrail._pte.calls import MISMATCHES, KernelCall
 from optrail._pte.program import Instruction, Method
-from optrail._target.chip import Chip
+from optrail._target.chip import Chip, Flash
 from optrail._target.costs import Cost, total
 
 #: A measured kernel, and the unmeasured ones whose loops are most like its own.
@@ -56,6 +56,17 @@ _STAND_INS = {
 #: The types whose kernels cost about what the measured float32 ones do.
 _NATIVE_TYPES = {"float32", "bool", "uint8", "int8", "int16", "int32", "int64"}
 _FLOAT_BYTES = 4
+#: The kernels' misses were counted on a flash that reads this much at a time. A
+#: narrower flash is charged for fetching the same bytes.
+_MEASURED_READ_BYTES = 16
+
+
+class _Iteration(NamedTuple):
+    """What one iteration of a kernel's loop takes, weights aside."""
+
+    instructions: float
+    cycles: float
+    code_misses: float
 
 
 class _RunCost(NamedTuple):
@@ -63,7 +74,8 @@ class _RunCost(NamedTuple):
 
     instructions: float
     cycles: float
-    flash_misses: float
+    narrow_misses: float
+    wide_misses: float
 
 
 class Price(NamedTuple):
@@ -122,7 +134,8 @@ def estimate(method: Method, level: str, chip: Chip) -> list[Cost]:
         Cost(
             round(run.instructions * count),
             round(run.cycles * count),
-            round(run.flash_misses * count),
+            round(run.narrow_misses * count),
+            round(run.wide_misses * count),
         )
         for run, count in zip(once, runs, strict=True)
     ]
@@ -140,27 +153,33 @@ def _one_run(
     costs_by_loop = table("instruction_costs")[charged.kernel]
     # A row has the three figures of one iteration for each level in turn.
     start = 3 * LEVELS.index(level)
-    instructions = cycles = flash_misses = 0.0
+    instructions = cycles = code_misses = 0.0
     for loop, iterations in charged.work.items():
         if loop in costs_by_loop:
-            iteration = _RunCost(*costs_by_loop[loop][start : start + 3])
+            iteration = _Iteration(*costs_by_loop[loop][start : start + 3])
             instructions += iterations * iteration.instructions
             cycles += iterations * iteration.cycles
-            flash_misses += iterations * iteration.flash_misses
-    flash_misses += _weight_lines(KernelCall(method, instruction), charged, chip)
-    return _RunCost(instructions, cycles, flash_misses)
+            code_misses += iterations * iteration.code_misses
+    call, code_bytes = (
+        KernelCall(method, instruction),
+        code_misses * _MEASURED_READ_BYTES,
+    )
+    narrow, wide = (
+        code_bytes / flash.read_bytes + _weight_reads(call, charged, flash)
+        for flash in (chip.narrow_flash, chip.wide_flash)
+    )
+    return _RunCost(instructions, cycles, narrow, wide)
 
 
-def _weight_lines(call: KernelCall, charged: Price, chip: Chip) -> float:
-    """How many lines of flash a call fetches for its weights, which no cache keeps."""
-    line_bytes = chip.flash_line_bytes
-    cache_bytes = chip.cached_data_lines * line_bytes
+def _weight_reads(call: KernelCall, charged: Price, flash: Flash) -> float:
+    """How often a call reads the flash for its weights, which no cache keeps."""
+    cache_bytes = flash.cached_data_lines * flash.line_bytes
     weights = [each for each in call.tensors if each.data_index and not each.arena]
     products = sum(
         count for loop, count in charged.work.items() if loop.endswith("products")
     )
     if charged.kernel == "convolution":
-        return products * _FLOAT_BYTES / line_bytes
+        return products * _FLOAT_BYTES / flash.read_bytes
     if not weights:
         return 0
     # These walk down a matrix's columns, so that each element is on another line.
@@ -169,4 +188,4 @@ def _weight_lines(call: KernelCall, charged: Price, chip: Chip) -> float:
     if by_column and any(matrix.nbytes > cache_bytes for matrix in matrices):
         return products or call.out.numel
     bytes_read = charged.work.get("bytes", sum(weight.nbytes for weight in weights))
-    return bytes_read / line_bytes
+    return bytes_read / flash.read_bytes

@@ -11,8 +11,10 @@ class Cost(NamedTuple):
     instructions: int
     #: With no wait states.
     cycles: int
-    #: The lines of code and of weights that come from the flash, not from its cache.
-    flash_misses: int = 0
+    #: The reads of code and of weights that miss the cache of the chip's narrow flash,
+    #: and that of its wide flash.
+    narrow_misses: int = 0
+    wide_misses: int = 0
 
 
 class Place(NamedTuple):
@@ -26,7 +28,7 @@ Profile = Mapping[Place, Cost]
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    return Cost(*map(sum, zip(Cost(0, 0, 0), *costs, strict=True)))
+    return Cost(*map(sum, zip(Cost(0, 0), *costs, strict=True)))
 
 
 def cycles_by_function(profile: Profile) -> dict[str, int]:

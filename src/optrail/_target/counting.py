@@ -18,6 +18,7 @@ from optrail._target import induction, pricing
 from optrail._target.core import Core, Fault
 from optrail._target.costs import Cost, Place, Profile
 from optrail._target.flash import FlashCache, LookupTable
+from optrail._target.opcodes import Disassembler, Opcode
 
 #: Blocks and flash reads that are counted one by one before any loop is advanced.
 EXACT_EVENTS = 200_000
@@ -43,9 +44,11 @@ class _Block(NamedTuple):
     #: In the run function, the source line of the last instruction; elsewhere None.
     line: int | None = None
     instructions: int = 0
+    #: With the refill, if it was jumped to.
     cycles: int = 0
-    #: What it costs more when it is jumped to.
-    refill: int = 0
+    last: Opcode | None = None
+    #: As `pricing.overlaps` gives them.
+    overlaps: tuple[tuple[int, int], ...] = ()
     ends_in_call: bool = False
     has_if_then: bool = False
     #: The branch targets in it. The emulator's blocks run on through them.
@@ -57,11 +60,14 @@ class _Block(NamedTuple):
 class _Tally:
     instructions: int = 0
     cycles: int = 0
-    misses: int = 0
+    narrow_misses: int = 0
+    wide_misses: int = 0
 
     @property
     def cost(self) -> Cost:
-        return Cost(self.instructions, self.cycles, self.misses)
+        return Cost(
+            self.instructions, self.cycles, self.narrow_misses, self.wide_misses
+        )
 
 
 class _Iteration(NamedTuple):
@@ -112,8 +118,8 @@ class CycleCounter:
         exact_events: float,
         lookup_tables: Mapping[str, int] | None = None,
     ) -> None:
-        self._core, self._disassembler = core, pricing.Disassembler()
-        self._blocks: dict[tuple[int, int], _Block] = {}
+        self._core, self._disassembler = core, Disassembler()
+        self._blocks: dict[tuple[int, int, bool], _Block] = {}
         self._labels = set[int]()
         for start, size in core.image.functions.values():
             code = core.read(start, size)
@@ -133,16 +139,20 @@ class CycleCounter:
         self._interceptor, self._skips_next = interceptor, False
         self._total, self._line, self._unchecked_leaps = _Tally(), 0, 0
         self._tallies: dict[tuple[int, str], _Tally] = defaultdict(_Tally)
-        self._code = FlashCache(chip.flash_line_bytes, chip.cached_code_lines)
-        self._data = FlashCache(
-            chip.flash_line_bytes, chip.cached_data_lines, self._tables
-        )
+        narrow, wide = chip.narrow_flash, chip.wide_flash
+        self._narrow_code = FlashCache(narrow, narrow.cached_code_lines)
+        self._narrow_data = FlashCache(narrow, narrow.cached_data_lines, self._tables)
+        self._wide_code = FlashCache(wide, wide.cached_code_lines)
+        self._wide_data = FlashCache(wide, wide.cached_data_lines, self._tables)
+        #: The addresses of the running block's instructions that have read the flash.
+        self._flash_loads = set[int]()
         #: By return address, since the C library may leave two frames at once.
         self._frames = {0: _Frame()}
         self._frame = self._frames[0]
         self._previous = _Block(0, 0)
         with self._core.watched(self._enter, self._read_flash):
             call()
+        self._charge_lost_overlaps()
         if self._unchecked_leaps:
             raise Fault("a loop ended early")
         return self._profile()
@@ -152,31 +162,57 @@ class CycleCounter:
 
     def _read_flash(self, _: Any, __: int, address: int, size: int, *___: Any) -> None:
         self.events += 1
-        if misses := self._data.misses(address, address + size):
-            self._add(self._line, self._previous.function, 0, 0, misses)
-        if self._previous.has_if_then:
+        block, end = self._previous, address + size
+        narrow = self._narrow_data.misses(address, end)
+        wide = self._wide_data.misses(address, end)
+        if narrow or wide:
+            self._add(self._line, block.function, 0, 0, narrow, wide)
+        if block.overlaps:
+            self._flash_loads.add(self._core.register("pc"))
+        if block.has_if_then:
             self._core.clear_if_then()
 
+    def _charge_lost_overlaps(self) -> None:
+        """The block that has ended was priced as if it used only one memory."""
+        block, in_flash = self._previous, self._flash_loads
+        lost = 0
+        for first, second in block.overlaps:
+            if (first in in_flash) != (second in in_flash):
+                lost += 1
+        if lost:
+            self._add(self._line, block.function, 0, lost, 0, 0)
+        in_flash.clear()
+
     def _add(
-        self, line: int, function: str, instructions: int, cycles: int, misses: int
+        self,
+        line: int,
+        function: str,
+        instructions: int,
+        cycles: int,
+        narrow_misses: int,
+        wide_misses: int,
     ) -> None:
         for tally in (self._total, self._tallies[line, function]):
             tally.instructions += instructions
             tally.cycles += cycles
-            tally.misses += misses
+            tally.narrow_misses += narrow_misses
+            tally.wide_misses += wide_misses
 
     def _enter(self, _: Any, address: int, size: int, __: Any) -> None:
         self.events += 1
+        if self._flash_loads:
+            self._charge_lost_overlaps()
         if self._skips_next:
             # What follows is still priced as the target of a jump.
             self._skips_next, self._previous = False, _Block(0, 0)
             self._core.return_at_once()
             return
-        block = self._blocks.get((address, size)) or self._decode(address, size)
         previous = self._previous
+        was_jumped_to = address != previous.end
+        key = address, size, was_jumped_to
+        block = self._blocks.get(key) or self._decode(*key)
         if self._frame.watched:
             self._log_comparisons(previous)
-        was_jumped_to = address != previous.end
         if was_jumped_to and previous.ends_in_call:
             self._frame = self._frames[previous.end] = _Frame()
         elif address in self._frames:
@@ -190,9 +226,13 @@ class CycleCounter:
             self._line = block.line
             if block.ends_in_call and self._interceptor:
                 self._skips_next = not self._interceptor(block.line)
-        cycles = block.cycles + block.refill if was_jumped_to else block.cycles
-        misses = 0 if block is previous else self._code.misses(address, block.end)
-        self._add(self._line, block.function, block.instructions, cycles, misses)
+        narrow = wide = 0
+        if block is not previous:
+            narrow = self._narrow_code.misses(address, block.end)
+            wide = self._wide_code.misses(address, block.end)
+        self._add(
+            self._line, block.function, block.instructions, block.cycles, narrow, wide
+        )
         self._previous = block
 
     def _return_to(self, address: int) -> None:
@@ -200,17 +240,19 @@ class CycleCounter:
             self._frames.popitem()
         self._frame = next(reversed(self._frames.values()))
 
-    def _decode(self, address: int, size: int) -> _Block:
+    def _decode(self, address: int, size: int, was_jumped_to: bool) -> _Block:
         image, end = self._core.image, address + size
-        code = self._disassembler.instructions(self._core.read(address, size))
-        self._blocks[address, size] = block = _Block(
+        code = self._disassembler.instructions(self._core.read(address, size), address)
+        before = None if was_jumped_to else self._previous.last
+        self._blocks[address, size, was_jumped_to] = block = _Block(
             address=address,
             end=end,
             function=image.function_at(address),
             line=image.run_lines.get(end - code[-1].size),
             instructions=len(code),
-            cycles=pricing.cycles(code, image.chip),
-            refill=pricing.refill_cycles(address, code[0]),
+            cycles=pricing.cycles(code, image.chip, before),
+            last=code[-1],
+            overlaps=tuple(pricing.overlaps(code)),
             ends_in_call=code[-1].name in ("bl", "blx"),
             has_if_then=any(each.name == "it" for each in code),
             labels=tuple(sorted(self._labels.intersection(range(address, end, 2)))),
@@ -283,11 +325,13 @@ class CycleCounter:
         states = [each.state for each in loop.watched]
         self._core.state = induction.advanced(states, count)
         # A line serves several iterations, so for misses the mean is the true figure.
-        misses_so_far = self._total.misses - loop.first.flash_misses
+        narrow_so_far = self._total.narrow_misses - loop.first.narrow_misses
+        wide_so_far = self._total.wide_misses - loop.first.wide_misses
         skipped = Cost(
             count * loop.most_instructions,
             count * loop.most_cycles,
-            ceiling(count * misses_so_far, loop.iterations),
+            ceiling(count * narrow_so_far, loop.iterations),
+            ceiling(count * wide_so_far, loop.iterations),
         )
         before, after = loop.watched[0].profile, loop.watched[-1].profile
         for place, share in _shared_out(skipped, before, after).items():
@@ -302,11 +346,12 @@ def _shared_out(cost: Cost, before: Profile, after: Profile) -> Profile:
         for place, now in after.items()
         if now != before.get(place)
     }
-    instructions, cycles, misses = zip(*growth.values(), strict=True)
+    instructions, cycles, narrow, wide = zip(*growth.values(), strict=True)
     shares = zip(
         _in_proportion(cost.instructions, instructions),
         _in_proportion(cost.cycles, cycles),
-        _in_proportion(cost.flash_misses, misses if any(misses) else cycles),
+        _in_proportion(cost.narrow_misses, narrow if any(narrow) else cycles),
+        _in_proportion(cost.wide_misses, wide if any(wide) else cycles),
         strict=True,
     )
     return {place: Cost(*share) for place, share in zip(growth, shares, strict=True)}

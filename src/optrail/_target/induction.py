@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optrail._target.pricing import Opcode
+from optrail._target.opcodes import Opcode
 
 #: For each comparison in the code, its differences during one iteration.
 Differences = dict[object, list[int]]

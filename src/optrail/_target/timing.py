@@ -22,7 +22,7 @@ _PER_SECOND = {
 }
 _FASTEST_MHZ = 5000
 _MOST_WAIT_STATES = 255
-#: How far the modelled cycles may be from a board's.
+#: How far the estimated cycles may be from a board's.
 _MARGIN = 0.1
 _VERDICTS = {
     "meets": ("Meets the deadline.", "ok"),
@@ -33,7 +33,7 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Timing:
-    """How long one call takes, by modelled cycles and the flash's wait states."""
+    """How long one call takes, by estimated cycles and the flash's wait states."""
 
     #: The instructions of one call.
     instructions: int
@@ -41,14 +41,21 @@ class Timing:
     mhz: float
     #: The deadline that was given, or None.
     deadline_seconds: float | None
-    #: The modelled cycles of one call, with no wait states.
+    #: The estimated cycles of one call, with no wait states.
     cycles: int
     #: The cycles that it also spends waiting for the flash.
     stall_cycles: int
     #: The cycles that each read of the flash waits.
     wait_states: int
-    #: True if none were given, so they are what common parts need at this clock.
+    #: True if none were given, so they are those of :attr:`assumed_part`.
     wait_states_assumed: bool
+    #: The bits that one read of the flash fetches.
+    flash_width: int
+    #: True if none was given, so it is that of :attr:`assumed_part`.
+    flash_width_assumed: bool
+    #: The common part with the slowest flash at this clock, such as ``STM32L4``; None
+    #: if both the wait states and the width were given.
+    assumed_part: str | None
 
     @property
     def seconds(self) -> float:
@@ -86,19 +93,28 @@ class Clock:
     mhz: float
     deadline_seconds: float | None = None
     wait_states: int | None = None
+    flash_width: int | None = None
 
     def timing(self, cost: Cost) -> Timing:
+        part = self.chip.slowest_part(self.mhz, self.flash_width)
         wait_states = self.wait_states
         if wait_states is None:
-            wait_states = self.chip.usual_wait_states(self.mhz)
+            wait_states = part.wait_states(self.mhz)
+        width = self.flash_width or part.flash_width_bits
+        is_narrow = width == self.chip.narrow_flash.width_bits
+        misses = cost.narrow_misses if is_narrow else cost.wide_misses
+        is_described = self.wait_states is not None and self.flash_width is not None
         return Timing(
             instructions=cost.instructions,
             mhz=self.mhz,
             deadline_seconds=self.deadline_seconds,
             cycles=cost.cycles,
-            stall_cycles=wait_states * cost.flash_misses,
+            stall_cycles=wait_states * misses,
             wait_states=wait_states,
             wait_states_assumed=self.wait_states is None,
+            flash_width=width,
+            flash_width_assumed=self.flash_width is None,
+            assumed_part=None if is_described else part.name,
         )
 
 
@@ -107,17 +123,32 @@ def parse_clock(
     deadline: float | str | timedelta | None,
     wait_states: int | str | None = None,
     chip: Chip = CORTEX_M4,
+    flash_width: int | str | None = None,
 ) -> Clock | None:
     """From ``80`` or ``80MHz``, and ``20ms``, a rate such as ``16kHz``, or seconds."""
     seconds = None if deadline is None else _seconds(deadline)
     waits = None if wait_states is None else _wait_states(wait_states)
+    width = None if flash_width is None else _flash_width(flash_width, chip)
     if mhz is not None:
-        return Clock(chip, _megahertz(mhz), seconds, waits)
+        return Clock(chip, _megahertz(mhz), seconds, waits, width)
     if seconds is not None:
         raise InputError("a deadline needs the part's clock too, such as --mhz 80")
     if waits is not None:
         raise InputError("wait states need the part's clock too, such as --mhz 80")
+    if width is not None:
+        raise InputError("a flash width needs the part's clock too, such as --mhz 80")
     return None
+
+
+def _flash_width(typed: int | str, chip: Chip) -> int:
+    narrow, wide = chip.narrow_flash.width_bits, chip.wide_flash.width_bits
+    text = str(typed).strip()
+    if text not in (str(narrow), str(wide)):
+        raise InputError(
+            f"cannot count the reads of a flash of width {typed!r}; give the bits that "
+            f"one read fetches, as {narrow} or {wide}"
+        )
+    return int(text)
 
 
 def _wait_states(typed: int | str) -> int:
@@ -176,28 +207,41 @@ def duration(seconds: float) -> str:
 
 def timing_paragraph(timing: Timing, build: str = "") -> Paragraph:
     """The time of a call, and the verdict. ``build`` is, say, `` at -O2``."""
-    waits = counted(timing.wait_states, "flash wait state")
+    waits = counted(timing.wait_states, "wait state")
     text = (
         f"One call{build} takes {duration(timing.seconds)} at {timing.mhz:g} MHz: "
-        f"{timing.cycles:,} modelled cycles, and {timing.stall_cycles:,} more for "
-        f"{waits}."
+        f"{timing.cycles:,} estimated cycles, and {timing.stall_cycles:,} more for "
+        f"{waits} on each {timing.flash_width}-bit read of the flash."
     )
     if timing.deadline_seconds is not None:
         text += f" The deadline is {duration(timing.deadline_seconds)}"
         text += (
             ", which is close, so time it on the board." if timing._is_close() else "."
         )
-    if timing.wait_states_assumed:
-        text += (
-            " The wait states are assumed, as what common parts need at this clock; "
-            "give your part's with `--wait-states`."
-        )
+    if timing.assumed_part:
+        text += f" {_assumption(timing)}"
     return Paragraph(text, *_VERDICTS[timing.verdict])
+
+
+def _assumption(timing: Timing) -> str:
+    """Which figures of the flash were not given, and whose they are."""
+    if not timing.flash_width_assumed:
+        what, flags = "wait states are", "`--wait-states`"
+    elif not timing.wait_states_assumed:
+        what, flags = "width is", "`--flash-width`"
+    else:
+        what = "wait states and width are"
+        flags = "`--wait-states` and `--flash-width`"
+    return (
+        f"The flash's {what} assumed to be an {timing.assumed_part}'s; give your "
+        f"part's with {flags}."
+    )
 
 
 def timing_json(timing: Timing | None) -> dict[str, Any] | None:
     names = (
-        "mhz cycles stall_cycles wait_states wait_states_assumed seconds "
+        "mhz cycles stall_cycles wait_states wait_states_assumed flash_width "
+        "flash_width_assumed assumed_part seconds "
         "fastest_seconds slowest_seconds deadline_seconds verdict"
     )
     return pick(timing, names) if timing else None
