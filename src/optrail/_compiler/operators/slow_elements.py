@@ -30,6 +30,11 @@ _CANDIDATES = {
 _ANY_FLOATS = _both_signs(
     *(1e-35, 0.3, 0.6, 0.99, 1.5, 2, 2.5, 3.5, 4.5, 5, 6, 7, 15, 25, 1e12, 3.4e38)
 )
+#: The largest angles take a path of their own, so these too lie in each eighth.
+_HUGE_ANGLES = _both_signs(
+    1e38, 1.01e38, 1.02e38, 1.03e38, 1.04e38, 1.06e38, 1.07e38, 1.13e38
+)
+_CANDIDATES |= dict.fromkeys(("cos", "sin", "tan"), (*_ANY_FLOATS, *_HUGE_ANGLES))
 #: The C library divides, and converts to float, in a time that depends on the digits.
 _ANY_INTEGERS = (0, *_both_signs(1, 3, 2**31 - 1, 2**33 + 1, 2**63 - 1))
 #: While one operand goes through its candidates, the others hold each of these. The
