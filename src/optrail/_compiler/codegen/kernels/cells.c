@@ -7,12 +7,13 @@
 #define LSTM_GATES(name, activate, tanh_steps) \
 KERNEL void name(float *h, float *c, const float *gates, const float *old_c, int units) { \
     do { \
+        start_loads(); \
         float t[4] = {loaded(gates), loaded(gates + 1), loaded(gates + 2)}; \
         float old = loaded(old_c); \
         activate(t, 3, 2); \
         float input = t[0], forget = t[1], candidate = t[2]; \
         float added = times(input, candidate), kept = times(forget, old); \
-        gates = advanced(gates, 4); \
+        gates = four_further(gates); \
         float cell = plus(kept, added); \
         t[0] = loaded(gates - 1); \
         t[1] = times(cell, tanh_steps); \
@@ -33,6 +34,7 @@ LSTM_GATES(op_lstm_gates_rough, rough_gates, 24.0f)
 KERNEL void name(float *h, const float *gates, const float *old_h, int units) { \
     const float *of_x = gates + 2 * units, *of_h = of_x + units; \
     do { \
+        start_loads(); \
         float t[4] = {loaded(gates), loaded(gates + 1)}; \
         float x_share = loaded(of_x), h_share = loaded(of_h), old = loaded(old_h); \
         activate(t, 2, 2); \

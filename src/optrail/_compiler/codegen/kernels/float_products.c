@@ -29,18 +29,20 @@
     EIGHT_SUMS(x, s10, s11, s12, s13, s14, s15, s16, s17) \
     EIGHT_SUMS(x, s18, s19, s20, s21, s22, s23, s24, s25)
 
-/* ONE_BY_ONE, TWO_BY_TWO and FOUR_BY_FOUR loop over `left` inputs, from `input` on. Each
+/* ONE_BY_ONE, PAIR_BY_PAIR and FOUR_BY_FOUR loop over `left` inputs, from `input` on. Each
    parameter is assembly that adds the inputs in those registers to the sums. */
 #define ONE_BY_ONE(add_s0) \
     ".p2align 2\n" \
     "4: vldmia %[input]!, {s0}\n" add_s0 "subs %[left], #1\n bne 4b\n"
 
-/* An odd input goes first. */
-#define TWO_BY_TWO(add_s0, add_s1) \
-    "lsrs %[left], %[left], #1\n bcc 2f\n" \
-    "vldmia %[input]!, {s0}\n" add_s0 \
-    "2: beq 5f\n .p2align 2\n" \
-    "3: vldmia %[input]!, {s0-s1}\n" add_s0 add_s1 "subs %[left], #1\n bne 3b\n 5:\n"
+/* A round takes two pairs of inputs. The first round is entered part of the way through, at
+   label 21, 22 or 23 for one, two or three inputs, so as to leave whole rounds. */
+#define PAIR_BY_PAIR(add_s0, add_s1) \
+    "tst %[left], #3\n beq 24f\n tst %[left], #1\n beq 22f\n" \
+    "vldmia %[input]!, {s1}\n tst %[left], #2\n beq 21f\n b 23f\n .p2align 2\n" \
+    "24: vldmia %[input]!, {s0-s1}\n" add_s0 "23:" add_s1 \
+    "22: vldmia %[input]!, {s0-s1}\n" add_s0 "21:" add_s1 \
+    "subs %[left], #4\n bgt 24b\n"
 
 #define FOUR_BY_FOUR(add_s0_to_s3, add_s0) \
     "subs %[left], #4\n blt 3f\n .p2align 2\n" \
@@ -66,12 +68,12 @@ ASSEMBLY void name(float *y, const float *start, const float *w, int blocks, \
         "0: cbnz %[start], 6f\n" \
         "movs %[left], #" #rows "\n mov %[input], %[y]\n" \
         "1: str %[start], [%[input]], #4\n subs %[left], #1\n bne 1b\n" \
-        "vldmia %[y], {" sums "}\n b 7f\n" \
+        "vldmia %[y], {" sums "}\n b 7f\n .p2align 2\n" \
         "6: vldmia %[start]!, {" sums "}\n" \
         "7: ldr %[input], %[x]\n ldr %[left], %[x_size]\n ldr %[later], %[h_size]\n" \
         /* The loop runs over x, and then again over h. */ \
         "8:" loop "cbz %[later], 9f\n" \
-        "mov %[left], %[later]\n movs %[later], #0\n ldr %[input], %[h]\n b 8b\n" \
+        "mov %[left], %[later]\n movs %[later], #0\n ldr %[input], %[h]\n b 8b\n .p2align 2\n" \
         "9: vstmia %[y]!, {" sums "}\n subs %[blocks], #1\n bne 0b\n" \
         : [y] "+r"(y), [start] "+l"(start), [w] "+r"(w), [blocks] "+r"(blocks), \
           [input] "=&r"(input), [left] "=&l"(left), [later] "=&l"(later) \
@@ -94,7 +96,7 @@ KERNEL void name(float *y, const float *start, const float *w, int blocks, \
 }
 #endif
 
-PRODUCT(op_product16, 16, "s10-s25", TWO_BY_TWO(SIXTEEN_SUMS("s0"), SIXTEEN_SUMS("s1")),
+PRODUCT(op_product16, 16, "s10-s25", PAIR_BY_PAIR(SIXTEEN_SUMS("s0"), SIXTEEN_SUMS("s1")),
         S0_TO_S15, "s16", "s17", "s18", "s19", "s20", "s21", "s22", "s23", "s24", "s25")
 
 PRODUCT(op_product12, 12, "s5-s16",

@@ -53,9 +53,10 @@ INLINE const float *sigmoid_cubic(int32_t index) {
 
 INLINE const float *sigmoid_scale(int32_t index) {
 #if TUNED
-    __asm__ volatile("usat %[at], #7, %[at], asr #2\n add %[at], %[first], %[at], lsl #2"
-                     : [at] "+&r"(index) : [first] "r"(gate_scales));
-    return (const float *)index;
+    const float *scale;
+    __asm__ volatile("usat %[at], #7, %[index], asr #2\n add %[at], %[first], %[at], lsl #2"
+                     : [at] "=&r"(scale) : [index] "r"(index), [first] "r"(gate_scales));
+    return scale;
 #else
     return gate_scales + limited(index / 4, 0, 127);
 #endif
@@ -73,6 +74,7 @@ INLINE void precise_gates(float *t, int lanes, int sigmoids) {
     EACH_LANE(n[k] = index_for(n[k], t + k);
               cubic[k] = k < sigmoids ? sigmoid_cubic(n[k]) : tanh_cubic(n[k]);
               scale_at[k] = k < sigmoids ? sigmoid_scale(n[k]) : NULL)
+    start_loads();
     EACH_LANE(sum[k] = loaded(cubic[k] + 3); square[k] = loaded(cubic[k] + 2);
               linear[k] = loaded(cubic[k] + 1))
     EACH_LANE(sum[k] = times(sum[k], t[k]))
@@ -108,6 +110,7 @@ INLINE void rough_gates(float *t, int lanes, int sigmoids) {
     const float *line[4];
     EACH_LANE(n[k] = nearest(t[k]))
     EACH_LANE(line[k] = line_at(n[k]))
+    start_loads();
     EACH_LANE(slope[k] = loaded(line[k] + 1); base[k] = loaded(line[k]))
     EACH_LANE(if (k >= sigmoids) base[k] = minus(base[k], 0.5f))
     EACH_LANE(t[k] = times(slope[k], t[k]))

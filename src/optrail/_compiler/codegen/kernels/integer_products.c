@@ -14,11 +14,19 @@ INLINE void store_level(unsigned char *at, int32_t level) {
 #endif
 }
 
-/* sum + the squares of x times its gains, for one lane or four. */
-INLINE float add_squares(float sum, const float *x, const float *gains, int lanes) {
-    float v[4], gain[4];
-    EACH_LANE(v[k] = loaded(x + k); gain[k] = loaded(gains + k))
+/* v = x times its gains, for one lane or four. x is in RAM, and the gains are in flash. */
+INLINE void load_with_gains(float *v, const float *x, const float *gains, int lanes) {
+    float gain[4];
+    if (lanes > 1) start_loads();
+    EACH_LANE(v[k] = loaded(x + k))
+    EACH_LANE(gain[k] = loaded(gains + k))
     EACH_LANE(v[k] = times(v[k], gain[k]))
+}
+
+/* sum + the squares of x times its gains. */
+INLINE float add_squares(float sum, const float *x, const float *gains, int lanes) {
+    float v[4];
+    load_with_gains(v, x, gains, lanes);
     EACH_LANE(v[k] = times(v[k], v[k]))
     if (lanes == 1) return plus(sum, v[0]);
     float first_pair = plus(v[0], v[1]), second_pair = plus(v[2], v[3]);
@@ -28,19 +36,21 @@ INLINE float add_squares(float sum, const float *x, const float *gains, int lane
 /* Stores x times its gains and the factor in q, as int16. */
 INLINE void round_inputs(unsigned char *q, const float *x, const float *gains, float factor,
                          int lanes) {
-    float v[4], gain[4];
+    float v[4];
     int32_t level[4];
-    EACH_LANE(v[k] = loaded(x + k); gain[k] = loaded(gains + k))
-    EACH_LANE(v[k] = times(v[k], gain[k]))
+    load_with_gains(v, x, gains, lanes);
     EACH_LANE(v[k] = times(v[k], factor))
     EACH_LANE(level[k] = nearest(v[k]))
     EACH_LANE(store_level(q + 2 * k, level[k]))
 }
 
-/* The square root, or up to 6% more, by halving the exponent. An infinity gives 2^64. */
+/* The square root, or up to 6% more, by halving the exponent. An infinity gives 2^64,
+   and a NaN gives NaN, with no branch. */
 INLINE float rough_root(float x) {
     uint32_t bits = bits_of(x);
-    return from_bits(bits <= 0x7f800000u ? (bits >> 1) + 0x1fc00000u : 0x7fc00000u);
+    uint32_t borrow_if_nan = (0x7f800000u - bits_of(abs_of(x))) >> 31;
+    uint32_t all_ones_if_nan = 0u - borrow_if_nan;
+    return from_bits(((bits >> 1) + 0x1fc00000u) | all_ones_if_nan);
 }
 
 /* Runs a statement over a vector, four elements at a time and then one. The statement
@@ -80,27 +90,41 @@ KERNEL void op_add_bias(float *y, const float *sums, const float *bias, int n) {
     for (int i = 0; i < n; i++) y[i] = sums[i] + bias[i];
 }
 
-#define LOAD_WORD(target, from) "ldr " #target ", [" #from "], #4\n"
+/* LDM takes one cycle a word and one more. Loads that each move their base take two each. */
+#define LOAD_INPUTS "ldmia r2!, {r12, lr}\n"
+
+#define LOAD_WEIGHTS "ldmia r1!, {r8-r11}\n"
 
 #define MULTIPLY_PAIRS(sum, w, x) "smlad " #sum ", " #w ", " #x ", " #sum "\n"
 
-/* Two inputs, for four outputs. */
-#define INT16_STEP \
-    LOAD_WORD(r12, r2) LOAD_WORD(r8, r1) LOAD_WORD(r9, r1) LOAD_WORD(r10, r1) LOAD_WORD(r11, r1) \
-    MULTIPLY_PAIRS(r4, r8, r12) MULTIPLY_PAIRS(r5, r9, r12) \
-    MULTIPLY_PAIRS(r6, r10, r12) MULTIPLY_PAIRS(r7, r11, r12)
+/* The two inputs in x, for four outputs. */
+#define INT16_STEP(x) \
+    LOAD_WEIGHTS MULTIPLY_PAIRS(r4, r8, x) MULTIPLY_PAIRS(r5, r9, x) \
+    MULTIPLY_PAIRS(r6, r10, x) MULTIPLY_PAIRS(r7, r11, x)
 
 /* Sixteen bits hold the weights of two outputs. One is the low byte. The other is all
    sixteen, with the high byte chosen to suit, and so it needs no unpacking. */
 #define MULTIPLY_BYTES(low, whole, w, x) \
     MULTIPLY_PAIRS(whole, w, x) "sxtb16 " #w ", " #w "\n" MULTIPLY_PAIRS(low, w, x)
 
-/* Four inputs, for four outputs. */
+/* The four inputs in r12 and lr, for four outputs. */
 #define INT8_STEP \
-    LOAD_WORD(r12, r2) LOAD_WORD(lr, r2) \
-    LOAD_WORD(r8, r1) LOAD_WORD(r9, r1) LOAD_WORD(r10, r1) LOAD_WORD(r11, r1) \
-    MULTIPLY_BYTES(r4, r5, r8, r12) MULTIPLY_BYTES(r6, r7, r9, r12) \
+    LOAD_WEIGHTS MULTIPLY_BYTES(r4, r5, r8, r12) MULTIPLY_BYTES(r6, r7, r9, r12) \
     MULTIPLY_BYTES(r4, r5, r10, lr) MULTIPLY_BYTES(r6, r7, r11, lr)
+
+/* A round of the loop is eight times LOAD_INPUTS and the steps that use them. These two
+   turn the steps in r3 into the end of the inputs, and put in r4 how many bytes of the first
+   round to jump over, so as to leave whole rounds. LOAD_INPUTS has 4, and INT8_STEP 52. */
+#define INT8_ENTRY \
+    "negs r4, r3\n and r4, #7\n movs r5, #4 + 52\n muls r4, r5, r4\n" \
+    "add r3, r2, r3, lsl #3\n"
+
+/* INT16_STEP has 20 bytes. With an odd number of steps, the jump also passes the LOAD_INPUTS
+   of the first step, whose inputs are therefore loaded here. */
+#define INT16_ENTRY \
+    "negs r4, r3\n and r4, #15\n adds r5, r4, #1\n lsrs r5, #1\n" \
+    "movs r6, #20\n muls r4, r6, r4\n add r4, r4, r5, lsl #2\n" \
+    "tst r3, #1\n add r3, r2, r3, lsl #2\n it ne\n ldrne lr, [r2], #4\n"
 
 /* The low `bits` of a word, as a signed number. */
 INLINE int32_t signed_part(uint32_t word, int bits) {
@@ -122,10 +146,10 @@ INLINE uint32_t pair_product(int32_t w, int bits, const unsigned char *q) {
 
 /* y = bias + unit * scale * (w q), for at least four `rows`. Each block of four has `steps`
    times four words of weights, four scales and four biases. If four does not divide `rows`,
-   the last block overlaps the one before it. The assembly unrolls eight steps, and jumps
-   into the first round so as to leave a whole number of rounds. */
+   the last block overlaps the one before it. In the assembly, `entry` finds the way into the
+   loop, and `four_inputs` multiplies what one LOAD_INPUTS brings. */
 #if TUNED
-#define INTEGER_PRODUCT(name, bits, step, step_bytes) \
+#define INTEGER_PRODUCT(name, bits, entry, four_inputs) \
 ASSEMBLY void name(float *y, const int32_t *w, const float *q, int steps, int rows, \
                    const float *unit) { \
     const float *last_block = y + rows - 4; \
@@ -140,12 +164,11 @@ ASSEMBLY void name(float *y, const int32_t *w, const float *q, int steps, int ro
         /* It needs every register. The compiler may have reserved some, such as a frame \
            pointer, so the assembly itself saves and restores those that outlive a call. */ \
         "push {r4-r11, lr}\n" \
-        /* r3 counts the rounds, and r8 is the way into the first. */ \
-        "negs r4, r3\n and r4, #7\n add r3, r4\n lsrs r3, #3\n" \
-        "adr r8, 0f\n movs r5, #" #step_bytes "\n mla r8, r4, r5, r8\n orr r8, #1\n" \
-        "push {r2, r3, r8, r12}\n b 1f\n" \
+        /* What each block starts from, with r8 as the way into the loop. */ \
+        entry "adr r8, 0f\n add r8, r4\n orr r8, #1\n" \
+        "push {r2, r8, r12, lr}\n b 1f\n" \
         /* The four sums of a block. */ \
-        ".p2align 2\n 0:\n .rept 8\n" step ".endr\n subs r3, #1\n bne 0b\n" \
+        ".p2align 2\n 0:\n .rept 8\n" LOAD_INPUTS four_inputs ".endr\n cmp r2, r3\n bne 0b\n" \
         /* Each becomes a float, and gets its scale and its bias. */ \
         "vmov s0, s1, r4, r5\n vmov s2, s3, r6, r7\n vldmia r1!, {s4-s11}\n" \
         ".irp s, s0, s1, s2, s3\n vcvt.f32.s32 \\s, \\s\n .endr\n" \
@@ -153,7 +176,7 @@ ASSEMBLY void name(float *y, const int32_t *w, const float *q, int steps, int ro
         "vmul.f32 s0, s0, s4\n vmul.f32 s1, s1, s5\n vmul.f32 s2, s2, s6\n" \
         "vmul.f32 s3, s3, s7\n vadd.f32 s0, s0, s8\n vadd.f32 s1, s1, s9\n" \
         "vadd.f32 s2, s2, s10\n vadd.f32 s3, s3, s11\n vstmia r0!, {s0-s3}\n" \
-        "ldm sp, {r2, r3, r8, r12}\n" \
+        "ldm sp, {r2, r8, r12, lr}\n" \
         /* The next block, unless it would start past the last one. */ \
         "1: movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n" \
         "cmp r0, r12\n it ls\n bxls r8\n" \
@@ -166,7 +189,7 @@ ASSEMBLY void name(float *y, const int32_t *w, const float *q, int steps, int ro
           "cc", "memory"); \
 }
 #else
-#define INTEGER_PRODUCT(name, bits, step, step_bytes) \
+#define INTEGER_PRODUCT(name, bits, entry, four_inputs) \
 KERNEL void name(float *y, const int32_t *w, const float *q, int steps, int rows, \
                  const float *unit) { \
     for (int first = 0; first < rows; first += 4, w += 8) { \
@@ -188,6 +211,6 @@ KERNEL void name(float *y, const int32_t *w, const float *q, int steps, int rows
 }
 #endif
 
-INTEGER_PRODUCT(op_product_int16, 16, INT16_STEP, 36)
+INTEGER_PRODUCT(op_product_int16, 16, INT16_ENTRY, INT16_STEP(r12) INT16_STEP(lr))
 
-INTEGER_PRODUCT(op_product_int8, 8, INT8_STEP, 72)
+INTEGER_PRODUCT(op_product_int8, 8, INT8_ENTRY, INT8_STEP)

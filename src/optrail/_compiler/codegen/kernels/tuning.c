@@ -43,16 +43,26 @@ FLOAT_STEP(plus, "vadd", +)
 
 FLOAT_STEP(minus, "vsub", -)
 
-/* A load that stays where it is written. Side by side, loads take one cycle each, not two. */
+/* A load that stays where it is written. After `start_loads`, loads that are side by side
+   take one cycle each, not two, if they all read the flash or all read the RAM. */
 INLINE float loaded(const float *x) { return *(const volatile float *)x; }
 
-/* x + n, computed at this very place: in the cycle that a float result is waited for. */
-INLINE const float *advanced(const float *x, int n) {
-    x += n;
+/* Starts the next opcode on a word, as a load must if it is to overlap the one before it. */
+INLINE void start_loads(void) {
 #if TUNED
-    __asm__ volatile("" : "+r"(x));
+    __asm__ volatile(".p2align 2");
 #endif
+}
+
+/* x + 4, computed at this very place: in the cycle that a float result is waited for. The
+   opcode is a wide one, so that those after it still start on words. */
+INLINE const float *four_further(const float *x) {
+#if TUNED
+    __asm__ volatile("add.w %0, %0, #16" : "+r"(x));
     return x;
+#else
+    return x + 4;
+#endif
 }
 
 /* The nearest whole number. Beyond four million, it is only some large number of that sign. */
