@@ -1,4 +1,4 @@
-"""What `fit` tells the user that it changed."""
+"""What `fit` tells the user that it changed. Each function yields sentences."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ from optrail._torch.job import Job, flatten
 
 
 def of_the_call(job: Job, original: Original) -> Iterator[str]:
+    """What was fixed or left out of the model's arguments, outputs and settings."""
     entry = job.entries["forward"]
     if entry.is_training:
         yield "The model was in training mode, so a copy in evaluation mode was used."
@@ -27,26 +28,32 @@ def of_the_call(job: Job, original: Original) -> Iterator[str]:
         yield "Left out the outputs that are no tensors."
     if entry.dynamic_shapes or (entry.is_exported and entry.model.range_constraints):
         yield "Fixed every dynamic shape at the size of the example."
-    if others := [name for name in job.entries if name != "forward"]:
-        yield f"Left out every method but `forward`: {code_list(others)}."
-    if ignored := [n for n in ("partitioner", "backend_config") if getattr(job, n)]:
+    other_methods = [name for name in job.entries if name != "forward"]
+    if other_methods:
+        yield f"Left out every method but `forward`: {code_list(other_methods)}."
+    ignored = [name for name in ("partitioner", "backend_config") if getattr(job, name)]
+    if ignored:
         yield f"Lowered for portable kernels, without your {code_list(ignored)}."
 
 
 def of_the_loops(graph: Graph) -> Iterator[str]:
-    loops = ((dag.layer_name(it.origin), it.length) for it in dag.loops_of(graph))
+    """Which layers became loops. A layer with several alike is named once."""
+    loops = ((dag.layer_name(loop.origin), loop.length) for loop in dag.loops_of(graph))
     for name, length in dict.fromkeys(loops):
         yield f"Made `{name}` a loop of {length:,} steps, with one step in the file."
 
 
 def of_the_state(graph: Graph) -> Iterator[str]:
-    if names := dict.fromkeys(node.meta["name"] for node in dag.kept_state(graph)):
+    """Which of the model's attributes the firmware keeps."""
+    names = dict.fromkeys(map(dag.name_of, dag.kept_state(graph)))
+    if names:
         yield f"Moved {code_list(names)} into the firmware, as state between calls."
 
 
 def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[str]:
+    """What a streamed call takes and gives. ``outputs`` has the outputs' names."""
     sampled = [
-        f"`{node.meta['name']}`, of shape {tuple(dag.shape_of(node))}"
+        f"`{dag.name_of(node)}`, of shape {tuple(dag.shape_of(node))}"
         for node, axis in zip(dag.inputs_of(graph), stream.input_axes, strict=True)
         if axis is not None
     ]
@@ -57,15 +64,17 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
         "gives what the original does."
     )
     if stream.length % stream.hop:
-        is_short = stream.count_of_calls * stream.hop > stream.length
-        yield f"Such a window takes {stream.count_of_calls:,} calls, " + (
-            "the last filled up with zeros." if is_short else "and its end is not read."
-        )
+        if stream.count_of_calls * stream.hop > stream.length:
+            ending = "the last filled up with zeros"
+        else:
+            ending = "and its end is not read"
+        yield f"Such a window takes {stream.count_of_calls:,} calls, {ending}."
     if stream.delay:
         calls = "call" if stream.delay == 1 else f"{stream.delay:,} calls"
         yield f"The outputs of the first {calls} after a reset mean nothing."
     ports = zip(outputs, stream.outputs, strict=True)
-    if finals := [name for name, port in ports if isinstance(port, int)]:
+    finals = [name for name, port in ports if isinstance(port, int)]
+    if finals:
         yield (
             f"Each call gives {code_list(finals)} for all the samples since the last "
             "reset."
@@ -74,10 +83,11 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
         yield f"Only the first call after a reset reads {code_list(stream.starters)}."
 
 
-def of_the_memory(folded: int, in_loops: bool) -> Iterator[str]:
-    if folded:
-        yield f"Folded {counted(folded, 'call')} on constants into the weights."
-    if in_loops:
+def of_the_memory(graph: Graph, folded_calls: int) -> Iterator[str]:
+    """What folding and fusing saved."""
+    if folded_calls:
+        yield f"Folded {counted(folded_calls, 'call')} on constants into the weights."
+    if dag.loops_of(graph):
         yield (
             "Moved what works sample by sample into the loop, and planned no RAM for "
             "its weights."

@@ -12,9 +12,29 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.interpreter import evaluate, in_layer, memory_of
+from optrail._compiler.frontend.dag import aten
+from optrail._compiler.frontend.interpreter import evaluate, in_layer
+from optrail._compiler.frontend.scans import memory_of
 from optrail._recurrent import ScanPlanningPass
 from optrail._recurrent.stateful import keeping_state
+
+
+def export(graph: Graph) -> ExportedProgram:
+    """The second export: of the rewritten graph, as the interpreter runs it."""
+    inputs = [dag.example(x).contiguous().clone() for x in dag.inputs_of(graph)]
+    with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
+        return torch.export.export(_GraphAsModule(graph), tuple(inputs))
+
+
+def emit(program: ExportedProgram, edge_config: Any) -> Any:
+    """Lower the program, and return ExecuTorch's manager, which holds the .pte."""
+    # Firmware needs a kernel for each operator, not that it is Core ATen.
+    config = replace(edge_config or EdgeCompileConfig(), _check_ir_validity=False)
+    edge = to_edge(program, compile_config=config)
+    if any(map(_is_history, dag.inputs_of(program.graph))):
+        # Without it, a write of one column would copy the whole of its ring.
+        reinplace_pass(edge.exported_program())
+    return keeping_state(edge, _HistoryPlanningPass())
 
 
 def attribute_names(graph: Graph) -> dict[Node, str]:
@@ -29,75 +49,71 @@ def attribute_names(graph: Graph) -> dict[Node, str]:
     return names
 
 
-class _Exportable(nn.Module):
-    """A graph as export wants it."""
+def _is_history(placeholder: Node) -> bool:
+    """Whether an exported input is the buffer of a streamed layer's past samples."""
+    return placeholder.name.startswith("b_history_")
+
+
+class _GraphAsModule(nn.Module):
+    """A graph with its weights as parameters and its kept state as buffers."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.source = graph
-        self.stored = attribute_names(graph)
-        for node, name in self.stored.items():
+        self.attributes = attribute_names(graph)
+        for node, name in self.attributes.items():
             if node.target is dag.carry:
-                first = dag.example(node.args[0])
-                self.register_buffer(name, first.contiguous().clone())
+                initial = dag.example(dag.initial_value(node))
+                self.register_buffer(name, initial.contiguous().clone())
             else:
                 weight = dag.example(node).contiguous().clone()
                 self.register_parameter(name, nn.Parameter(weight, requires_grad=False))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        stored = {node: getattr(self, name) for node, name in self.stored.items()}
+        stored = {node: getattr(self, name) for node, name in self.attributes.items()}
         values = evaluate(self.source, inputs, stored)
         state = dag.kept_state(self.source)
-        given = {*stored, *dag.inputs_of(self.source)}
 
-        def apart(node: Node, from_these: Container[Node]) -> Tensor:
-            base = node.args[0] if node.target is dag.aten.view.default else node
+        def unshared(node: Node, taken: Container[Node]) -> Tensor:
+            """The node's value, in memory that is not the state's or ``taken``."""
+            base = dag.source_of(node) if node.target is aten.view.default else node
             # Export follows any view of the state, and would give its new contents.
-            shared = base in from_these or memory_of(node) in state
+            if base not in taken and memory_of(node) not in state:
+                return values[node]
             with in_layer(dag.origin(node)):
-                return values[node].clone() if shared else values[node]
+                return values[node].clone()
 
         # Each output is a tensor of its own, which writing the state cannot change.
+        taken = {*stored, *dag.inputs_of(self.source)}
         outputs = []
-        for node in self.source.output_node().args[0]:
-            outputs.append(apart(node, given).contiguous())
-            given.add(node)
-        after = [apart(dag.next_value(node), stored) for node in state]
-        for node, value in zip(state, after, strict=True):
+        for node in dag.outputs_of(self.source):
+            outputs.append(unshared(node, taken).contiguous())
+            taken.add(node)
+        next_values = [unshared(dag.next_value(node), stored) for node in state]
+        for node, value in zip(state, next_values, strict=True):
             stored[node].copy_(value)
         return tuple(outputs)
 
 
-def _is_history(node: Node) -> bool:
-    return node.name.startswith("b_history_")
+class _HistoryPlanningPass(ScanPlanningPass):
+    """Plans memory after moving each history's write-back as early as it can go.
 
-
-class _Planner(ScanPlanningPass):
-    """Writes each history back at once, or all would be in RAM twice at the end."""
+    Lowering puts them all at the end, where every history would be in RAM twice.
+    """
 
     def run(self, graph_module: GraphModule, graph_signature: Any = None) -> Any:
-        for write in dag.marked(graph_module.graph, dag.aten.copy_.default):
+        for write in dag.marked(graph_module.graph, aten.copy_.default):
             history, value = write.args[:2]
             if _is_history(history):
-                views = dag.reachable(
-                    [history], lambda n: (u for u in n.users if u.target is memory.view)
-                )
-                readers = {user for view in views for user in view.users} - {write}
-                max([value, *readers]).append(write)
+                readers = _readers_through_views(history) - {write}
+                # Nodes compare by their place in the graph, and `append` moves one.
+                latest = max([value, *readers])
+                latest.append(write)
         return super().run(graph_module, graph_signature)
 
 
-def export(graph: Graph) -> ExportedProgram:
-    inputs = [dag.example(x).contiguous().clone() for x in dag.inputs_of(graph)]
-    with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
-        return torch.export.export(_Exportable(graph), tuple(inputs))
+def _readers_through_views(buffer: Node) -> set[Node]:
+    def views_of(node: Node) -> list[Node]:
+        return [user for user in node.users if user.target is memory.view]
 
-
-def emit(program: ExportedProgram, edge_config: Any) -> Any:
-    # Firmware needs a kernel for each operator, not that it is Core ATen.
-    config = replace(edge_config or EdgeCompileConfig(), _check_ir_validity=False)
-    edge = to_edge(program, compile_config=config)
-    if any(map(_is_history, dag.inputs_of(program.graph))):
-        # Or a write of one column would copy the whole of its ring.
-        reinplace_pass(edge.exported_program())
-    return keeping_state(edge, _Planner())
+    return {user for view in dag.reachable([buffer], views_of) for user in view.users}

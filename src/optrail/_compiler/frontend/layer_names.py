@@ -21,9 +21,9 @@ def names_in(graph: Graph, manager: Any, method: Method) -> tuple[Origins, Layer
     origins = Origins(
         layers={index: dag.layer_path(name) for index, name in layer_names.items()},
         weights={
-            index: node.meta["name"]
+            index: dag.name_of(node)
             for index, node in stored.items()
-            if node.target is dag.constant and node.meta["name"]
+            if node.target is dag.constant and dag.name_of(node)
         },
     )
     return origins, Layers(layer_names, _labels(graph, method, stored, layer_names))
@@ -67,11 +67,11 @@ def _labels(
 ) -> dict[int, str]:
     """What to call each value in a report, such as ``output of lstm (LSTM)``."""
     labels = {
-        index: f"input {node.meta['name']}"
+        index: f"input {dag.name_of(node)}"
         for index, node in zip(method._inputs, dag.inputs_of(graph), strict=True)
     }
     for index, node in stored.items():
-        labels[index] = node.meta["name"] or f"a constant of {dag.layer_of(node)}"
+        labels[index] = dag.name_of(node) or f"a constant of {dag.layer_of(node)}"
     for index, instruction in enumerate(method._instructions):
         if instruction.kind != "kernel":
             continue

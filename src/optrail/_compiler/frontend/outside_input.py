@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import nn
 
@@ -15,7 +15,8 @@ from optrail._compiler.errors import Refused
 from optrail._torch.heap import walk
 from optrail._torch.provenance import is_users
 
-_FUNCTIONS = (
+#: Built-in functions that read the outside, beside those of `time` and `random`.
+_OTHER_SOURCES = (
     "datetime.now",
     "datetime.utcnow",
     "date.today",
@@ -23,47 +24,38 @@ _FUNCTIONS = (
     "urandom",
     "getrandom",
 )
-#: These only pass a request on. `logging` reads the clock for itself.
+#: These modules only pass a request on. `logging` reads the clock for itself.
 _GO_BETWEENS = ("random", "secrets", "uuid")
-
-
-def _source(function: Any) -> str:
-    name = getattr(function, "__qualname__", "")
-    if isinstance(getattr(function, "__self__", None), random.Random):
-        return "random"
-    if getattr(function, "__module__", "") == "time" and name != "sleep":
-        return f"time.{name}"
-    return name if name in _FUNCTIONS else ""
-
-
-def _refuse(name: str, frame: FrameType) -> None:
-    raise Refused(
-        f"`{frame.f_code.co_qualname}` takes a value from `{name}`, and firmware would "
-        "freeze it. Pass the value to forward as a tensor, or take it out of forward."
-    )
 
 
 @contextlib.contextmanager
 def refusing_outside_input(model: nn.Module) -> Iterator[None]:
-    """An iterator cannot be put back, so code that names one is stopped at once."""
-    iterators = {
-        slot.name.rpartition(".")[2]: slot.name.removeprefix("self.")
-        for slot in walk(model).slots.values()
-        if isinstance(it := slot.read(), Iterator) and not isinstance(it, io.IOBase)
-    }
+    """Raise ``Refused`` when the user's code reads a clock, chance or an iterator."""
+    iterators = _iterators_in(model)
     # The collector may call these in the middle of `forward`.
-    bystanders = {getattr(callback, "__code__", None) for callback in gc.callbacks}
+    gc_callbacks = {getattr(callback, "__code__", None) for callback in gc.callbacks}
 
-    def watch(frame: FrameType, event: str, function: Any) -> None:
-        if event == "call" and iterators and is_users(frame.f_code.co_filename):
-            code = frame.f_code
+    def check_python_call(frame: FrameType) -> None:
+        # An iterator cannot be put back, so code that names one is stopped at once.
+        code = frame.f_code
+        if iterators and is_users(code.co_filename):
             for name in iterators.keys() & {*code.co_names, *code.co_freevars}:
                 _refuse(iterators[name], frame)
-        elif event == "c_call" and (source := _source(function)):
-            while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
-                frame = frame.f_back
-            if is_users(frame.f_code.co_filename) and frame.f_code not in bystanders:
-                _refuse(source, frame)
+
+    def check_builtin_call(frame: FrameType, function: Any) -> None:
+        source = _source_name(function)
+        if not source:
+            return
+        while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
+            frame = frame.f_back
+        if is_users(frame.f_code.co_filename) and frame.f_code not in gc_callbacks:
+            _refuse(source, frame)
+
+    def watch(frame: FrameType, event: str, function: Any) -> None:
+        if event == "call":
+            check_python_call(frame)
+        elif event == "c_call":
+            check_builtin_call(frame, function)
 
     earlier = sys.getprofile()
     sys.setprofile(watch)
@@ -71,3 +63,30 @@ def refusing_outside_input(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(earlier)
+
+
+def _iterators_in(model: nn.Module) -> dict[str, str]:
+    """The path of each iterator that the model can reach, by its last part."""
+    paths = {}
+    for slot in walk(model).slots.values():
+        value = slot.read()
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            paths[slot.name.rpartition(".")[2]] = slot.name.removeprefix("self.")
+    return paths
+
+
+def _source_name(function: Any) -> str:
+    """What to call a built-in function that reads the outside; "" for any other."""
+    name = getattr(function, "__qualname__", "")
+    if isinstance(getattr(function, "__self__", None), random.Random):
+        return "random"
+    if getattr(function, "__module__", "") == "time" and name != "sleep":
+        return f"time.{name}"
+    return name if name in _OTHER_SOURCES else ""
+
+
+def _refuse(name: str, frame: FrameType) -> NoReturn:
+    raise Refused(
+        f"`{frame.f_code.co_qualname}` takes a value from `{name}`, and firmware would "
+        "freeze it. Pass the value to forward as a tensor, or take it out of forward."
+    )

@@ -19,7 +19,8 @@ from optrail._compiler.frontend.passes.complex_numbers import split_complex
 from optrail._compiler.frontend.passes.folding import fold
 from optrail._compiler.frontend.passes.fusion import fuse
 from optrail._compiler.frontend.passes.rerolling import reroll
-from optrail._compiler.frontend.passes.simplification import simplify, slice_tables
+from optrail._compiler.frontend.passes.simplification import simplify
+from optrail._compiler.frontend.passes.slicing import slice_tables
 from optrail._compiler.frontend.portable import for_portable_kernels
 from optrail._compiler.frontend.printing import text_of
 from optrail._compiler.frontend.schedule import copied
@@ -40,10 +41,13 @@ PASSES: dict[str, Callable[[Graph], Any]] = {
     "fuse": fuse,
     "fold": fold,
 }
+#: A Python loop of more steps takes long enough to export that progress says why.
 _NOTICEABLE_STEPS = 20
 
 
 class Emitted(NamedTuple):
+    """A .pte, with the user's names for its parts."""
+
     pte: Pte
     origins: Origins
     layers: Layers
@@ -51,13 +55,18 @@ class Emitted(NamedTuple):
 
 @dataclass(frozen=True)
 class Lowered:
+    """The front end's result."""
+
     pte: Pte
+    #: The graph after the last pass.
     graph: Graph
     origins: Origins
     layers: Layers
     #: A sentence for each change to the model.
     changes: tuple[str, ...]
+    #: Whether the model itself keeps state between calls.
     keeps_state: bool
+    #: None without streaming, or if each call took one sample already.
     stream: streaming.Stream | None
     #: Whether the same model would stream, if it was lowered whole.
     can_stream: bool
@@ -88,60 +97,61 @@ def lower(
     stream: bool,
     explain: list[tuple[str, str]] | None = None,
 ) -> Lowered:
-    """Raises ``Refused`` rather than return another function.
+    """Compile the model to a .pte, or raise ``Refused`` if that would change it.
 
     ``explain`` is given each pass's name, and the graph after it as text.
     """
-    steps = original.python_steps
-    progress.step(
-        f"exporting {steps:,} steps of a Python loop"
-        if steps > _NOTICEABLE_STEPS
-        else "exporting, with loops for recurrent layers"
-    )
+    if original.python_steps > _NOTICEABLE_STEPS:
+        progress.step(f"exporting {original.python_steps:,} steps of a Python loop")
+    else:
+        progress.step("exporting, with loops for recurrent layers")
     graph = trace(original)
-    before: dict[str, Graph] = {}
-    results: dict[str, Any] = {}
+
     retrace = partial(traced_at_length, original)
     passes = {"trace": dag.drop_unused, **PASSES}
     passes["stream"] = partial(streaming.stream, retrace=retrace)
+    graph_before: dict[str, Graph] = {}
+    found: dict[str, Any] = {}
     for name, rewrite in passes.items():
-        before[name] = copied(graph)
-        if stream or name != "stream":
-            results[name] = rewrite(graph)
-            verify(graph, after=name)
-            if explain is not None:
-                explain.append((name, text_of(graph)))
+        graph_before[name] = copied(graph)
+        if name == "stream" and not stream:
+            continue
+        found[name] = rewrite(graph)
+        verify(graph, after=name)
+        if explain is not None:
+            explain.append((name, text_of(graph)))
 
-    whole, samples = before["stream"], results.get("stream")
-    keeps_state = bool(dag.kept_state(whole))
-    can_stream = not stream and streaming.would_stream(whole, retrace)
-    said = [*changes.of_the_call(job, original), *changes.of_the_state(whole)]
-    if samples:
-        said += changes.of_the_stream(graph, samples, output_names(original.result))
+    unstreamed, contract = graph_before["stream"], found.get("stream")
+    can_stream = not stream and streaming.would_stream(unstreamed, retrace)
+    sentences = [*changes.of_the_call(job, original), *changes.of_the_state(unstreamed)]
+    if contract:
+        sentences += changes.of_the_stream(
+            graph, contract, output_names(original.result)
+        )
     elif stream:
-        said.append("Each call took one sample already, so it streams as it is.")
-    said += changes.of_the_loops(before["fuse"])
-    said += changes.of_the_memory(results["fold"], bool(dag.loops_of(graph)))
+        sentences.append("Each call took one sample already, so it streams as it is.")
+    sentences += changes.of_the_loops(graph_before["fuse"])
+    sentences += changes.of_the_memory(graph, found["fold"])
 
     progress.step("lowering")
-
-    def emitted(program: ExportedProgram) -> Emitted:
-        manager = emit(program, job.edge_config)
-        pte = load_pte(manager.buffer)
-        return Emitted(pte, *names_in(graph, manager, pte.methods[0]))
-
     program = export(graph)
-    mended = for_portable_kernels(program)
-    pte, origins, layers = emitted(program)
-    portable = emitted(mended) if mended else None
+    portable_program = for_portable_kernels(program)
+    emitted = _emitted(job, graph, program)
     return Lowered(
-        pte,
-        graph,
-        origins,
-        layers,
-        tuple(said),
-        keeps_state,
-        samples,
-        can_stream,
-        portable,
+        pte=emitted.pte,
+        graph=graph,
+        origins=emitted.origins,
+        layers=emitted.layers,
+        changes=tuple(sentences),
+        keeps_state=bool(dag.kept_state(unstreamed)),
+        stream=contract,
+        can_stream=can_stream,
+        portable=_emitted(job, graph, portable_program) if portable_program else None,
     )
+
+
+def _emitted(job: Job, graph: Graph, program: ExportedProgram) -> Emitted:
+    manager = emit(program, job.edge_config)
+    pte = load_pte(manager.buffer)
+    origins, layers = names_in(graph, manager, pte.methods[0])
+    return Emitted(pte, origins, layers)

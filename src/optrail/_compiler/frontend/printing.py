@@ -1,45 +1,57 @@
 """A graph as text: a line for each call, in running order, with its layer."""
 
-from collections import defaultdict
 from typing import Any
 
 from torch.fx import Graph, Node
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.schedule import Body, schedule
+from optrail._compiler.frontend.schedule import LoopBody, schedule
 
 
 def text_of(graph: Graph) -> str:
-    numbers: dict[Node, int] = defaultdict(lambda: len(numbers))
-
-    def word(it: Any) -> str:
-        if isinstance(it, list | tuple):
-            return f"[{', '.join(map(word, it))}]"
-        if not isinstance(it, Node):
-            return str(it)
-        if it.target is dag.constant:
-            return f"@{it.meta['name'].replace(' and ', '+') or 'constant'}"
-        return it.meta["name"] if it.op == "placeholder" else f"%{numbers[it]}"
-
-    def line(node: Node) -> str:
-        if node.op == "output":
-            return f"return {word(node.args[0])}"
-        dtype = str(getattr(dag.example(node), "dtype", "scalar"))
-        result = f"{word(node)}: {dtype.removeprefix('torch.')}{dag.shape_of(node)}"
-        if node.op == "placeholder":
-            return f"input {result}"
-        given = [word(a) for a in node.args if not isinstance(a, dag.Loop)]
-        given += (f"{key}={word(value)}" for key, value in node.kwargs.items())
-        item = f"[{node.target.item}]" if isinstance(node.target, dag.Pick) else ""
-        name = dag.operator_of(node).__name__.partition(".")[0]
-        layer = node.meta.get("name") or dag.layer_of(node)
-        return f"{result} = {name}({', '.join(given)}){item}  # {layer}"
-
+    """What ``--explain`` prints after a pass."""
+    printer = _Printer()
     lines = []
     for unit in schedule(graph):
-        if isinstance(unit, Body):
+        if isinstance(unit, LoopBody):
             lines.append(f"loop {unit.loop.length} times:")
-            lines += (f"    {line(node)}" for node in unit.nodes)
+            lines += (f"    {printer.line(node)}" for node in unit.nodes)
         elif unit.target is not dag.constant:
-            lines.append(line(unit))
+            lines.append(printer.line(unit))
     return "\n".join(lines)
+
+
+class _Printer:
+    """Writes an input as ``x``, a constant as ``@head.bias`` and a result as ``%3``."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Node, int] = {}
+
+    def line(self, node: Node) -> str:
+        if node.op == "output":
+            return f"return {self._word(dag.outputs_of(node.graph))}"
+        dtype = str(dag.dtype_of(node) or "scalar").removeprefix("torch.")
+        result = f"{self._word(node)}: {dtype}{dag.shape_of(node)}"
+        if node.op == "placeholder":
+            return f"input {result}"
+        remark = dag.name_of(node) or dag.layer_of(node)
+        return f"{result} = {self._call(node)}  # {remark}"
+
+    def _call(self, node: Node) -> str:
+        shown = [given for given in node.args if not isinstance(given, dag.StepLoop)]
+        words = list(map(self._word, shown))
+        words += (f"{key}={self._word(value)}" for key, value in node.kwargs.items())
+        name = dag.operator_of(node).__name__.partition(".")[0]
+        item = f"[{node.target.item}]" if isinstance(node.target, dag.Pick) else ""
+        return f"{name}({', '.join(words)}){item}"
+
+    def _word(self, value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(self._word, value))}]"
+        if not isinstance(value, Node):
+            return str(value)
+        if value.target is dag.constant:
+            return f"@{dag.name_of(value).replace(' and ', '+') or 'constant'}"
+        if value.op == "placeholder":
+            return dag.name_of(value)
+        return f"%{self._numbers.setdefault(value, len(self._numbers))}"

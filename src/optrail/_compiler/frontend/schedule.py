@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -11,71 +11,89 @@ from torch.fx import Graph, Node
 from optrail._compiler.frontend import dag
 
 
-class Body(NamedTuple):
-    loop: dag.Loop
+class LoopBody(NamedTuple):
+    loop: dag.StepLoop
     #: In running order, with the markers.
     nodes: list[Node]
 
     def marked(self, marker: Any) -> list[Node]:
+        """The body's calls of one marker."""
         return [node for node in self.nodes if node.target is marker]
 
 
-def in_order(items: Sequence[Any], needs: Callable[[Any], Iterable[Any]]) -> list[Any]:
-    """Sort by need, and else keep the model's own order, which suits its memory."""
-    place = {item: index for index, item in enumerate(items)}
-    sorter = TopologicalSorter(
-        {item: {it for it in needs(item) if it in place} - {item} for item in items}
-    )
+def _in_order(items: Sequence[Any], needs: Callable[[Any], Iterable[Any]]) -> list[Any]:
+    """Each item after those it needs, and else in the given order.
+
+    That is the model's own order, which usually suits its memory.
+    """
+    position = {item: index for index, item in enumerate(items)}
+    sorter: TopologicalSorter[Any] = TopologicalSorter()
+    for item in items:
+        sorter.add(item, *(position.keys() & set(needs(item)) - {item}))
     sorter.prepare()
     ready: list[int] = []
-    done = []
+    ordered = []
     while sorter.is_active():
         for item in sorter.get_ready():
-            heapq.heappush(ready, place[item])
-        done.append(items[heapq.heappop(ready)])
-        sorter.done(done[-1])
-    return done
+            heapq.heappush(ready, position[item])
+        earliest = items[heapq.heappop(ready)]
+        ordered.append(earliest)
+        sorter.done(earliest)
+    return ordered
 
 
 def nodes_in_order(nodes: Iterable[Node]) -> list[Node]:
-    return in_order(list(nodes), lambda node: node.all_input_nodes)
+    """Each node after its arguments. A rewrite need not leave the graph so."""
+    return _in_order(list(nodes), lambda node: node.all_input_nodes)
 
 
 def copied(graph: Graph) -> Graph:
-    twin = Graph()
-    made: dict[Node, Node] = {}
+    """A graph that can be rewritten without changing this one."""
+    copy = Graph()
+    copies: dict[Node, Node] = {}
     for node in nodes_in_order(graph.nodes):
-        made[node] = twin.node_copy(node, made.__getitem__)
-    return twin
+        copies[node] = copy.node_copy(node, copies.__getitem__)
+    return copy
 
 
-def members(graph: Graph) -> dict[Node, dag.Loop]:
+def enclosing_loops(graph: Graph) -> dict[Node, dag.StepLoop]:
     """The loop of each node that is in one, or that leaves one."""
-    return {
-        node: loop
-        for loop in dag.loops_of(graph)
-        for node in dag.downstream(dag.marks(graph, loop, *dag.ENTRIES), dag.EXITS)
-    } | {node: node.args[1] for node in dag.marked(graph, *dag.EXITS)}
+    loops: dict[Node, dag.StepLoop] = {}
+    for loop in dag.loops_of(graph):
+        entries = dag.markers_of(graph, loop, *dag.ENTRIES)
+        for node in dag.downstream(entries, stop_at=dag.EXITS):
+            loops[node] = loop
+    for node in dag.marked(graph, *dag.EXITS):
+        loops[node] = dag.loop_of(node)
+    return loops
 
 
 def schedule(graph: Graph) -> list[Any]:
-    """Each ``Node`` outside a loop, and a ``Body`` for each loop."""
-    loop_of = members(graph)
-    units = defaultdict(list)
+    """Each ``Node`` outside a loop, and a ``LoopBody`` for each loop, in order."""
+    loops = enclosing_loops(graph)
+
+    def unit_of(node: Node) -> Any:
+        return loops.get(node, node)
+
+    nodes_of = defaultdict(list)
     for node in graph.nodes:
-        units[loop_of.get(node, node)].append(node)
+        nodes_of[unit_of(node)].append(node)
 
-    def needs(unit: Any) -> Iterable[Any]:
-        return (loop_of.get(a, a) for n in units[unit] for a in n.all_input_nodes)
+    def needs(unit: Any) -> Iterator[Any]:
+        for node in nodes_of[unit]:
+            yield from map(unit_of, node.all_input_nodes)
 
-    return [
-        Body(unit, nodes_in_order(units[unit])) if isinstance(unit, dag.Loop) else unit
-        for unit in in_order(list(units), needs)
-    ]
+    units = []
+    for unit in _in_order(list(nodes_of), needs):
+        if isinstance(unit, dag.StepLoop):
+            units.append(LoopBody(unit, nodes_in_order(nodes_of[unit])))
+        else:
+            units.append(unit)
+    return units
 
 
 def constant_value(node: Node) -> Any:
-    """Of a node that does not vary. Its example may date from when it did."""
-    for it in nodes_in_order(dag.upstream([node])):
-        it.meta["val"] = dag.computed(it)
+    """Compute a node that does not vary. Its example may date from when it did."""
+    for needed in nodes_in_order(dag.upstream([node])):
+        needed.meta["val"] = dag.computed(needed)
     return dag.example(node)

@@ -6,10 +6,9 @@ has the same graph, and writes to the same places.
 """
 
 import contextlib
-import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +23,13 @@ from optrail._torch.upstream import pytree
 
 
 class DataAsDetach(TorchFunctionMode):
-    """Neither export nor a tensor's version follows a write through ``.data``."""
+    """Reads ``tensor.data`` as ``tensor.detach()``, and refuses an assignment to it.
+
+    Neither export nor a tensor's version follows a write through ``.data``.
+    """
 
     def __init__(self, names: Mapping[int, str] | None = None) -> None:
+        """``names`` has what to call a tensor in the refusal, by its ``id``."""
         super().__init__()
         self.names = names or {}
 
@@ -35,71 +38,138 @@ class DataAsDetach(TorchFunctionMode):
     ) -> Any:
         if func == Tensor.data.__get__:
             return args[0].detach()
-        is_assigned = func == Tensor.data.__set__ and not torch.compiler.is_exporting()
-        if is_assigned and not args[0].is_set_to(args[1]):
-            raise Refused(
-                f"`{self.names.get(id(args[0]), 'tensor')}.data` is assigned to, "
-                "which export does not see. Use `.copy_(new)`, or assign without "
-                "`.data`."
-            )
+        if func == Tensor.data.__set__ and not torch.compiler.is_exporting():
+            tensor, new = args
+            if not tensor.is_set_to(new):
+                raise Refused(
+                    f"`{self.names.get(id(tensor), 'tensor')}.data` is assigned to, "
+                    "which export does not see. Use `.copy_(new)`, or assign without "
+                    "`.data`."
+                )
         return func(*args, **kwargs or {})
 
 
-def _tensors(slot: Slot) -> list[Tensor]:
-    return list(filter(is_tensor, leaves(slot.read())))
-
-
-def _replace(slot: Slot, tensors: Iterator[Tensor]) -> None:
-    def swap(leaf: Any) -> Any:
-        return next(tensors) if is_tensor(leaf) else leaf
-
-    slot.write(pytree.tree_map(swap, slot.read(), is_leaf=is_leaf))
-
-
-def _name(slot: Slot) -> str:
-    return slot.name.removeprefix("self.")
-
-
-@dataclasses.dataclass
-class State:
+class ModelState:
     """The places in a model to which some call writes tensors."""
 
-    model: nn.Module
-    paths: Sequence[str]
+    def __init__(self, model: nn.Module, paths: Sequence[str]) -> None:
+        self.model = model
+        self._paths = paths
+        self._slots = self._find_slots()
+        #: What the places hold before a call. A first call may find some empty.
+        self.tensors: list[Tensor] = []
+        #: The place of each of those tensors, as the user would write it.
+        self.names: list[str] = []
+        for slot in self._slots:
+            for tensor in _tensors_in(slot):
+                self.tensors.append(tensor.detach().clone())
+                self.names.append(_name_of(slot))
 
-    def __post_init__(self) -> None:
-        self._slots = self._find()
-        #: What they hold before the call. A first call may find some of them empty.
-        self.given = [t.detach().clone() for s in self._slots for t in _tensors(s)]
-        self.names = [_name(slot) for slot in self._slots for _ in _tensors(slot)]
-
-    def _find(self) -> list[Slot]:
+    def _find_slots(self) -> list[Slot]:
         slots = walk(self.model).slots
-        return [slots[path] for path in self.paths if path in slots]
+        return [slots[path] for path in self._paths if path in slots]
 
-    def on(self, model: nn.Module) -> "State":
-        return State(model, self.paths)
+    def in_model(self, model: nn.Module) -> "ModelState":
+        """The same places in another copy of the model."""
+        return ModelState(model, self._paths)
 
     @contextlib.contextmanager
     def replaced(self, tensors: Sequence[Tensor]) -> Iterator[None]:
-        """For one traced call, which then leaves no trace."""
-        things = (it for _, it in walk(self.model).things.values())
-        undo = undoing(it for it in things if not isinstance(it, Tensor))
-        rest = (tensor.clone() for tensor in tensors)
+        """Put ``tensors`` in the places, and afterwards undo all that a call did."""
+        objects = (thing for _, thing in walk(self.model).things.values())
+        undo = undoing(thing for thing in objects if not isinstance(thing, Tensor))
+        clones = (tensor.clone() for tensor in tensors)
         try:
             for slot in self._slots:
-                _replace(slot, rest)
+                _replace_tensors(slot, clones)
             yield
         finally:
             undo()
 
-    def left(self) -> list[Tensor]:
+    def after_call(self) -> list[Tensor]:
         """What the places hold after a traced call."""
+        symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
         for slot in walk(self.model).slots.values():
-            symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
-            if any(isinstance(it, symbolic) for it in leaves(slot.read())):
+            if any(isinstance(leaf, symbolic) for leaf in leaves(slot.read())):
                 _refuse_python_value(slot.name, "is taken from the data")
-        return [tensor for slot in self._find() for tensor in _tensors(slot)]
+        return [tensor for slot in self._find_slots() for tensor in _tensors_in(slot)]
+
+
+class _Changes(NamedTuple):
+    """What one call did to a model."""
+
+    #: The names of the Python values and shapes that it changed.
+    python_values: list[str]
+    #: The paths of the places to which it wrote tensors.
+    written: list[str]
+
+
+def find_state(original: Original) -> tuple[ModelState, bool]:
+    """The state of a copy that has run, and whether the first call is different."""
+    model = original.copy()
+    first = _watch_call(original, model, "on its example inputs")
+    later = _watch_call(original, model, "on a second call")
+    if later.python_values:
+        _refuse_python_value(later.python_values[0], "changes from call to call")
+    paths = list(dict.fromkeys([*first.written, *later.written]))
+    return ModelState(model, paths), bool(first.python_values)
+
+
+def _watch_call(original: Original, model: nn.Module, when: str) -> _Changes:
+    """Call the model once. ``when`` is for the message if the model raises."""
+    _unshare_tensors(model)
+    before = Snapshot(model)
+    paths = {_place_of(slot): path for path, slot in before.slots.items()}.values()
+    held = [(path, tensor) for path in paths for tensor in before.tensors(path)]
+    stamps = {id(tensor): _stamp(tensor) for _, tensor in held}
+    names = {id(tensor): _name_of(before.slots[path]) for path, tensor in held}
+    with DataAsDetach(names), refusing_outside_input(model):
+        original.run(model, original.example, when)
+    after = Snapshot(model)
+
+    tensors = [tensor for _, tensor in held]
+    overwritten = [it for it in tensors if _stamp(it) != stamps[id(it)]]
+    _require_own_memory(overwritten, tensors, names)
+    written = _written_paths(before, after, set(map(id, overwritten)))
+    return _Changes(before.other_forms(after), written)
+
+
+def _written_paths(
+    before: Snapshot, after: Snapshot, overwritten: set[int]
+) -> list[str]:
+    """One path for each place that got new tensors, or new values in its old ones."""
+    written: dict[Hashable, str] = {}
+    for path, slot in after.slots.items():
+        old = list(map(id, before.tensors(path)))
+        new = list(map(id, after.tensors(path)))
+        if new and (old != new or overwritten.intersection(new)):
+            written.setdefault(_place_of(slot), path)
+    return list(written.values())
+
+
+def _require_own_memory(
+    overwritten: Iterable[Tensor], held: Iterable[Tensor], names: Mapping[int, str]
+) -> None:
+    """Refuse a write in place that would change another of the model's tensors."""
+    owners = Counter(_address(it) for it in held if it.layout == torch.strided)
+    for tensor in overwritten:
+        if tensor.numel() and owners[_address(tensor)] > 1:
+            raise Refused(
+                f"`{names[id(tensor)]}` is changed in place, and shares its "
+                "memory with another tensor that the model keeps. Give each a clone."
+            )
+
+
+def _unshare_tensors(model: nn.Module) -> None:
+    """Give each place a tensor object of its own, so that any assignment shows."""
+    slots = {_place_of(slot): slot for slot in walk(model).slots.values()}
+    seen: set[int] = set()
+    for slot in slots.values():
+        tensors = _tensors_in(slot)
+        ids = {id(it) for it in tensors if not isinstance(it, nn.Parameter)}
+        if seen & ids:
+            _replace_tensors(slot, (tensor.detach() for tensor in tensors))
+        seen |= ids
 
 
 def _refuse_python_value(name: str, how: str) -> NoReturn:
@@ -110,61 +180,34 @@ def _refuse_python_value(name: str, how: str) -> NoReturn:
     )
 
 
-def _separate(model: nn.Module) -> None:
-    """Give each place a tensor object of its own, so that any assignment shows."""
-    slots = walk(model).slots.values()
-    places = {(id(slot.holder), slot.key): slot for slot in slots}.values()
-    seen: set[int] = set()
-    for slot in places:
-        tensors = [t for t in _tensors(slot) if not isinstance(t, nn.Parameter)]
-        if seen & set(map(id, tensors)):
-            _replace(slot, (tensor.detach() for tensor in _tensors(slot)))
-        seen.update(map(id, tensors))
+def _tensors_in(slot: Slot) -> list[Tensor]:
+    return list(filter(is_tensor, leaves(slot.read())))
+
+
+def _replace_tensors(slot: Slot, tensors: Iterator[Tensor]) -> None:
+    """Put the next of ``tensors`` in the place of each that the slot holds."""
+
+    def swap(leaf: Any) -> Any:
+        return next(tensors) if is_tensor(leaf) else leaf
+
+    slot.write(pytree.tree_map(swap, slot.read(), is_leaf=is_leaf))
+
+
+def _name_of(slot: Slot) -> str:
+    return slot.name.removeprefix("self.")
+
+
+def _place_of(slot: Slot) -> Hashable:
+    """Equal for two slots that are one place, reached by different paths."""
+    return id(slot.holder), slot.key
 
 
 def _stamp(tensor: Tensor) -> Hashable:
+    """A value that changes whenever the tensor is written in place."""
+    version = None if tensor.is_inference() else tensor._version
     # A write through numpy leaves no other trace than the values.
-    return tensor.is_inference() or tensor._version, fingerprint(tensor)
+    return version, fingerprint(tensor)
 
 
-def _memory(tensor: Tensor) -> int:
+def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
-
-
-def _watch(
-    original: Original, model: nn.Module, when: str
-) -> tuple[list[str], list[str]]:
-    """One call: the Python values that it changes, and where it writes tensors."""
-    _separate(model)
-    before = Snapshot(model)
-    places = {(id(s.holder), s.key): path for path, s in before.slots.items()}
-    held = [(path, t) for path in places.values() for t in before.tensors(path)]
-    stamps = {id(tensor): _stamp(tensor) for _, tensor in held}
-    names = {id(tensor): _name(before.slots[path]) for path, tensor in held}
-    with DataAsDetach(names), refusing_outside_input(model):
-        original.run(model, original.example, when)
-    after = Snapshot(model)
-    overwritten = {id(t): t for _, t in held if _stamp(t) != stamps[id(t)]}
-    owners = Counter(_memory(t) for _, t in held if t.layout == torch.strided)
-    for key, tensor in overwritten.items():
-        if tensor.numel() and owners[_memory(tensor)] > 1:
-            raise Refused(
-                f"`{names[key]}` is changed in place, and shares its "
-                "memory with another tensor that the model keeps. Give each a clone."
-            )
-    written: dict[Hashable, str] = {}
-    for path, slot in after.slots.items():
-        old, new = (list(map(id, it.tensors(path))) for it in (before, after))
-        if new and (old != new or overwritten.keys() & new):
-            written.setdefault((id(slot.holder), slot.key), path)
-    return before.other_forms(after), list(written.values())
-
-
-def state_of(original: Original) -> tuple[State, bool]:
-    """The state of a copy that has run, and whether the first call is different."""
-    model = original.copy()
-    set_up, first = _watch(original, model, "on its example inputs")
-    changing, later = _watch(original, model, "on a second call")
-    if changing:
-        _refuse_python_value(changing[0], "changes from call to call")
-    return State(model, list(dict.fromkeys([*first, *later]))), bool(set_up)

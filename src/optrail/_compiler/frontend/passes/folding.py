@@ -12,57 +12,61 @@ from optrail._compiler.frontend.schedule import nodes_in_order
 _ALLOWANCE = 2048
 
 
-def _bytes(nodes: Iterable[Node]) -> int:
-    return sum(getattr(dag.example(node), "nbytes", 0) for node in nodes)
-
-
-def _groups(fixed: list[Node]) -> list[list[Node]]:
-    """The sets of constant nodes that feed one another."""
-    left, groups = set(fixed), []
-
-    def neighbours(node: Node) -> set[Node]:
-        return left & {*node.all_input_nodes, *node.users}
-
-    for node in fixed:
-        if node in left:
-            groups.append(nodes_in_order(sorted(dag.reachable([node], neighbours))))
-            left.difference_update(groups[-1])
-    return groups
-
-
-def name_of(node: Node) -> str:
-    """The names of the weights that a constant comes from."""
-    names = {n.meta.get("name") for n in dag.upstream([node])} - {None, ""}
-    return " and ".join(sorted(names))
-
-
-def _store(node: Node) -> None:
-    if node.target is not dag.constant and isinstance(dag.example(node), Tensor):
-        stored = dag.constant_beside(node, dag.example(node), name_of(node))
-        node.replace_all_uses_with(stored)
-        node.args, node.kwargs = (), {}
-
-
 def fold(graph: Graph) -> int:
-    """Return how many calls it removed."""
+    """Replace calls on constants by their results, and return how many went."""
     varying = dag.varying(graph)
     fixed = nodes_in_order(node for node in graph.nodes if node not in varying)
     for node in fixed:
         node.meta["val"] = dag.computed(node)
-    for group in _groups(fixed):
+    for group in _connected_groups(fixed):
         weights = [node for node in group if node.target is dag.constant]
-        used = [node for node in group if varying & node.users.keys()]
-        if _bytes(used) <= _bytes(weights) + _ALLOWANCE:
-            for node in reversed(used):
+        results = [node for node in group if varying.intersection(node.users)]
+        if _bytes(results) <= _bytes(weights) + _ALLOWANCE:
+            for node in reversed(results):
                 _store(node)
-            continue
-        # A large `full` or `expand`, or a weight that is also used transposed.
-        for node in group:
-            sources = node.all_input_nodes
-            freed = [source for source in sources if len(source.users) == 1]
-            known = all(source.target is dag.constant for source in sources)
-            if known and _bytes([node]) <= _bytes(freed) + _ALLOWANCE:
-                _store(node)
+        else:
+            _fold_small_calls(group)
     dag.drop_unused(graph)
-    left = set(graph.nodes)
-    return sum(node not in left for node in fixed if node.target is not dag.constant)
+    calls = {node for node in fixed if node.target is not dag.constant}
+    return len(calls.difference(graph.nodes))
+
+
+def _connected_groups(fixed: list[Node]) -> list[list[Node]]:
+    """The sets of constant nodes that feed one another, each in running order."""
+    ungrouped = set(fixed)
+
+    def neighbours(node: Node) -> set[Node]:
+        return ungrouped & {*node.all_input_nodes, *node.users}
+
+    groups = []
+    for node in fixed:
+        if node in ungrouped:
+            group = dag.reachable([node], neighbours)
+            groups.append(nodes_in_order(sorted(group)))
+            ungrouped.difference_update(group)
+    return groups
+
+
+def _fold_small_calls(group: list[Node]) -> None:
+    """Fold each call whose result is little larger than the constants that it frees.
+
+    That leaves a large ``full`` or ``expand``, and the transpose of a tied weight.
+    """
+    for node in group:
+        sources = node.all_input_nodes
+        if any(source.target is not dag.constant for source in sources):
+            continue
+        freed = [source for source in sources if len(source.users) == 1]
+        if _bytes([node]) <= _bytes(freed) + _ALLOWANCE:
+            _store(node)
+
+
+def _store(node: Node) -> None:
+    """Replace a call by a constant that is named after the weights behind it."""
+    value = dag.example(node)
+    if node.target is not dag.constant and isinstance(value, Tensor):
+        dag.replace(node, dag.constant_beside(node, value, dag.weight_names(node)))
+
+
+def _bytes(nodes: Iterable[Node]) -> int:
+    return sum(getattr(dag.example(node), "nbytes", 0) for node in nodes)

@@ -7,7 +7,8 @@ import torch
 from torch.fx import Node
 
 from optrail._compiler.frontend import dag
-from optrail._compiler.frontend.dag import aten, beside, example
+from optrail._compiler.frontend.dag import add_beside, aten, example
+from optrail._compiler.frontend.time_layout import find_time_axis
 
 #: A plain float32 sum of this many terms is off by about one unit in the last place.
 LONGEST_PLAIN_SUM = 32
@@ -19,9 +20,15 @@ def running_pool(pool: Node, window: Node) -> Node | None:
 
     None if ``pool`` is no sum, mean or maximum of floats over the loop's steps alone.
     """
-    value, loop, stride, shape = window.args
-    axis = dag.axis_of(shape, stride, loop.length)
-    if pool.target not in _POOLS or pool.kwargs or dag.dims_of(pool) != [axis]:
+    value, loop, shape = (
+        dag.step_value(window),
+        dag.loop_of(window),
+        dag.shape_of(window),
+    )
+    axis = find_time_axis(shape, dag.stride_of(window), loop.length)
+    if axis is None or pool.target not in _POOLS:
+        return None
+    if pool.kwargs or dag.dims_of(pool) != [axis]:
         return None
     if shape[axis] != loop.length or not example(value).is_floating_point():
         return None
@@ -32,41 +39,41 @@ def running_pool(pool: Node, window: Node) -> Node | None:
     else:
         result = _compensated_sum(pool, value, loop)
     if pool.target is aten.mean.dim:
-        result = beside(pool, aten.div.Tensor, result, float(loop.length))
+        result = add_beside(pool, aten.div.Tensor, result, float(loop.length))
     return dag.reshaped_as(pool, result)
 
 
-def _new_state(pool: Node, like: Node, loop: dag.Loop, start: float) -> Node:
+def _new_state(pool: Node, like: Node, loop: dag.StepLoop, start: float) -> Node:
     first = dag.constant_beside(pool, torch.full_like(example(like), start))
-    return beside(pool, dag.carry, first, loop)
+    return add_beside(pool, dag.carry, first, loop)
 
 
 def _accumulated(
-    pool: Node, value: Node, loop: dag.Loop, combine: Any, start: float
+    pool: Node, value: Node, loop: dag.StepLoop, combine: Any, start: float
 ) -> Node:
     """The last result of ``so_far = combine(so_far, value)``."""
     so_far = _new_state(pool, value, loop, start)
-    combined = beside(pool, combine, so_far, value)
-    beside(pool, dag.update, so_far, combined)
-    return beside(pool, dag.last, combined, loop)
+    combined = add_beside(pool, combine, so_far, value)
+    add_beside(pool, dag.update, so_far, combined)
+    return add_beside(pool, dag.last, combined, loop)
 
 
-def _compensated_sum(pool: Node, value: Node, loop: dag.Loop) -> Node:
+def _compensated_sum(pool: Node, value: Node, loop: dag.StepLoop) -> Node:
     """Kahan's sum, which takes each step's rounding error off the next term.
 
     Each operation is a kernel call of its own, so ``-ffast-math`` cannot cancel them.
     """
     total = _new_state(pool, value, loop, 0.0)
     excess = _new_state(pool, value, loop, 0.0)
-    term = beside(pool, aten.sub.Tensor, value, excess)
-    new_total = beside(pool, aten.add.Tensor, total, term)
-    really_added = beside(pool, aten.sub.Tensor, new_total, total)
-    new_excess = beside(pool, aten.sub.Tensor, really_added, term)
-    beside(pool, dag.update, total, new_total)
-    beside(pool, dag.update, excess, new_excess)
-    accurate = beside(pool, dag.last, new_total, loop)
+    term = add_beside(pool, aten.sub.Tensor, value, excess)
+    new_total = add_beside(pool, aten.add.Tensor, total, term)
+    really_added = add_beside(pool, aten.sub.Tensor, new_total, total)
+    new_excess = add_beside(pool, aten.sub.Tensor, really_added, term)
+    add_beside(pool, dag.update, total, new_total)
+    add_beside(pool, dag.update, excess, new_excess)
+    accurate = add_beside(pool, dag.last, new_total, loop)
 
     # An infinity makes the excess NaN, and then the plain sum has PyTorch's result.
     plain = _accumulated(pool, value, loop, aten.add.Tensor, 0.0)
-    is_lost = beside(pool, aten.isnan.default, accurate)
-    return beside(pool, aten.where.self, is_lost, plain, accurate)
+    is_lost = add_beside(pool, aten.isnan.default, accurate)
+    return add_beside(pool, aten.where.self, is_lost, plain, accurate)

@@ -2,35 +2,42 @@
 
 import math
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.time_layout import stride_along, with_size
 
 
 class Columns(NamedTuple):
     """An output that runs along time, of which a call gives ``width`` columns."""
 
+    #: The shape of what one call gives, and time's axis in it.
     shape: Sequence[int]
     axis: int
     width: int
     #: The columns of the example's window that saw no padding after its end.
     known: int
 
-    def part(self, whole: Tensor, number: int, more_hops: int) -> Tensor | None:
-        stride = math.prod(self.shape[self.axis + 1 :])
-        outer = math.prod(self.shape) // (stride * self.width)
-        columns, start = whole.reshape(outer, -1, stride), number * self.width
-        known = min(self.known + more_hops * self.width, columns.shape[1])
-        if not 0 <= start <= known - self.width:
+    def part(self, whole: Tensor, number: int, extra_hops: int) -> Tensor | None:
+        """Part ``number`` of the original's output, or None if a stream's differs.
+
+        ``whole`` is the output for a window ``extra_hops`` longer than the example.
+        """
+        stride = stride_along(self.shape, self.axis)
+        rows = math.prod(self.shape) // (stride * self.width)
+        columns = whole.reshape(rows, -1, stride)
+        known = min(self.known + extra_hops * self.width, columns.shape[1])
+        start = number * self.width
+        if start < 0 or start + self.width > known:
             return None
         return columns[:, start : start + self.width].reshape(self.shape)
 
 
 class Stream(NamedTuple):
+    """What each call of a streamed model takes and gives."""
+
     #: The samples in the example's window.
     length: int
     #: The samples that one call takes.
@@ -50,28 +57,35 @@ class Stream(NamedTuple):
     def calls(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> list[tuple[list[Tensor], list[Any]]]:
-        """A window of any length as streamed calls.
+        """The inputs and outputs of each call, from the original's for any window.
 
         None is an output that the original does not give.
         """
         length = inputs[0].shape[self.input_axes[0] or 0]
-        more, odd = divmod(length - self.length, self.hop)
+        extra_hops, odd_samples = divmod(length - self.length, self.hop)
 
-        def given(x: Tensor, axis: int | None, call: int) -> Tensor:
-            if axis is None:
-                return x
-            part = x[(slice(None),) * axis + (slice(call * self.hop, None),)]
-            part = part.narrow(axis, 0, min(self.hop, part.shape[axis]))
-            lacking = dag.scaled(x.shape, axis, self.hop - part.shape[axis])
-            return torch.cat([part, x.new_zeros(lacking)], axis)
-
-        def wanted(y: Tensor, port: Columns | int, call: int) -> Tensor | None:
+        def expected(whole: Tensor, port: Columns | int, call: int) -> Tensor | None:
             if isinstance(port, Columns):
-                return port.part(y, call - self.delay, more)
-            return y if call == port + more and not odd else None
+                return port.part(whole, call - self.delay, extra_hops)
+            is_due = call == port + extra_hops and not odd_samples
+            return whole if is_due else None
 
-        def one(call: int) -> tuple[list[Tensor], list[Any]]:
-            xs = map(given, inputs, self.input_axes, repeat(call))
-            return list(xs), list(map(wanted, outputs, self.outputs, repeat(call)))
+        calls = []
+        for call in range(self.count_of_calls + extra_hops):
+            xs = [
+                x if axis is None else self._hop_of(x, axis, call)
+                for x, axis in zip(inputs, self.input_axes, strict=True)
+            ]
+            ys = [
+                expected(y, port, call)
+                for y, port in zip(outputs, self.outputs, strict=True)
+            ]
+            calls.append((xs, ys))
+        return calls
 
-        return list(map(one, range(self.count_of_calls + more)))
+    def _hop_of(self, window: Tensor, axis: int, call: int) -> Tensor:
+        """The samples of one call, filled up with zeros past the window's end."""
+        start = min(call * self.hop, window.shape[axis])
+        count = min(self.hop, window.shape[axis] - start)
+        zeros = window.new_zeros(with_size(window.shape, axis, self.hop - count))
+        return torch.cat([window.narrow(axis, start, count), zeros], axis)

@@ -10,28 +10,36 @@ from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
 from optrail._graph.stages import Origin
 
-_WITHOUT = (
+_LOSES_HISTORY = (
     "Without --stream a call takes a whole window, but a continuous signal then loses "
     "its history at the start of every window."
 )
 
 
-def named(where: Origin) -> str:
-    line = f" at {where.source}" if where.source and where.module else ""
-    code = f" (`{where.code}`)" if where.code and not where.module else ""
-    return f"`{where.module}`{line}" if where.module else dag.layer_name(where) + code
+def described(where: Origin) -> str:
+    """A layer with its line, or for code outside any layer, the line with its text."""
+    if where.module and where.source:
+        return f"`{where.module}` at {where.source}"
+    if where.module:
+        return f"`{where.module}`"
+    if where.code:
+        return f"{dag.layer_name(where)} (`{where.code}`)"
+    return dag.layer_name(where)
 
 
 def refuse(
-    where: Origin, reason: str, fix: str = "", without: str = _WITHOUT
+    where: Origin, reason: str, fix: str = "", without: str = _LOSES_HISTORY
 ) -> NoReturn:
+    """Raise ``Refused``. ``without`` says what happens without ``--stream``."""
     advice = " ".join(filter(None, [fix, without]))
-    raise Refused(f"The model cannot be streamed: {named(where)} {reason}. {advice}")
+    raise Refused(
+        f"The model cannot be streamed: {described(where)} {reason}. {advice}"
+    )
 
 
 def blame(node: Node) -> NoReturn:
     """Refuse because of a call that needs more of the window than a stream can keep."""
-    where, operator = dag.origin(node), str(dag.operator_of(node))
+    where = dag.origin(node)
     is_recurrent = where.module.endswith(("LSTM)", "GRU)", "RNN)"))
     if node.target is aten.flip.default and is_recurrent:
         refuse(
@@ -43,15 +51,18 @@ def blame(node: Node) -> NoReturn:
         refuse(where, "reads the window backwards")
     if node.target in dag.MARKERS:
         refuse(where, "runs along an axis that mixes time with another")
-    name = opnames.base(opnames.from_dotted(operator)) if "." in operator else operator
-    refuse(where, f"reads across the window, with `{name}`")
+    operator = str(dag.operator_of(node))
+    if "." in operator:  # Not so for `cond`.
+        operator = opnames.base(opnames.from_dotted(operator))
+    refuse(where, f"reads across the window, with `{operator}`")
 
 
-def refuse_without_time(first: Node) -> NoReturn:
+def refuse_without_time(first_input: Node) -> NoReturn:
+    """Refuse because no layer works along any axis of the first input."""
     raise Refused(
         "The model cannot be streamed: no recurrent layer, convolution or pool runs "
-        f"along an axis of `{first.meta['name']}`, of shape "
-        f"{tuple(dag.shape_of(first))}, so there is no window to prove a stream on. If "
-        "the example has one sample, give it three or more. If each call is one step "
-        "already, leave out --stream."
+        f"along an axis of `{dag.name_of(first_input)}`, of shape "
+        f"{tuple(dag.shape_of(first_input))}, so there is no window to prove a stream "
+        "on. If the example has one sample, give it three or more. If each call is one "
+        "step already, leave out --stream."
     )

@@ -1,7 +1,7 @@
 """Finding time's axis and the hop, by trying the rewrite on copies of the graph."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
@@ -14,8 +14,8 @@ from optrail._compiler.frontend.passes.streaming import refusals
 from optrail._compiler.frontend.passes.streaming.contract import Stream
 from optrail._compiler.frontend.passes.streaming.crops import Crop, check_crops
 from optrail._compiler.frontend.passes.streaming.handover import check_handover
-from optrail._compiler.frontend.passes.streaming.rewrite import Rewrite
-from optrail._compiler.frontend.passes.streaming.signals import LongerHop
+from optrail._compiler.frontend.passes.streaming.rewrite import StreamRewrite
+from optrail._compiler.frontend.passes.streaming.signals import HopTooShort
 from optrail._compiler.frontend.schedule import copied
 
 #: Given time's axis in some inputs and a number of samples, the model's graph for a
@@ -31,68 +31,155 @@ _ON_FEATURES = (
 )
 
 
+def stream(graph: Graph, retrace: Retrace | None = None) -> Stream | None:
+    """Rewrite the graph, or refuse. None if each call takes one sample already."""
+    inputs = dag.inputs_of(graph)
+    if not inputs:
+        raise Refused("The model has no tensor input to stream.")
+    if _takes_one_sample(graph):
+        return None
+    trial = _best_trial(graph)
+    if trial.builder.crops:
+        check_crops(trial.builder.crops, _crops_when_longer(trial, retrace))
+    loop_state = [
+        state
+        for loop in trial.loops.over_time
+        for state in dag.markers_of(graph, loop, dag.carry)
+    ]
+    check_handover(graph, loop_state)
+    _check_windows_follow_on(graph, trial)
+    starters = [dag.name_of(x) for x in inputs if _only_starts(x, loop_state)]
+    keeps_state = bool(dag.kept_state(graph))
+
+    contract = StreamRewrite(graph, trial.time_axes, trial.hop).run()
+    simplify(graph)
+    if keeps_state:  # Then windows follow one another, and every sample counts.
+        contract = contract._replace(count_of_calls=trial.length // trial.hop)
+    return contract._replace(starters=starters)
+
+
+def would_stream(graph: Graph, retrace: Retrace | None = None) -> bool:
+    """Whether ``stream`` would rewrite the graph, which stays as it is."""
+    try:
+        return stream(copied(graph), retrace) is not None
+    except Refused:
+        return False
+
+
 class _Attempt(NamedTuple):
-    rewrite: Rewrite
+    """The rewrite of a copy along one choice of axes, and how that ended."""
+
+    rewrite: StreamRewrite
     result: Stream | Refused
 
     @property
-    def has_past(self) -> bool:
-        it = self.rewrite
-        return bool(it.loops or it.b.keepers or it.has_window)
+    def reads_the_past(self) -> bool:
+        """Whether some layer reads earlier positions along the axis."""
+        return bool(
+            self.rewrite.loops.over_time
+            or self.rewrite.builder.layers_with_history
+            or self.rewrite.calls.has_worked_along_time
+        )
 
     @property
-    def is_idle(self) -> bool:
-        """Whether the axis looks like one of the batch, or of features."""
-        on_features = dag.operator_of(self.rewrite.b.at) in _ON_FEATURES
-        return not self.has_past and (isinstance(self.result, Stream) or on_features)
+    def may_be_time(self) -> bool:
+        """False if the axis looks like one of the batch, or of features."""
+        if self.reads_the_past:
+            return True
+        if isinstance(self.result, Stream):
+            return False
+        return dag.operator_of(self.rewrite.builder.node) not in _ON_FEATURES
 
-    def likelihood(self) -> Any:
-        """Of being the axis that the user means. A stream is right along any."""
-        it, works = self.rewrite, isinstance(self.result, Stream)
-        is_causal = isinstance(self.result, Stream) and not self.result.delay
+    def likelihood(self) -> tuple[int, ...]:
+        """Signs that this is the axis that the user means, the strongest first."""
+        works = isinstance(self.result, Stream)
+        is_causal = isinstance(self.result, Stream) and self.result.delay == 0
         return (
-            works and bool(it.loops),
-            is_causal and bool(it.b.keepers),
-            self.has_past,
-            not self.is_idle,
-            it.length,
+            works and bool(self.rewrite.loops.over_time),
+            is_causal and bool(self.rewrite.builder.layers_with_history),
+            self.reads_the_past,
+            self.may_be_time,
+            self.rewrite.length,
             works,
-            it.progress,
+            self.rewrite.progress,
         )
 
 
-def _attempts(graph: Graph, axes: dict[int, int], hop: int = 1) -> Iterator[_Attempt]:
-    rewrite = Rewrite(copied(graph), axes, hop)
+def _best_trial(graph: Graph) -> StreamRewrite:
+    """The rewrite of a copy along the likeliest axis, or that attempt's refusal."""
+    first_input = dag.inputs_of(graph)[0]
+    attempts: list[_Attempt] = []
+    for axis, size in enumerate(shape_of(first_input)):
+        if size > 1:
+            attempts += _attempts(graph, {0: axis})
+    if not attempts:
+        refusals.refuse_without_time(first_input)
+    best = max(attempts, key=_Attempt.likelihood)
+    if isinstance(best.result, Refused) and (best.may_be_time or dag.loops_of(graph)):
+        raise best.result
+    if not best.may_be_time:
+        refusals.refuse_without_time(first_input)
+    return best.rewrite
+
+
+def _attempts(
+    graph: Graph, time_axes: dict[int, int], hop: int = 1
+) -> Iterator[_Attempt]:
+    """Try these axes, with a longer hop or more inputs along time where needed."""
+    rewrite = StreamRewrite(copied(graph), time_axes, hop)
     try:
         yield _Attempt(rewrite, rewrite.run())
-    except LongerHop as longer:
-        hop *= longer.args[0]
-        if hop <= rewrite.length:
-            yield from _attempts(graph, axes, hop)
+    except HopTooShort as too_short:
+        longer_hop = hop * too_short.factor
+        if longer_hop <= rewrite.length:
+            yield from _attempts(graph, time_axes, longer_hop)
     except Refused as refusal:
         yield _Attempt(rewrite, refusal)
-        for number in rewrite.suspects:
-            for axis, size in enumerate(shape_of(rewrite.inputs[number])):
+        for suspect in rewrite.calls.suspected_inputs:
+            number = rewrite.inputs.index(suspect)
+            for axis, size in enumerate(shape_of(suspect)):
                 if size == rewrite.length:
-                    yield from _attempts(graph, {**axes, number: axis}, hop)
+                    yield from _attempts(graph, {**time_axes, number: axis}, hop)
 
 
 def _takes_one_sample(graph: Graph) -> bool:
     """Whether the model is a cell that keeps its own state."""
-    first = dag.inputs_of(graph)[0]
+    long_axes = [size for size in shape_of(dag.inputs_of(graph)[0]) if size > 1]
     return (
         bool(dag.kept_state(graph))
-        and sum(size > 1 for size in shape_of(first)) <= 1
+        and len(long_axes) <= 1
         and not dag.marked(graph, aten.convolution.default, dag.sample)
     )
 
 
-def _check_kept_state(graph: Graph, rewrite: Rewrite, state: list[Node]) -> None:
-    """A model that keeps state is fed window after window, and so is its stream."""
-    check_handover(graph, state)
-    partial = [loop.origin for loop, is_whole in rewrite.loops.items() if not is_whole]
-    if (kept := dag.kept_state(graph)) and (layers := rewrite.b.keepers + partial):
-        name = kept[0].meta["name"]
+def _crops_when_longer(
+    trial: StreamRewrite, retrace: Retrace | None
+) -> list[Crop] | None:
+    """The crops of the same stream on a window about twice as long, if it has one."""
+    length = trial.length + ceiling(trial.length, trial.hop) * trial.hop
+    graph = retrace(trial.time_axes, length) if retrace else None
+    if graph is None:
+        return None
+    longer = StreamRewrite(graph, trial.time_axes, trial.hop)
+    try:
+        longer.run()
+    except (Refused, HopTooShort):
+        return None
+    return longer.builder.crops
+
+
+def _check_windows_follow_on(graph: Graph, trial: StreamRewrite) -> None:
+    """Refuse a model that keeps some state, but has a layer that starts afresh.
+
+    Such a model is fed window after window, and so is its stream.
+    """
+    kept = dag.kept_state(graph)
+    layers = [
+        *trial.builder.layers_with_history,
+        *(loop.origin for loop in trial.loops.incomplete),
+    ]
+    if kept and layers:
+        name = dag.name_of(kept[0])
         refusals.refuse(
             layers[0],
             f"starts each window afresh, though the model keeps `{name}` between them",
@@ -101,54 +188,7 @@ def _check_kept_state(graph: Graph, rewrite: Rewrite, state: list[Node]) -> None
         )
 
 
-def _crops_when_longer(found: Rewrite, retrace: Retrace | None) -> list[Crop] | None:
-    """The crops of the same stream on a window about twice as long, if it has one."""
-    length = found.length + ceiling(found.length, found.hop) * found.hop
-    graph = retrace(found.axes, length) if retrace else None
-    if graph is None:
-        return None
-    longer = Rewrite(graph, found.axes, found.hop)
-    try:
-        longer.run()
-    except (Refused, LongerHop):
-        return None
-    return longer.b.crops
-
-
-def stream(graph: Graph, retrace: Retrace | None = None) -> Stream | None:
-    """Rewrite the graph, or refuse. None if each call takes one sample already."""
-    inputs = dag.inputs_of(graph)
-    if not inputs:
-        raise Refused("The model has no tensor input to stream.")
-    if _takes_one_sample(graph):
-        return None
-    axes = [axis for axis, size in enumerate(shape_of(inputs[0])) if size > 1]
-    attempts = [it for axis in axes for it in _attempts(graph, {0: axis})]
-    best = max(attempts, key=_Attempt.likelihood, default=None)
-    has_time = best and not best.is_idle
-    if best and isinstance(best.result, Refused) and (has_time or dag.loops_of(graph)):
-        raise best.result
-    if not (best and has_time):
-        refusals.refuse_without_time(inputs[0])
-    found = best.rewrite
-    if found.b.crops:
-        check_crops(found.b.crops, _crops_when_longer(found, retrace))
-    state = [n for loop in found.loops for n in dag.marks(graph, loop, dag.carry)]
-    _check_kept_state(graph, found, state)
-
-    def only_starts(node: Node) -> bool:
-        affected = dag.reachable([node], lambda n: () if n in state else dag.readers(n))
-        return bool(node.users) and graph.output_node() not in affected
-
-    starters = [node.meta["name"] for node in inputs if only_starts(node)]
-    calls = found.length // found.hop if dag.kept_state(graph) else None
-    made = Rewrite(graph, found.axes, found.hop).run()
-    simplify(graph)
-    return made._replace(starters=starters, count_of_calls=calls or made.count_of_calls)
-
-
-def would_stream(graph: Graph, retrace: Retrace | None = None) -> bool:
-    try:
-        return stream(copied(graph), retrace) is not None
-    except Refused:
-        return False
+def _only_starts(node: Node, loop_state: Sequence[Node]) -> bool:
+    """Whether an input affects the outputs only as the first state of loops."""
+    affected = dag.reachable([node], dag.readers, barriers=loop_state)
+    return bool(node.users) and node.graph.output_node() not in affected
