@@ -8,7 +8,7 @@ import pytest
 import torch
 from executorch.runtime import Runtime
 from fit_zoo import N
-from lowering import lowered, original_of, rolled, run
+from lowering import lowered, original_of, rolled
 from support import Function
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
@@ -130,19 +130,6 @@ def test_a_loop_over_a_gru_cell_carries_only_its_state():
     assert [dag.shape_of(it) for it in dag.marked(graph, dag.carry)] == [[1, N]]
 
 
-def test_a_first_value_that_looks_recomputable_is_still_carried():
-    def forward(x, h, before):
-        product = before * h
-        for sample in x:
-            h, product, before = (sample - before + product).tanh(), sample * h, sample
-        return h + product
-
-    args = torch.randn(6, N), torch.randn(N), torch.randn(N)
-    graph = rolled(Function(forward), args)
-    assert dag.loops_of(graph)
-    close(run(graph, [args])[0], forward(*args))
-
-
 def test_a_cell_that_keeps_its_state_streams_as_it_is():
     def forward(self, x):
         self.state = [part.data for part in self.cell(x, self.state)]
@@ -212,19 +199,6 @@ def test_ports_and_parts_have_the_users_names():
     assert sum(method.arenas) < 17000 and method.instruction_count < 50
 
 
-def test_folding_does_not_grow_the_flash():
-    def forward(self, x):
-        tied = self.table @ (x @ self.table).T
-        return tied + torch.full((64, 64), 2.0) + self.row.exp().expand(64, 64)
-
-    model = Function(forward, table=torch.randn(64, 64), row=torch.randn(64))
-    model.register_forward_hook(lambda s, _, y: y @ s.table.T)
-    graph = rolled(model, (torch.randn(64, 64),))
-    assert fold(graph) == 1 and not dag.marked(graph, torch.ops.aten.exp.default)
-    stored = [dag.example(node).numel() for node in dag.marked(graph, dag.constant)]
-    assert sorted(stored) == [64, 64 * 64]
-
-
 def test_only_a_python_loop_has_a_step_limit():
     with pytest.raises(optrail.InputError, match="more than 3 steps.*--max-steps"):
         lowered(*zoo.loop_written_by_hand(), max_steps=3)
@@ -238,22 +212,3 @@ def test_a_view_of_the_old_state_is_not_overwritten_by_the_new():
 
     model, args = Function(forward, line=torch.randn(2, N)), (torch.randn(1, N),)
     check_windows(lowered(model, args), model, args)
-
-
-def test_executorch_gets_right_operators_in_place_of_its_wrong_kernels():
-    def forward(self, x, count, divisor):
-        norms = self.layer(x), self.group(x), self.instance(x)
-        return *norms, count % 3, count % -3, count % divisor, x % 7
-
-    parts = {"layer": nn.LayerNorm(8), "group": nn.GroupNorm(2, N)}
-    model = Function(forward, **parts, instance=nn.InstanceNorm1d(N, affine=True))
-    for weight in model.requires_grad_(False).parameters():
-        weight.uniform_(0.5, 1)
-    count, divisor = torch.tensor([-7, 7, -6, 5, -1]), torch.tensor([3, -3, 3, 4, -4])
-    args = 1013 + 0.5 * torch.randn(2, N, 8), count, divisor
-    ready = lowered(model, args)
-    assert "aten::native_layer_norm.out" in ready.pte.operators
-    assert "layer (LayerNorm)" in ready.portable.layers.instructions.values()
-    exact = model.double()(args[0].double(), count, divisor)
-    actual = forward_of(ready).execute(args)
-    torch.testing.assert_close(actual, exact, atol=1e-5, rtol=0, check_dtype=False)

@@ -6,10 +6,15 @@ import torch.nn.functional as F
 from executorch.runtime import Runtime
 from lowering import lowered
 from support import Function
+from torch import nn
 
 from optrail._compiler.frontend.portable import for_portable_kernels
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+
+
+def portable_forward(ready):
+    return Runtime.get().load_program(ready.portable.pte._data).load_method("forward")
 
 
 def sums(x):
@@ -39,9 +44,7 @@ def test_long_reductions_are_accurate_under_an_offset(function, rtol, atol):
     torch.manual_seed(0)
     x = 101325 + 3 * torch.randn(1, 2, 20_000)
     ready = lowered(Function(function), (x,))
-    forward = (
-        Runtime.get().load_program(ready.portable.pte._data).load_method("forward")
-    )
+    forward = portable_forward(ready)
     inputs = [x]
     if function is sums:
         inputs.append(x.index_fill(2, torch.tensor([7]), torch.inf))
@@ -54,3 +57,24 @@ def test_short_sums_and_sums_of_integers_keep_their_kernels():
     model = Function(lambda x, counts: (x.mean(0), counts.sum(0), x % 2))
     args = torch.ones(8, 100), torch.ones(100, dtype=torch.int64)
     assert for_portable_kernels(torch.export.export(model, args)) is None
+
+
+def test_executorch_gets_right_operators_in_place_of_its_wrong_kernels():
+    torch.manual_seed(0)
+
+    def forward(self, x, count, divisor):
+        norms = self.layer(x), self.group(x), self.instance(x)
+        return *norms, count % 3, count % -3, count % divisor, x % 7
+
+    parts = {"layer": nn.LayerNorm(8), "group": nn.GroupNorm(2, 4)}
+    model = Function(forward, **parts, instance=nn.InstanceNorm1d(4, affine=True))
+    for weight in model.requires_grad_(False).parameters():
+        weight.uniform_(0.5, 1)
+    count, divisor = torch.tensor([-7, 7, -6, 5, -1]), torch.tensor([3, -3, 3, 4, -4])
+    args = 1013 + 0.5 * torch.randn(2, 4, 8), count, divisor
+    ready = lowered(model, args)
+    assert "aten::native_layer_norm.out" in ready.pte.operators
+    assert "layer (LayerNorm)" in ready.portable.layers.instructions.values()
+    exact = model.double()(args[0].double(), count, divisor)
+    actual = portable_forward(ready).execute(args)
+    torch.testing.assert_close(actual, exact, atol=1e-5, rtol=0, check_dtype=False)

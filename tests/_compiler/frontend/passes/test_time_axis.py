@@ -10,6 +10,7 @@ from torch.fx.node import map_aggregate, map_arg
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import Pick, aten
 from optrail._compiler.frontend.passes.time_axis import resized, strides_in
+from optrail._compiler.frontend.time_layout import join_time, sample_shape, split_time
 from optrail._graph.stages import Origin
 
 torch.manual_seed(0)
@@ -94,13 +95,13 @@ def by_the_sample(node: Node, strides, length):
             value = dag.example(it)
             if it not in strides:
                 return value
-            return dag.split_time(value, strides[it], length)[index].contiguous()
+            return split_time(value, strides[it], length)[index].contiguous()
 
-        shape = dag.step_shape(dag.shape_of(node), strides[node], length)
+        shape = sample_shape(dag.shape_of(node), strides[node], length)
         return node.target(*resized(node, map_arg(node.args, part), shape))
 
     samples = torch.stack([call(index) for index in range(length)])
-    return dag.join_time(samples, strides[node], dag.shape_of(node))
+    return join_time(samples, strides[node], dag.shape_of(node))
 
 
 @pytest.mark.parametrize(

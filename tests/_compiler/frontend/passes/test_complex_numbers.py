@@ -1,13 +1,15 @@
-"""What audio models do between an FFT and its inverse, as plain C."""
+"""What audio models do between an FFT and its inverse, on real tensors."""
 
 import pytest
 import torch
 from c_host import assert_same, run_c
 from lowering import lowered
+from small_graphs import after, operators_in
 from support import Function
 from torch import fft
 
-pytestmark = pytest.mark.slow
+from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.passes.complex_numbers import split_complex
 
 
 def spectral(self, x, mask):
@@ -30,6 +32,7 @@ def spectral(self, x, mask):
     )
 
 
+@pytest.mark.slow
 def test_spectra_and_complex_arithmetic_match_pytorch(tmp_path):
     torch.manual_seed(0)
     model = Function(spectral, response=torch.randn(9, dtype=torch.complex64))
@@ -37,3 +40,28 @@ def test_spectra_and_complex_arithmetic_match_pytorch(tmp_path):
     pte = lowered(model, calls[0]).pte._data
     for outputs, call in zip(run_c(tmp_path, pte, calls), calls, strict=True):
         assert_same(outputs, model(*call))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a * b - 2j * a.conj(),
+        lambda a, b: (a / b) ** 2 + a / 3,
+        lambda a, b: torch.cat([a, b]).flip(0).sum(0),
+        lambda a, b: torch.polar(a.abs(), b.angle()) + (1j * a.real).exp(),
+    ],
+    ids=["products", "quotients", "moves", "polar"],
+)
+def test_no_complex_tensor_is_left_of_arithmetic(function):
+    def on_pairs(a, b):
+        z = function(torch.view_as_complex(a), torch.view_as_complex(b))
+        return torch.view_as_real(z)
+
+    graph = after([split_complex], on_pairs, (3, 2), (3, 2))
+    assert torch.complex64 not in map(dag.dtype_of, list(graph.nodes)[:-1])
+
+
+def test_an_fft_stays_complex_between_real_tensors():
+    graph = after([split_complex], lambda x: fft.rfft(x).abs(), (8,))
+    assert {"_fft_r2c", "view_as_real", "sqrt"} <= set(operators_in(graph))
+    assert "abs" not in operators_in(graph)
