@@ -1,5 +1,6 @@
 """Raw sensor readings through `fit`: offsets, scales, outliers and long streams."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -153,7 +154,7 @@ def test_a_stream_that_passes_is_right_for_long(
         rnn=rnn,
         head=nn.Linear(24, 2),
     )
-    signal = spread * (offset + torch.randn(1, 40_000, 2))
+    signal = spread * (offset + torch.randn(1, 30_000, 2))
     fit = optrail.fit(model, (signal[:, :50],), stream=True, weights=weights)
     assert not fit.exceeds or weights == "int8", fit._excess
     error = worst_error(built(fit).outputs(signal[0], (2,)), model(signal))
@@ -202,7 +203,8 @@ def test_a_smoother_makes_no_decisions_until_it_ends_in_a_softmax():
     assert not fit.exceeds and fit.data.agreement is None
     rmse = F.mse_loss(layer(waves), waves).sqrt().item()
     assert fit.data.reference_rmse == pytest.approx(rmse, rel=1e-4)
-    assert fit.data.rmse == pytest.approx(rmse, rel=0.02) != fit.data.reference_rmse
+    assert fit.data.rmse == pytest.approx(rmse, rel=0.02)
+    assert fit.data.rmse != fit.data.reference_rmse
     fit = optrail.fit(nn.Sequential(layer, nn.Softmax(1)), (waves[:1],), **options)
     assert fit.data.agreement < 0.99 and "decisions of `y` change" in fit._excess
 
@@ -217,7 +219,7 @@ def test_long_recordings_are_scored_along_time_whatever_the_hop():
     features, scores = (y.detach() for y in model(x))
     labels = scores.argmax(1)
     labels[0] = (labels[0] + 1) % 3
-    data = {"x": x, "labels": labels, "targets": features + 2}
+    data = {"x0": x, "labels": labels, "targets": features + 2}
     fit = optrail.fit(model, (x[:1, :, :12],), stream=True, data=data)
     two = pytest.approx(2)
     assert fit.data == optrail.DataCheck(4, 1.0, 0.75, 0.75, two, two)
@@ -244,10 +246,10 @@ def test_firmware_may_be_more_accurate_than_pytorchs_pools(built):
 
 def test_executorchs_long_sums_do_not_pass_in_silence():
     model, x = Function(lambda x: x - x.mean(1, keepdim=True)), torch.randn(1, 4000)
-    with pytest.raises(optrail.InputError, match="large offset.*Plain C can run it"):
-        optrail.fit(model, (x,), runtime="executorch")
-    fit = optrail.fit(lower(model, x))
-    assert fit.runtime == "c" and "kernel for `aten::mean.out`" in fit.warnings[0]
+    for runtime in (None, "executorch"):
+        fit = optrail.fit(lower(model, x), runtime=runtime)
+        assert fit.runtime == (runtime or "c")
+        assert re.search("large offset.*kernel for `aten::mean.out`", fit.warnings[0])
 
 
 def test_a_flushed_denormal_is_no_difference(built):

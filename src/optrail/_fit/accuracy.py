@@ -151,7 +151,7 @@ def _lost_signal(
         worst = channels.worst_channel(
             errors, expected, at_least_usual=at_least_usual, noise=noise
         )
-    return f"{worst.index} {worst.text}" if worst.relative > limit else ""
+    return f"{worst.place} {worst.text}" if worst.relative > limit else ""
 
 
 def _only(results: Results, number: int) -> Results:

@@ -46,7 +46,7 @@ class ChannelError(NamedTuple):
     #: The root mean square of its errors, over its standard deviation.
     relative: float
     #: Which channel, as an index such as ``[:, :, 3]``; empty if there is only one.
-    index: str = ""
+    place: str = ""
 
     @property
     def text(self) -> str:
@@ -106,8 +106,8 @@ def worst_channel(
         scales = np.where(distances > own.reach, np.maximum(distances, spread), spread)
         relative = _root_mean_square(_ratio(wrong, scales))
         if relative.max() > worst.relative:
-            index = _index_text(shape, axes, int(relative.argmax()))
-            worst = ChannelError(float(relative.max()), index)
+            place = _index_text(shape, axes, int(relative.argmax()))
+            worst = ChannelError(float(relative.max()), place)
     return worst
 
 

@@ -89,16 +89,18 @@ class _Match(NamedTuple):
 
     labels: Labels
     #: The classes that the output can choose among; None if it holds a class.
-    count: int | None
+    choices: int | None
 
     @property
     def is_in_range(self) -> bool:
         classes = self.labels.classes
-        return self.count is None or 0 <= classes.min() <= classes.max() < self.count
+        return (
+            self.choices is None or 0 <= classes.min() <= classes.max() < self.choices
+        )
 
     @property
     def uses_last_class(self) -> bool:
-        return self.count is None or self.labels.classes.max() == self.count - 1
+        return self.choices is None or self.labels.classes.max() == self.choices - 1
 
 
 def matched_labels(outputs: Sequence[Output], truth: Truth) -> Labels:
@@ -121,7 +123,7 @@ def matched_labels(outputs: Sequence[Output], truth: Truth) -> Labels:
         )
     matches = [match for match in shaped if match.is_in_range]
     if not matches:
-        last = max(match.count or 0 for match in shaped) - 1
+        last = max(match.choices or 0 for match in shaped) - 1
         raise InputError(
             f"the labels run from {int(labels.min())} to {int(labels.max())}, and the "
             f"model's classes from 0 to {last}. Values that the model should give go "

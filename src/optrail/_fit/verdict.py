@@ -141,7 +141,7 @@ def _excess_in_channels(spec: Specification, group: Outcomes) -> Iterator[Excess
         if worst.relative > factor * tolerance:
             yield Excess(
                 worst.relative / factor,
-                f"On {inputs}, `{output.name}{worst.index}` {worst.text}, and the "
+                f"On {inputs}, `{output.name}{worst.place}` {worst.text}, and the "
                 f"tolerance{whose} is {factor * tolerance:g}",
             )
 
