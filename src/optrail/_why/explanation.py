@@ -103,6 +103,7 @@ def why_blocks(answers: list[Explanation]) -> list[Block]:
 
 
 def _answer_blocks(answer: Explanation) -> list[Block]:
+    """Lay out one answer: a message's causes, then the verdict and the overloads."""
     if not answer.found:
         return [_not_found(answer)]
     blocks: list[Block] = []
@@ -170,6 +171,7 @@ def _overloads_paragraph(answer: Explanation) -> Paragraph:
 
 
 def _overloads_table(answer: Explanation) -> Table:
+    """A row of facts for each overload that the query names."""
     rows = []
     for facts, verdict in zip(answer.overloads, answer._overload_verdicts, strict=True):
         if facts.out_variant == facts.name:
@@ -225,6 +227,7 @@ def _description(facts: OperatorFacts) -> str:
 
 
 def _answer_json(answer: Explanation) -> dict[str, Any]:
+    """One item of the JSON's `operators`."""
     messages = [pick(entry, "kind title cause fix anchor") for entry in answer._entries]
     pairs = zip(answer.overloads, answer._overload_verdicts, strict=True)
     overloads = [asdict(facts) | verdict.json_fields() for facts, verdict in pairs]

@@ -64,6 +64,7 @@ def _print_difference(swept_text: str) -> bool:
 
 
 def main(argv: Sequence[str]) -> int:
+    """Sweep, then write the trials or check them. Return the exit code."""
     parser = argparse.ArgumentParser(description=__doc__)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--check", action="store_true", help="only compare; 1 if apart")

@@ -153,6 +153,7 @@ def _delegate_paragraph(delegate: Delegate) -> Paragraph:
 
 
 def _stage_json(stage: Stage) -> dict[str, Any]:
+    """One item of the JSON's `stages`."""
     operators = []
     for name, calls in calls_by_operator(stage).items():
         origins = [asdict(origin) for origin in stage.origins(name)]

@@ -102,6 +102,7 @@ def lost_state(buffers: list[StateBuffer], final: Any, aten: Any) -> Iterator[Fi
 
 
 def _lost_state_warning(kind: str, buffers: list[StateBuffer], aten: Any) -> Finding:
+    """One warning that names these buffers and the lines that write to them."""
     placeholders = [buffer.placeholder for buffer in buffers]
     return finding(
         kind,

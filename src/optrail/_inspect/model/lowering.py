@@ -21,7 +21,7 @@ from optrail._inspect.model import (
     unrolling,
 )
 from optrail._inspect.model.exporting import export
-from optrail._inspect.model.unrolling import UnrolledLoop
+from optrail._inspect.model.unrolling import LoopToUnroll
 from optrail._torch import capture, schemas
 from optrail._torch.job import Entry, Job
 
@@ -88,9 +88,9 @@ class Lowering:
         self.findings.append(as_error(found, stage="export"))
         return None
 
-    def _check_exported(self, max_steps: int) -> tuple[list[UnrolledLoop], int]:
+    def _check_exported(self, max_steps: int) -> tuple[list[LoopToUnroll], int]:
         """Record the warnings of each ATen graph. Return all loops and their steps."""
-        all_loops: list[UnrolledLoop] = []
+        all_loops: list[LoopToUnroll] = []
         steps = 0
         for method, exported in self.exported.items():
             entry = self.job.entries[method]

@@ -21,7 +21,7 @@ _LAYER_OPERATORS = {f"aten::{name}.input" for name in LAYERS}
 _CELL_OPERATORS = {f"aten::{name}.default" for name in CELLS}
 
 
-class UnrolledLoop(NamedTuple):
+class LoopToUnroll(NamedTuple):
     """A recurrent layer, the calls of a cell, or a loop that is written by hand."""
 
     origin: Origin
@@ -44,6 +44,7 @@ def is_recurrent_layer(origin: Origin) -> bool:
 
 
 def _layer_calls(exported: Any) -> Iterator[_LayerCall]:
+    """Yield each call of a recurrent layer in a graph, with its sizes."""
     for node in call_nodes(exported):
         if operator_name(node.target) not in _LAYER_OPERATORS:
             continue
@@ -69,7 +70,7 @@ def _in_example(size: Any) -> int:
     return size
 
 
-def loops_of(exported: Any) -> list[UnrolledLoop]:
+def loops_of(exported: Any) -> list[LoopToUnroll]:
     """Everything in a graph that lowering unrolls, with its number of steps."""
     layer_steps: Counter[Origin] = Counter()
     for layer in _layer_calls(exported):
@@ -81,16 +82,16 @@ def loops_of(exported: Any) -> list[UnrolledLoop]:
     )
     loops = []
     for origin, steps in layer_steps.items():
-        loops.append(UnrolledLoop(origin, Tally(layers=steps)))
+        loops.append(LoopToUnroll(origin, Tally(layers=steps)))
     for origin, calls in cell_calls.items():
-        loops.append(UnrolledLoop(origin, Tally(cells=calls)))
+        loops.append(LoopToUnroll(origin, Tally(cells=calls)))
     # A loop around a cell has been counted as the calls of that cell.
     if not cell_calls and (by_hand := _longest_loop_by_hand(exported)):
         loops.append(by_hand)
     return loops
 
 
-def _longest_loop_by_hand(exported: Any) -> UnrolledLoop | None:
+def _longest_loop_by_hand(exported: Any) -> LoopToUnroll | None:
     """Find a Python loop, which shows as many reads of one matrix or one tensor."""
     weights = exported.graph_signature.inputs_to_parameters
     reader_groups = []
@@ -103,7 +104,7 @@ def _longest_loop_by_hand(exported: Any) -> UnrolledLoop | None:
     readers = max(reader_groups, key=len, default=[])
     if len(readers) < MANY_STEPS:
         return None
-    return UnrolledLoop(node_origin(readers[0]), Tally(iterations=len(readers)))
+    return LoopToUnroll(node_origin(readers[0]), Tally(iterations=len(readers)))
 
 
 def _is_layer(node: Node) -> bool:
@@ -119,7 +120,7 @@ def _takes_a_row(node: Any) -> bool:
     return name == "aten::select.int"
 
 
-def total_tally(loops: list[UnrolledLoop], exported: Any) -> Tally:
+def total_tally(loops: list[LoopToUnroll], exported: Any) -> Tally:
     """The steps of all of a graph's loops together."""
     return Tally(
         layers=sum(loop.tally.layers for loop in loops),
@@ -129,7 +130,7 @@ def total_tally(loops: list[UnrolledLoop], exported: Any) -> Tally:
     )
 
 
-def warnings(loops: list[UnrolledLoop], entry: Entry) -> Iterator[Finding]:
+def warnings(loops: list[LoopToUnroll], entry: Entry) -> Iterator[Finding]:
     """A warning for each loop that unrolls to many steps."""
     for origin, tally in loops:
         if tally.steps < MANY_STEPS:
@@ -174,7 +175,7 @@ def frozen_batches(exported: Any) -> Iterator[Finding]:
 
 
 def decomposed_layers(
-    loops: list[UnrolledLoop], edge_operators: list[str]
+    loops: list[LoopToUnroll], edge_operators: list[str]
 ) -> Iterator[Finding]:
     """A note for each recurrent layer's operator that is gone from the Edge graph."""
     layer_operators = {loop.origin.operator for loop in loops} & _LAYER_OPERATORS
