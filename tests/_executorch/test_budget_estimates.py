@@ -18,6 +18,7 @@ from optrail._executorch import instructions, measured, windows, work
 from optrail._executorch.measured import LEVELS, table
 from optrail._pte import control
 from optrail._pte.reader import load_pte
+from optrail._target.chip import CORTEX_M4
 
 slow = pytest.mark.slow
 
@@ -129,8 +130,7 @@ def test_every_named_kernel_exists_and_has_costs():
 def test_taps_that_miss_the_padding(places, size, taps, stride, padding, dilation):
     pairs = itertools.product(range(places), range(taps))
     inside = sum(0 <= stride * p + dilation * t - padding < size for p, t in pairs)
-    numbers = places, size, taps, stride, padding, dilation
-    assert windows._inside(*([number] for number in numbers)) == [inside]
+    assert windows._Axis(places, size, taps, stride, padding, dilation).reads == inside
 
 
 @slow
@@ -143,14 +143,16 @@ def test_a_loop_counts_every_iteration_and_a_cond_its_costlier_branch():
     time = torch.export.Dim("time", max=70)
     pte = lower(model, torch.ones(5, 1, 1), dynamic_shapes=(({0: time},),))
     (method,) = load_pte(pte).methods
-    targets = [instruction.target for instruction in method._instructions]
+    targets = [instruction.target for instruction in method.body.instructions]
     runs = dict(
         zip(targets, control.executions(method, [1] * len(targets)), strict=True)
     )
     loop, branch = control.regions(method).values()
     assert loop.trips == runs["aten::tanh.out"] == 70 and branch.start >= loop.end
     for level in LEVELS:
-        spent = dict(zip(targets, instructions.estimate(method, level), strict=True))
+        spent = dict(
+            zip(targets, instructions.estimate(method, level, CORTEX_M4), strict=True)
+        )
         assert spent["aten::neg.out"] == (0, 0, 0)
         assert spent["aten::gelu.out"].instructions > 140 * 2000
     text = " ".join(optrail.budget(pte).assumptions)

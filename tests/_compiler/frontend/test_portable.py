@@ -40,7 +40,9 @@ def test_long_reductions_are_accurate_under_an_offset(function, rtol, atol):
     x = 101325 + 3 * torch.randn(1, 2, 20_000)
     ready = lowered(Function(function), (x,))
     forward = (
-        Runtime.get().load_program(ready.portable.pte._data).load_method("forward")
+        Runtime.get()
+        .load_program(ready.portable.pte.storage.data)
+        .load_method("forward")
     )
     inputs = [x]
     if function is sums:

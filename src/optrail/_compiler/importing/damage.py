@@ -15,7 +15,7 @@ def blame(method: Method, stage: str, error: Exception) -> InputError | Compiler
     The reader has checked the file's structure. Here PyTorch judges each of its calls,
     on tensors that have only a shape and a type.
     """
-    for number, call in enumerate(method._instructions):
+    for number, call in enumerate(method.body.instructions):
         if not call.target.startswith("aten::"):
             continue
         try:
@@ -59,6 +59,6 @@ def _try_on_shapes(method: Method, call: Instruction) -> None:
     if not isinstance(results, list | tuple):
         results = [results]
     for result, index in zip(results, uses.writes, strict=True):
-        value = method._values[index]
+        value = method.body.values[index]
         if value.kind == "Tensor" and result.numel() != value.numel:
             raise ValueError(f"it gives {list(result.shape)}, not {list(value.shape)}")

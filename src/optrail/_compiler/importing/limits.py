@@ -40,10 +40,10 @@ def _reasons(interface: Interface) -> Iterator[str]:
     for port in interface.outputs:
         if port.dtype not in TYPES:
             yield f"the dtype {port.dtype}"
-    for value in method._values:
+    for value in method.body.values:
         if value.kind == "Tensor":
             yield from _reasons_against(as_floats(value))
-    if len(method._chains) > 1:
+    if len(method.body.chains) > 1:
         yield "several chains of instructions"
 
 
