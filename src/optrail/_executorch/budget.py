@@ -6,7 +6,8 @@ from optrail._base.quantities import ceiling
 from optrail._display.blocks import Block, View
 from optrail._executorch.budget_report import budget_blocks, budget_json
 from optrail._executorch.measured import RELEASE, STACK_BYTES, STATIC_BYTES
-from optrail._target.timing import Clock, Cost, Timing
+from optrail._target.costs import Cost
+from optrail._target.timing import Clock, Timing
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 /* Convolution and pooling. With one spatial axis, the height is 1. */
-#include "arithmetic.c"
 #include "moves.c"
-#include "tuning.c"
+#include "sums.c"
 
 struct axis { int size, out, kernel, stride, padding, dilation; };
 
 struct window { struct axis down, across; };
 
 /* Where a tap of the kernel reads for one output, or -1 if it reads padding. */
-INLINE int source(const struct axis *a, int out, int tap) {
+INLINE int tap_source(const struct axis *a, int out, int tap) {
     int at = out * a->stride - a->padding + tap * a->dilation;
     return at >= 0 && at < a->size ? at : -1;
 }
 
+/* The same for a transposed convolution, where a tap may also fall between two inputs. */
 INLINE int transposed_source(const struct axis *a, int out, int tap) {
     int at = out + a->padding - tap * a->dilation;
     return at >= 0 && at % a->stride == 0 && at / a->stride < a->size ? at / a->stride : -1;
@@ -48,6 +48,7 @@ INLINE struct box box_at(const struct window *s, int position) {
     return box;
 }
 
+/* Walks a box down the window `s`, and uses it up. */
 #define EACH_ROW(box) \
     for (; box.rows--; box.tap += s->across.kernel, box.at += s->down.dilation * s->across.size)
 
@@ -70,6 +71,7 @@ KERNEL void op_patch(float *patch, const float *x, int channels, int position,
     }
 }
 
+/* As op_patch, for a transposed convolution. */
 KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int position,
                                 const struct window *s) {
     int row = position / s->across.out, column = position % s->across.out;
@@ -104,6 +106,7 @@ KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int 
     EACH_LANE(y[(c + k) * y_step] = result[k]) \
 }
 
+/* FOLD_TAPS for all channels, four at a time and then one. */
 #define EACH_CHANNEL(first, statement) { \
     struct box whole = box_at(s, position); \
     int plane = s->down.size * s->across.size, step = s->across.dilation, c = 0; \
@@ -122,19 +125,22 @@ KERNEL void op_depthwise(float *y, int y_step, const float *x, int channels, int
     })
 }
 
+/* As bits, since -ffast-math does not promise that -INFINITE is a number. */
+#define MINUS_INFINITY_BITS 0xff800000u
+
 /* A NaN counts as the largest. */
 KERNEL void op_max_pool(float *y, int y_step, const float *x, int channels, int position,
                         const struct window *s) {
-    EACH_CHANNEL(from_bits(0xff800000u), EACH_LANE(result[k] = maximum_of(value[k], result[k])))
+    EACH_CHANNEL(from_bits(MINUS_INFINITY_BITS), EACH_LANE(result[k] = larger(result[k], value[k])))
 }
 
 /* Where in the plane one window's largest element is. A NaN counts as the largest. */
 INLINE int largest_in_window(const float *x, int row, int column, const struct window *s) {
     int best = -1;
     for (int i = 0; i < s->down.kernel; i++) {
-        int down = source(&s->down, row, i);
+        int down = tap_source(&s->down, row, i);
         for (int j = 0; down >= 0 && j < s->across.kernel; j++) {
-            int across = source(&s->across, column, j), at = down * s->across.size + across;
+            int across = tap_source(&s->across, column, j), at = down * s->across.size + across;
             if (across >= 0 && (best < 0 || x[at] > x[best] || x[at] != x[at])) best = at;
         }
     }
@@ -159,11 +165,30 @@ INLINE int area(struct span down, struct span across) {
     return (down.end - down.first) * (across.end - across.first);
 }
 
-INLINE float box_sum(const float *x, int width, struct span down, struct span across) {
+KERNEL float large_box_average(const float *corner, int width, int rows, int columns,
+                               int divisor) {
+    struct wide total = {0.0f, 0.0f};
+    if (columns == width) /* The rows are one run. */
+        add_elements(&total, corner, rows * columns, 1);
+    else
+        for (int i = 0; i < rows; i++) add_elements(&total, corner + i * width, columns, 1);
+    divide_wide(&total, (float)divisor);
+    return total.high;
+}
+
+/* A box of up to this many elements is summed in one float, in PyTorch's order. */
+#define SMALL_BOX 16
+
+/* The sum of a box in a plane of this width, over the divisor. */
+INLINE float box_average(const float *x, int width, struct span down, struct span across,
+                         int divisor) {
+    if (RARELY(area(down, across) > SMALL_BOX))
+        return large_box_average(x + down.first * width + across.first, width,
+                                 down.end - down.first, across.end - across.first, divisor);
     float sum = 0.0f;
     for (int i = down.first; i < down.end; i++)
-        for (int j = across.first; j < across.end; j++) sum += x[i * width + j];
-    return sum;
+        for (int j = across.first; j < across.end; j++) sum = plus(sum, x[i * width + j]);
+    return sum / (float)divisor;
 }
 
 /* A divisor of 0 stands for each window's own area. */
@@ -175,7 +200,7 @@ KERNEL void op_avg_pool(float *y, const float *x, bool count_padding, int diviso
             int count = !count_padding ? area(down, across)
                                        : area(covered(&s->down, row, s->down.padding),
                                               covered(&s->across, column, s->across.padding));
-            *y++ = box_sum(x, s->across.size, down, across) / (float)(divisor ? divisor : count);
+            *y++ = box_average(x, s->across.size, down, across, divisor ? divisor : count);
         }
 }
 
@@ -185,6 +210,6 @@ KERNEL void op_adaptive_avg_pool(float *y, const float *x, int height, int width
         for (int j = 0; j < columns; j++) {
             struct span down = {i * height / rows, ((i + 1) * height + rows - 1) / rows};
             struct span across = {j * width / columns, ((j + 1) * width + columns - 1) / columns};
-            *y++ = box_sum(x, width, down, across) / (float)area(down, across);
+            *y++ = box_average(x, width, down, across, area(down, across));
         }
 }
