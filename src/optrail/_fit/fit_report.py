@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from optrail._display.blocks import Block, Dump, Paragraph, Table
 from optrail._display.json import document, pick
 from optrail._display.values import counted
-from optrail._target.chip import CORTEX_M4
+from optrail._fit.layer_table import layer_table
 from optrail._target.timing import duration, timing_json, timing_paragraph
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ def fit_blocks(fit: Fit) -> list[Block]:
         Dump(ir, f"After {name}", _whole=True) for name, ir in fit.passes.items()
     ]
     blocks += [_verdict(fit), _side_by_side(fit), _method(fit)]
+    if fit.layers:
+        blocks.append(layer_table(fit.layers))
     if fit.timing:
         blocks.append(timing_paragraph(fit.timing))
     if fit.data:
@@ -48,7 +50,9 @@ def fit_blocks(fit: Fit) -> list[Block]:
             (e.name, _error(e.max_abs_error), _error(e.relative_error))
             for e in fit.errors
         ]
-        blocks.append(Table(("Output", "Largest error", "Relative error"), errors))
+        blocks.append(
+            Table(("Output", "Largest error", "Error over variation"), errors)
+        )
     blocks += [
         Paragraph(f"{figures.refusal.rstrip('.')}.", f"Not with {NAMES[name]}:", "note")
         for name, figures in fit.runtimes.items()
@@ -63,7 +67,7 @@ def fit_blocks(fit: Fit) -> list[Block]:
         blocks.append(Table(("Layer", "Error"), rows, title))
     for resource, (title, unit) in _TITLES.items():
         parts = [(s.name, s.amount) for s in fit.largest if s.resource == resource]
-        if parts and resource in fit.exceeds:
+        if parts and resource in fit.exceeds and not fit.layers:
             blocks.append(Table(("Part", unit), parts, title))
     blocks += [Paragraph(advice, "Next:", "note") for advice in fit.advice]
     blocks += [Paragraph(warning, "Warning:", "warning") for warning in fit.warnings]
@@ -79,12 +83,12 @@ def _verdict(fit: Fit) -> Paragraph:
     ):
         if needed is not None and limit is not None:
             spare = f"{abs(limit - needed):,} {'over' if needed > limit else 'spare'}"
-            about = "about " * fit.estimated
+            about = "about " if fit.estimated else ""
             text += f" {memory}: {about}{needed:,} bytes of {limit:,} ({spare})."
     if fit._excess:
-        worst = next(iter(fit.weight_errors), "")
-        blame = worst and f", most of all by `{worst}`"
-        text += f" Against the original, {fit._excess}{blame}."
+        text += f" {fit._excess}."
+        if fit.weight_errors:
+            text += f" Rounding `{next(iter(fit.weight_errors))}` does the most harm."
     if fit.exceeds == ("tolerance",):
         return Paragraph(text, "Not accurate enough.", "error")
     verdicts = {True: ("Fits.", "ok"), False: ("Does not fit.", "error")}
@@ -96,10 +100,16 @@ def _verdict(fit: Fit) -> Paragraph:
 
 
 def _on_the_data(data: DataCheck) -> Paragraph:
-    text = (
-        f"On {counted(data.samples, 'sample')}, the firmware makes "
-        f"{_percent(data.agreement)} of the original's decisions."
-    )
+    text = f"On {counted(data.samples, 'sample')}, the firmware "
+    if data.agreement is None:
+        text += "was compared with the original."
+    else:
+        text += f"makes {_percent(data.agreement)} of the original's decisions."
+    if data.rmse is not None and data.reference_rmse is not None:
+        text += (
+            f" Its RMSE against the targets is {data.rmse:.4g}, and the original's "
+            f"{data.reference_rmse:.4g}."
+        )
     if data.accuracy is not None and data.reference_accuracy is not None:
         text += (
             f" Its accuracy is {_percent(data.accuracy)}, and the original's "
@@ -109,7 +119,7 @@ def _on_the_data(data: DataCheck) -> Paragraph:
 
 
 def _percent(share: float) -> str:
-    """Only all of them is 100%."""
+    """As text. A share just short of all is not rounded up to 100%."""
     return f"{share if share == 1 else min(share, 0.999):.1%}"
 
 
@@ -134,7 +144,9 @@ def _side_by_side(fit: Fit) -> Table:
 
 
 def _error(error: float | None) -> str | None:
-    return None if error is None else f"{error:.1e}" if error else "0"
+    if error is None:
+        return None
+    return f"{error:.1e}" if error else "0"
 
 
 def _method(fit: Fit) -> Paragraph:
@@ -156,8 +168,8 @@ def _method(fit: Fit) -> Paragraph:
 
 def compile_line(fit: Fit) -> str:
     if fit.runtime == "c":
-        return f"arm-none-eabi-gcc {CORTEX_M4.flags} -O2 -c {fit._interface.name}.c"
-    return f"{CORTEX_M4.flags} {fit.build.split()[-1]}"
+        return f"arm-none-eabi-gcc {fit._chip.flags} -O2 -c {fit._interface.name}.c"
+    return f"{fit._chip.flags} -{fit._optimization}"
 
 
 def fit_json(fit: Fit) -> str:
@@ -181,14 +193,20 @@ def nothing_written_json(refusal: str, report: Report | None) -> str:
 
 def _figures_json(figures: Figures) -> dict[str, Any]:
     errors = [{k: _finite(v) for k, v in asdict(e).items()} for e in figures.errors]
-    scores = asdict(figures.data) if figures.data else {}
     return (
         pick(figures, f"{_FIXED_KEYS} stack_bytes exceeds estimated build")
         | pick(figures, "refusal profile")
+        | {"layers": list(map(asdict, figures.layers))}
         | {"max_abs_error": _finite(figures.max_abs_error), "errors": errors}
         | {"timing": timing_json(figures.timing)}
-        | {"data": {k: v for k, v in scores.items() if v is not None} or None}
+        | {"data": _data_json(figures.data) if figures.data else None}
     )
+
+
+def _data_json(data: DataCheck) -> dict[str, Any]:
+    """A score is there only if its labels or targets were given."""
+    scores = {k: _finite(v) for k, v in asdict(data).items() if v is not None}
+    return pick(data, "samples agreement") | scores
 
 
 def _finite(value: Any) -> Any:

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from optrail._base.errors import InputError
+from optrail._compiler.costs.by_layer import LayerCost
 from optrail._display.blocks import Block, Table, View
 from optrail._fit import folder
 from optrail._fit.fit_report import fit_blocks, fit_json
 from optrail._fit.options import Limits
+from optrail._target.chip import Chip
+from optrail._target.costs import Cost
 from optrail._target.emulator import Emulator
 from optrail._target.image import Image
 from optrail._target.interface import Interface
-from optrail._target.timing import Cost, Timing
+from optrail._target.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,27 @@ class OutputError:
     name: str
     #: The largest difference in any one value.
     max_abs_error: float
-    #: The root mean square of the differences, over that of the reference's values.
-    #: For integers and booleans, the share of values that differ.
+    #: In the worst channel, the root mean square of the differences over the standard
+    #: deviation of the reference's values. For an arg-max or a bool, the share that
+    #: differ.
     relative_error: float
 
 
 @dataclass(frozen=True)
 class DataCheck:
-    """What the firmware decides on your data, beside the original."""
+    """How the firmware does on your data, beside the original."""
 
     samples: int
-    #: The share of decisions in which they agree.
-    agreement: float
+    #: The share of decisions in which they agree; None unless the outputs are classes.
+    agreement: float | None = None
     #: The share of the labels that the firmware gets right; None without labels.
     accuracy: float | None = None
     #: The same for the original.
     reference_accuracy: float | None = None
+    #: The firmware's root mean square error against the targets; None without targets.
+    rmse: float | None = None
+    #: The same for the original.
+    reference_rmse: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,13 +61,13 @@ class Figures:
     ram_bytes: int | None = None
     #: The part of the RAM that is stack.
     stack_bytes: int | None = None
-    #: For one call.
+    #: For one call; in plain C, on the slowest input.
     instructions: int | None = None
-    #: For one call, modelled from the core's manual, with no wait states.
+    #: For that call, modelled from the core's manual, with no wait states.
     cycles: int | None = None
     #: Against :attr:`Fit.reference`, on your data or else on inputs like the example.
     errors: tuple[OutputError, ...] = ()
-    #: The decisions on your data, if you gave any.
+    #: The scores on your data, if you gave any.
     data: DataCheck | None = None
     #: The time of one call, if a clock was given.
     timing: Timing | None = None
@@ -73,11 +81,17 @@ class Figures:
     build: str = ""
     #: Why this runtime cannot run the model; empty if it can.
     refusal: str = ""
+    #: For plain C, what each layer takes, and then what they share.
+    layers: tuple[LayerCost, ...] = field(default=(), repr=False)
     #: For plain C, the cycles of that call in each C function, the most first.
     profile: Mapping[str, int] = field(default_factory=dict, repr=False)
     _cost: Cost | None = field(default=None, repr=False)
     #: How it goes past the tolerance.
     _excess: str = field(default="", repr=False)
+    #: The least tolerance that would accept that excess.
+    _tolerance_needed: float = field(default=0.0, repr=False)
+    #: The compiler's level that the figures are for.
+    _optimization: str = field(default="O2", repr=False)
 
     @property
     def max_abs_error(self) -> float | None:
@@ -89,7 +103,8 @@ class Figures:
 class Share:
     """One of the largest parts of a firmware."""
 
-    #: ``flash`` or ``ram``, in bytes; or ``time``, in arithmetic operations a call.
+    #: ``flash`` or ``ram``, in bytes; or ``time``, which is cycles a call in plain C,
+    #: and arithmetic operations a call under ExecuTorch.
     resource: str
     #: A layer, a tensor, or a part of the runtime.
     name: str
@@ -133,6 +148,7 @@ class Fit(Figures, View):
     #: With ``explain``, the compiler's IR as text after each pass, in order.
     passes: Mapping[str, str] = field(repr=False)
     _limits: Limits = field(repr=False)
+    _chip: Chip = field(repr=False)
     _interface: Interface = field(repr=False)
     #: The plain C, linked; or why it is not.
     _image: Image | str = field(repr=False)

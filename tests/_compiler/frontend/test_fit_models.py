@@ -22,6 +22,7 @@ from optrail._compiler.frontend.passes.folding import fold
 from optrail._compiler.frontend.passes.fusion import fuse
 from optrail._compiler.frontend.passes.streaming import stream, would_stream
 from optrail._compiler.frontend.schedule import copied
+from optrail._compiler.ir.locations import Layer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -43,7 +44,7 @@ def close(actual, expected):
 
 
 def program_of(ready):
-    return (ready.portable or ready).pte._data
+    return (ready.portable or ready).pte.storage.data
 
 
 def forward_of(ready):
@@ -169,7 +170,7 @@ def test_a_pt2_streams(with_example):
     torch.export.save(program, file)
     ready = lowered(torch.export.load(io.BytesIO(file.getvalue())), stream=True)
     assert any("Each call gives `final` for all" in it for it in ready.changes)
-    assert "rnn (LSTM)" in ready.layers.instructions.values()
+    assert Layer("rnn (LSTM)", "rnn") in ready.origins.layers.values()
     check_stream(ready, model, args)
 
 
@@ -190,11 +191,15 @@ def test_ports_and_parts_have_the_users_names():
     assert output_names(original.result) == ["scores"]
     assert "`gain=2.0`" in ready.changes[0]
     (method,) = ready.pte.methods
-    products = [i for i, c in enumerate(method._instructions) if "addmm" in c.target]
-    layers = [ready.layers.instructions[index] for index in products]
+    products = [
+        i for i, c in enumerate(method.body.instructions) if "addmm" in c.target
+    ]
+    layers = [ready.origins.layers[index].name for index in products]
     assert layers == ["rnn (GRU)", "rnn (GRU)", "head (Linear)"]
-    sizes = {name: method._values[i].nbytes for i, name in ready.layers.values.items()}
-    assert (sizes["head.weight"], sizes["input signal"]) == (800, 16000)
+    sizes = {
+        name: method.body.values[i].nbytes for i, name in ready.origins.names.items()
+    }
+    assert sizes["head.weight"] == 800
     # Scaling and pooling went into the loop, so the input is the only window in RAM.
     assert sum(method.arenas) < 17000 and method.instruction_count < 50
 

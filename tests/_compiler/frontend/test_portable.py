@@ -9,12 +9,17 @@ from support import Function
 from torch import nn
 
 from optrail._compiler.frontend.portable import for_portable_kernels
+from optrail._compiler.ir.locations import Layer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def portable_forward(ready):
-    return Runtime.get().load_program(ready.portable.pte._data).load_method("forward")
+    return (
+        Runtime.get()
+        .load_program(ready.portable.pte.storage.data)
+        .load_method("forward")
+    )
 
 
 def sums(x):
@@ -74,7 +79,7 @@ def test_executorch_gets_right_operators_in_place_of_its_wrong_kernels():
     args = 1013 + 0.5 * torch.randn(2, 4, 8), count, divisor
     ready = lowered(model, args)
     assert "aten::native_layer_norm.out" in ready.pte.operators
-    assert "layer (LayerNorm)" in ready.portable.layers.instructions.values()
+    assert Layer("layer (LayerNorm)", "layer") in ready.portable.origins.layers.values()
     exact = model.double()(args[0].double(), count, divisor)
     actual = portable_forward(ready).execute(args)
     torch.testing.assert_close(actual, exact, atol=1e-5, rtol=0, check_dtype=False)

@@ -9,10 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import Graph
 
 from optrail._base import progress
-from optrail._compiler.codegen.names import Layers
 from optrail._compiler.frontend import changes, dag
 from optrail._compiler.frontend.emission import emit, export
-from optrail._compiler.frontend.layer_names import names_in
+from optrail._compiler.frontend.layer_names import origins_of
 from optrail._compiler.frontend.original import Original, output_names
 from optrail._compiler.frontend.passes import streaming
 from optrail._compiler.frontend.passes.complex_numbers import split_complex
@@ -50,7 +49,6 @@ class Emitted(NamedTuple):
 
     pte: Pte
     origins: Origins
-    layers: Layers
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,6 @@ class Lowered:
     #: The graph after the last pass.
     graph: Graph
     origins: Origins
-    layers: Layers
     #: A sentence for each change to the model.
     changes: tuple[str, ...]
     #: Whether the model itself keeps state between calls.
@@ -141,7 +138,6 @@ def lower(
         pte=emitted.pte,
         graph=graph,
         origins=emitted.origins,
-        layers=emitted.layers,
         changes=tuple(sentences),
         keeps_state=bool(dag.kept_state(unstreamed)),
         stream=contract,
@@ -153,5 +149,4 @@ def lower(
 def _emitted(job: Job, graph: Graph, program: ExportedProgram) -> Emitted:
     manager = emit(program, job.edge_config)
     pte = load_pte(manager.buffer)
-    origins, layers = names_in(graph, manager, pte.methods[0])
-    return Emitted(pte, origins, layers)
+    return Emitted(pte, origins_of(graph, manager, pte.methods[0]))

@@ -49,7 +49,7 @@ def test_the_pools_run_in_the_loop():
 
 def test_a_long_pool_is_accurate_under_executorch():
     ready, x, expected = pooled()
-    program = Runtime.get().load_program(ready.pte._data)
+    program = Runtime.get().load_program(ready.pte.storage.data)
     check(program.load_method("forward").execute([x]), expected)
 
 
@@ -57,5 +57,5 @@ def test_a_long_pool_is_accurate_under_executorch():
 def test_a_long_pool_is_accurate_in_c(flags, tmp_path, monkeypatch):
     ready, x, expected = pooled()
     monkeypatch.setattr("c_host.SANITIZERS", flags)
-    (outputs,) = run_c(tmp_path, ready.pte._data, [[x]])
+    (outputs,) = run_c(tmp_path, ready.pte.storage.data, [[x]])
     check(outputs, expected)
