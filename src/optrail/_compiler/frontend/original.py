@@ -61,7 +61,7 @@ class Original:
         self.is_exported = entry.is_exported
         self._model = entry.model.module() if entry.is_exported else entry.model
         #: The example's ``args`` and ``kwargs``.
-        self.arguments = (entry.args, entry.kwargs)
+        self.arguments: Any = (entry.args, entry.kwargs)
         if entry.args is None:
             self.arguments = _arguments_from_shapes(entry.model)
         #: The tensors among them.
