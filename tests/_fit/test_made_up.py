@@ -19,8 +19,9 @@ def test_each_channel_keeps_its_units(steps):
     assert np.abs(deviations).max() < 200 and np.median(deviations.std(0)) > 0.5
 
 
-def test_values_can_be_kept_in_range_and_integers_always_are():
-    example = [np.linspace(0.01, 1, 20, dtype=np.float32), np.arange(5)]
-    free, kept = (Variations(example, within).windows(8) for within in (False, True))
+def test_values_can_be_kept_to_the_examples():
+    example = [np.linspace(0.01, 1, 20, dtype=np.float32), np.array([50, 50, 51])]
+    free, kept = (Variations(example, within).windows(32) for within in (False, True))
     assert min(x.min() for x, _ in free) < 0 < min(x.min() for x, _ in kept)
-    assert all(sorted(tokens) == [0, 1, 2, 3, 4] for _, tokens in free)
+    assert {n for _, tokens in free for n in tokens} == set(range(44, 52))
+    assert all(sorted(tokens) == [50, 50, 51] for _, tokens in kept)

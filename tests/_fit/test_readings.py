@@ -209,6 +209,25 @@ def test_a_smoother_makes_no_decisions_until_it_ends_in_a_softmax():
     assert fit.data.agreement < 0.99 and "decisions of `y` change" in fit._excess
 
 
+def test_an_example_that_is_only_a_placeholder_fails_no_good_model():
+    words = nn.Sequential(nn.Embedding(100, 32), nn.Linear(32, 64))
+    fit = optrail.fit(words, (torch.zeros(1, 1, dtype=torch.long),), weights="int8")
+    assert not fit.exceeds and fit.errors[0].relative_error > 1e-3
+    assert not optrail.fit(
+        nn.GRU(16, 32), (torch.ones(10, 16),), weights="int8"
+    ).exceeds
+
+
+def test_a_final_result_is_tried_on_a_long_stream_whatever_the_hop():
+    model = Function(
+        lambda self, x: self.rnn(self.conv(x).mT)[0][:, -1] / x.shape[2],
+        conv=nn.Conv1d(2, 3, 7, stride=7),
+        rnn=nn.GRU(3, 4, batch_first=True),
+    )
+    with pytest.raises(optrail.InputError, match="on a long stream"):
+        optrail.fit(model, (torch.randn(1, 2, 29),), stream=True)
+
+
 def test_long_recordings_are_scored_along_time_whatever_the_hop():
     def forward(self, x):
         features = self.conv(x)
@@ -231,8 +250,10 @@ def test_long_recordings_are_scored_along_time_whatever_the_hop():
 def test_sums_that_lose_the_signal_under_an_offset_are_refused(monkeypatch):
     naive = "float s = 0; for (int i = 0; i < 4000; i++) s += x[i]; y[0] = s / 4000;"
     with_c_that_adds(monkeypatch, naive, "float32")
-    with pytest.raises(optrail.InputError, match="C: .* large offset, y is off by"):
-        optrail.fit(Function(lambda x: x.mean(1)), (torch.randn(1, 4000),), runtime="c")
+    model, x = Function(lambda x: x.mean(1)), torch.randn(1, 4000)
+    for tolerance in (None, 0.01):
+        with pytest.raises(optrail.InputError, match="C: .* large offset, y is off by"):
+            optrail.fit(model, (x,), runtime="c", tolerance=tolerance)
 
 
 def test_firmware_may_be_more_accurate_than_pytorchs_pools(built):

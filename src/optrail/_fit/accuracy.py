@@ -108,15 +108,22 @@ def _differences(spec: Specification, trial: Trial, outputs: Results) -> dict[in
                 difference += f" in sample {comparison.call + 1}"
         if difference := difference or _lost_signal(spec, trial, actual, number):
             found[number] = f"{port.label or port.name}{difference}"
-    options = spec.options
-    is_judged_by_tolerance = options.weights == "float32" and options.tolerance
-    if (
-        found
-        and is_judged_by_tolerance
-        and not verdict.excess(spec, [(trial, outputs)])
-    ):
+    if found and _is_within_given_tolerance(spec, trial, outputs):
         return {}
     return found
+
+
+def _is_within_given_tolerance(
+    spec: Specification, trial: Trial, outputs: Results
+) -> bool:
+    """Whether the user has set a tolerance for float weights that covers this trial."""
+    options = spec.options
+    if options.weights != "float32" or not options.tolerance:
+        return False
+    # The verdict measures against the offset too, and so would excuse a lost signal.
+    if trial.kind is Kind.OFFSET:
+        return False
+    return verdict.excess(spec, [(trial, outputs)]) is None
 
 
 def _compared(
@@ -142,7 +149,9 @@ def _lost_signal(
     sizes = np.nan_to_num(np.abs(expected.values), posinf=0)
     rounding = _ROUNDING * sizes + FLOAT32.absolute * min(sizes.max(), 1)
     errors = np.maximum(channels.errors_of(ours, expected.values) - rounding, 0)
-    limit = _MOST_LOST_WITH_OFFSET if trial.kind is Kind.OFFSET else _MOST_LOST
+    limit = _MOST_LOST
+    if trial.kind is Kind.OFFSET:
+        limit = max(_MOST_LOST_WITH_OFFSET, spec.options.tolerance or 0)
     at_least_usual = trial.kind.is_made_up
     worst = channels.worst_channel(errors, expected, at_least_usual=at_least_usual)
     if worst.relative > limit:  # The model itself may magnify rounding that much.

@@ -17,7 +17,7 @@ _BLOCKER = re.compile(r"(\w+::\w+?)(?:_copy)?\b(?:\.\w+)?|dtype (\w+)")
 
 
 def for_fit(report: Report) -> Report:
-    """Without the advice that only holds for a script that exports by itself."""
+    """The report without the advice that only holds for a script that exports by itself."""
     findings = tuple(
         replace(f, fix=_FIXES.get(f.kind) or _ABOUT_KERNEL_LISTS.sub("", f.fix))
         for f in report.findings
@@ -27,7 +27,7 @@ def for_fit(report: Report) -> Report:
 
 
 def located(refusal: str, lines: Mapping[str, Sequence[str]]) -> str:
-    """With the user's lines after each operator and dtype that it names."""
+    """The refusal, with the user's lines after each operator and dtype in it."""
 
     def place(named: re.Match[str]) -> str:
         found = dict.fromkeys(lines.get(named[1] or named[2], ()))

@@ -33,7 +33,7 @@ class Candidate:
 
 
 def judged(figures: Figures, limits: Limits, cost: Cost | None) -> Figures:
-    """With the time, and the verdict on each limit."""
+    """The figures with the time of a call added, and the verdict on each limit."""
     timing = limits.clock.timing(cost) if limits.clock and cost else None
     over = {
         "flash": limits.flash and (figures.flash_bytes or 0) > limits.flash,

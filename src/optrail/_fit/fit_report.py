@@ -30,11 +30,13 @@ _WORST_LAYERS = 5
 
 
 def listed(words: Iterable[str]) -> str:
+    """As in "a, b and c"."""
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def fit_blocks(fit: Fit) -> list[Block]:
+    """The whole report, top to bottom."""
     blocks: list[Block] = [
         Dump(ir, f"After {name}", _whole=True) for name, ir in fit.passes.items()
     ]
@@ -75,6 +77,7 @@ def fit_blocks(fit: Fit) -> list[Block]:
 
 
 def _verdict(fit: Fit) -> Paragraph:
+    """Whether it fits, and by how much."""
     limits = fit._limits
     text = f"The firmware for {fit.target} uses {NAMES[fit.runtime]}."
     for memory, needed, limit in (
@@ -100,15 +103,16 @@ def _verdict(fit: Fit) -> Paragraph:
 
 
 def _on_the_data(data: DataCheck) -> Paragraph:
-    text = f"On {counted(data.samples, 'sample')}, the firmware "
-    if data.agreement is None:
-        text += "was compared with the original."
-    else:
-        text += f"makes {_percent(data.agreement)} of the original's decisions."
+    text = f"Checked on {counted(data.samples, 'sample')}."
+    if data.agreement is not None:
+        text = (
+            f"On {counted(data.samples, 'sample')}, the firmware makes "
+            f"{_percent(data.agreement)} of the original's decisions."
+        )
     if data.rmse is not None and data.reference_rmse is not None:
         text += (
-            f" Its RMSE against the targets is {data.rmse:.4g}, and the original's "
-            f"{data.reference_rmse:.4g}."
+            f" Against the targets, the firmware's RMSE is {data.rmse:.4g}, and the "
+            f"original's {data.reference_rmse:.4g}."
         )
     if data.accuracy is not None and data.reference_accuracy is not None:
         text += (
@@ -124,6 +128,7 @@ def _percent(share: float) -> str:
 
 
 def _side_by_side(fit: Fit) -> Table:
+    """Both runtimes' figures. Of the rows that neither has, only the sizes stay."""
     both = list(fit.runtimes.values())
     rows: dict[str, list[Any]] = {
         "Flash, bytes": [f.flash_bytes for f in both],
@@ -150,9 +155,10 @@ def _error(error: float | None) -> str | None:
 
 
 def _method(fit: Fit) -> Paragraph:
-    standard, plain, sentences = fit.runtimes["executorch"], fit.runtimes["c"], []
-    if standard.build:
-        sentences.append(f"The estimates are for {standard.build}.")
+    """How the figures were made."""
+    executorch, plain, sentences = fit.runtimes["executorch"], fit.runtimes["c"], []
+    if executorch.build:
+        sentences.append(f"The estimates are for {executorch.build}.")
     if plain.build:
         sentences.append(
             f"The C was built by {plain.build} and ran on an emulator, not a board."

@@ -179,7 +179,8 @@ class Model:
             return min(in_c, in_python, _MOST_WINDOWS)
 
         count = windows_for(trials.LONG_CALLS)
-        varied, variations = trials.varied_trial(example, reference, count)
+        is_stand_in = example is not self._example
+        varied, variations = trials.varied_trial(example, reference, count, is_stand_in)
         found = [varied, *trials.extreme_trials(example, variations, reference, count)]
         if keeps_state or spec.stream:
             found.append(_long_run(spec, variations, max(count, 2), "a long"))
@@ -203,13 +204,12 @@ class Model:
         recording = samples.windows[0]
         result = original.run(original.copy(), self._tensors(recording), "on sample 1")
         shapes = [tuple(y.shape) for y in tensors_in(result)]
-        length = recording[0].shape[stream.input_axes[0] or 0]
-        windows = samples.windows
-        if extra := (length - stream.length) % stream.hop:
-            windows = [_shortened(window, stream, length - extra) for window in windows]
+        windows = [_in_whole_hops(window, stream) for window in samples.windows]
+        given, kept = _length(recording, stream), _length(windows[0], stream)
+        if kept < given:
             warning = (
-                f"A call takes {stream.hop} samples, so only the first "
-                f"{length - extra:,} of each recording's {length:,} were checked."
+                f"A call takes {stream.hop} samples, so only the first {kept:,} of "
+                f"each recording's {given:,} were checked."
             )
             spec = replace(spec, warnings=(*spec.warnings, warning))
         data = Trial("your data", Kind.DATA, windows, reference)
@@ -295,17 +295,18 @@ class Model:
 
 
 def _long_run(
-    spec: Specification, variations: Variations, count: int, length: str
+    spec: Specification, variations: Variations, count: int, how_long: str
 ) -> Trial:
-    """So many windows without a reset. ``length`` starts the trial's name."""
+    """So many windows without a reset. ``how_long`` starts the trial's name."""
     windows, reference = variations.windows(count), spec.trials[0].reference
     if not (spec.stream and reference.resets):
-        return Trial(f"{length} run", Kind.LONG, windows, reference)
+        return Trial(f"{how_long} run", Kind.LONG, windows, reference)
     stream = spec.stream
     recording = [
         parts[0] if axis is None else np.concatenate(parts, axis)
         for *parts, axis in zip(*windows, stream.input_axes, strict=True)
     ]
+    recording = _in_whole_hops(recording, stream)
     # A reset after each window mends a sequence. It does not mend a final result,
     # which the header says is that of all the samples so far, in every call.
     sequences = [n for n, y in enumerate(stream.outputs) if isinstance(y, Columns)]
@@ -316,10 +317,17 @@ def _long_run(
         "A result that depends on the window's length, as with `/ len(x)`, cannot be "
         "streamed",
     )
-    return Trial(f"{length} stream", Kind.LONG, [recording], reference, caveat)
+    return Trial(f"{how_long} stream", Kind.LONG, [recording], reference, caveat)
 
 
-def _shortened(recording: Window, stream: Stream, length: int) -> Window:
+def _length(recording: Window, stream: Stream) -> int:
+    return int(recording[0].shape[stream.input_axes[0] or 0])
+
+
+def _in_whole_hops(recording: Window, stream: Stream) -> Window:
+    """Without any last samples that are too few for a call."""
+    length = _length(recording, stream)
+    length -= (length - stream.length) % stream.hop
     return [
         x if axis is None else x.take(range(length), axis)
         for x, axis in zip(recording, stream.input_axes, strict=True)

@@ -64,10 +64,10 @@ def specification_of(
         except InputError as error:
             failure = str(error)
             continue
-        made_up = _made_up_trials(window, reference, interface)
         found = Specification(
             label, options, pte, interface, [first], "executorch", warnings=warnings
-        ).with_trials(_with_caveat(trial, pte) for trial in made_up)
+        )
+        found = _with_made_up_trials(found, window, reference)
         if samples is None:
             return found
         data = Trial("your data", Kind.DATA, samples.windows, reference)
@@ -83,15 +83,21 @@ def specification_of(
     )
 
 
-def _made_up_trials(
-    example: Window, reference: Reference, interface: Interface
-) -> Iterator[Trial]:
-    affordable = trials.windows_for(LONG_CALLS, interface)
-    varied, variations = trials.varied_trial(example, reference, affordable)
-    yield varied
-    yield from trials.extreme_trials(example, variations, reference, affordable)
-    if interface.state:
-        yield Trial("a long run", Kind.LONG, variations.windows(affordable), reference)
+def _with_made_up_trials(
+    spec: Specification, example: Window, reference: Reference
+) -> Specification:
+    count = trials.windows_for(LONG_CALLS, spec.interface)
+    varied, variations = trials.varied_trial(example, reference, count)
+    found = [varied, *trials.extreme_trials(example, variations, reference, count)]
+    if spec.interface.state:
+        windows = variations.windows(max(count, 2))
+        found.append(Trial("a long run", Kind.LONG, windows, reference))
+        more = trials.windows_for(trials.VERY_LONG_CALLS, spec.interface)
+        if more > 2 * count:
+            windows = variations.windows(more)
+            longer = Trial("a very long run", Kind.LONG, windows, reference)
+            spec = replace(spec, very_long_run=longer)
+    return spec.with_trials(_with_caveat(trial, spec.pte) for trial in found)
 
 
 def _with_caveat(trial: Trial, pte: Pte) -> Trial:

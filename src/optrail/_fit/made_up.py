@@ -11,6 +11,10 @@ from optrail._fit.data import Window
 _OFFSET = 30_000
 #: The standard deviation that an input is given if its example has none.
 _FLAT_SPREAD = 0.15
+#: This brings a stand-in's noise to about ±1.
+_STAND_IN_GAIN = 4
+#: Made-up integers take at least so many values.
+_FEWEST_INTEGERS = 8
 #: Another axis is taken for time if values are this much more alike along it.
 _MORE_ALIKE = 4
 #: Values are in different units if they spread this much more than their gaps suggest.
@@ -70,28 +74,38 @@ class Variations:
     """Makes windows like the example, in which each input channel keeps its units.
 
     With ``within_range``, no value leaves the range that the example has, for a model
-    that takes a logarithm or the like.
+    that takes a logarithm or the like. ``gain`` widens the floats' variation.
     """
 
-    def __init__(self, example: Window, within_range: bool) -> None:
+    def __init__(self, example: Window, within_range: bool, gain: float = 1) -> None:
         self._example, self._within_range = example, within_range
         self._signals = [_signal_of(x) if _is_signal(x) else None for x in example]
+        self._gain = gain
 
     def windows(self, count: int, with_offset: bool = False) -> list[Window]:
         """The same ones each time. An offset moves them all far from zero."""
         random = np.random.default_rng(1)
 
         def varied(x: np.ndarray, signal: _Signal | None) -> np.ndarray:
+            if x.dtype.kind in "iu" and x.size and not self._within_range:
+                return _other_integers(x, random)
             if signal is None:
                 return _permuted(x, random)
-            values = signal.varied(random)
+            values = signal.level + self._gain * signal.new_deviations(random)
             if self._within_range:
                 values = values.clip(x.min(), x.max())
+            # A 16-bit float would keep nothing of the signal.
             if with_offset and not is_flat(x) and x.itemsize >= 4:
                 values = values + _OFFSET * np.median(signal.spread)
             return np.asarray(values, x.dtype)
 
         return [list(map(varied, self._example, self._signals)) for _ in range(count)]
+
+
+def sources_of_variations(example: Window, is_stand_in: bool) -> list[Variations]:
+    """The boldest first. The noise of a stand-in is fainter than most real inputs."""
+    bold = Variations(example, False, gain=_STAND_IN_GAIN if is_stand_in else 1)
+    return [bold, Variations(example, within_range=True)]
 
 
 class _Signal(NamedTuple):
@@ -103,17 +117,17 @@ class _Signal(NamedTuple):
     spread: np.ndarray
     time_axis: int | None
 
-    def varied(self, random: np.random.Generator) -> np.ndarray:
-        """Started at another time, louder or quieter, at another level, with noise."""
+    def new_deviations(self, random: np.random.Generator) -> np.ndarray:
+        """Started at another time, louder or quieter, shifted, and with noise."""
         shift = random.uniform(-1, 1, self.level.shape)
         if self.time_axis is None:
-            return self.level + 2 * shift * self.spread
+            return 2 * shift * self.spread
         start = random.integers(self.deviations.shape[self.time_axis])
         deviations = np.roll(self.deviations, start, self.time_axis)
         shift += random.uniform(-1, 1)  # All channels also move together.
         gain = 2 ** random.uniform(-1, 1)
         noise = 0.1 * random.standard_normal(deviations.shape)
-        return self.level + gain * deviations + (shift + noise) * self.spread
+        return gain * deviations + (shift + noise) * self.spread
 
 
 def _is_signal(x: np.ndarray) -> bool:
@@ -160,8 +174,17 @@ def _spread_among_neighbours(x: np.ndarray) -> np.ndarray:
     return np.minimum(nearest * len(values), x.std())
 
 
+def _other_integers(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """From the example's range. A narrow one grows toward 0, where indices are valid."""
+    low, high = int(x.min()), int(x.max())
+    if 0 <= low and high - low < _FEWEST_INTEGERS:
+        high = max(high, _FEWEST_INTEGERS - 1)
+        low = high - (_FEWEST_INTEGERS - 1)
+    return np.asarray(random.integers(low, high, x.shape, x.dtype, endpoint=True))
+
+
 def _permuted(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Integers keep their values, as others may be no valid index. So do masks."""
+    """The same integers or booleans in another order. Floats stay as they are."""
     if x.dtype.kind == "f":
         return x
     return random.permutation(x.ravel()).reshape(x.shape)

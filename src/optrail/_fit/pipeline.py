@@ -53,35 +53,11 @@ def fitted(
     built = spec if chosen is plain else spec.portable
     figures = chosen.figures
 
-    def figures_with(other: Options) -> Figures | None:
-        progress.step("trying what would help")
-        try:
-            changed = replace(specification_for(other.stream), options=other)
-        except InputError:
-            return None
-        for runtime in other.runtimes:
-            if runtime == "executorch":
-                found = executorch_candidate(changed.portable, wanted=True)
-            else:
-                is_same = (other.stream, other.weights) == (
-                    options.stream,
-                    options.weights,
-                )
-                found = plain if is_same else plain_c(changed)
-            if not found.figures.refusal:
-                return found.figures
-        return None
-
-    files = {f"{name}.h": header_text(built.interface), **chosen.files}
-    if chosen is plain:
-        files |= project_files(built.interface, files, options.chip)
-    else:
-        level, libraries = figures._optimization, flags.libraries(built.pte)
-        files |= project_files(built.interface, files, options.chip, level, libraries)
-    if expected := for_the_self_test(built, chosen.outcomes, chosen.rounded):
-        calls = built.trials[0].runs[0]
-        files[selftest_path(name)] = selftest_text(built.interface, calls, *expected)
-    largest = chosen.largest
+    advice: tuple[str, ...] = ()
+    if figures.exceeds:
+        figures_with = functools.partial(_figures_with, specification_for, spec, plain)
+        advice = advice_on(spec, figures, chosen.largest, figures_with)
+    warnings = dict.fromkeys(chosen.warnings + plain.warnings + spec.warnings)
     back_end = plain.translation.explanation if plain.translation else {}
     own = (name + suffix for suffix in (*sources.SUFFIXES, *c_files.SUFFIXES))
     return Fit(
@@ -92,13 +68,11 @@ def fitted(
         hop=spec.interface.hop,
         delay=spec.interface.delay,
         changes=(*spec.changes, *_about_rounding(options, plain.translation)),
-        warnings=(*dict.fromkeys(chosen.warnings + plain.warnings + spec.warnings),),
-        largest=largest,
-        advice=advice_on(spec, figures, largest, figures_with)
-        if figures.exceeds
-        else (),
+        warnings=tuple(warnings),
+        largest=chosen.largest,
+        advice=advice,
         weight_errors=errors_by_layer(spec, plain),
-        files=files,
+        files=_files(built, chosen),
         pte=built.pte.storage.data,
         listing=_listing(spec, plain),
         passes={**spec.passes, **{f"back end: {k}": v for k, v in back_end.items()}},
@@ -109,6 +83,50 @@ def fitted(
         _possible_files=(*own, selftest_path(name), *possible_files(name)),
         _source=source,
     )
+
+
+def _files(spec: Specification, chosen: Candidate) -> dict[str, str]:
+    """The firmware's sources, with its header, project files and self-test."""
+    interface, chip, figures = spec.interface, spec.options.chip, chosen.figures
+    files = {f"{interface.name}.h": header_text(interface), **chosen.files}
+    if figures.runtime == "c":
+        files |= project_files(interface, files, chip)
+    else:
+        libraries = flags.libraries(spec.pte)
+        files |= project_files(interface, files, chip, figures._optimization, libraries)
+    if expected := for_the_self_test(spec, chosen.outcomes, chosen.rounded):
+        calls = spec.trials[0].runs[0]
+        files[selftest_path(interface.name)] = selftest_text(
+            interface, calls, *expected
+        )
+    return files
+
+
+def _figures_with(
+    specification_for: Callable[[bool], Specification],
+    asked: Specification,
+    plain: Candidate,
+    other: Options,
+) -> Figures | None:
+    """The figures that ``other`` options would give, or None if they are refused.
+
+    ``plain`` is the C for what was ``asked``, which need not be built twice.
+    """
+    progress.step("trying what would help")
+    try:
+        changed = replace(specification_for(other.stream), options=other)
+    except InputError:
+        return None
+    options = asked.options
+    is_same_c = other.stream == options.stream and other.weights == options.weights
+    for runtime in other.runtimes:
+        if runtime == "executorch":
+            found = executorch_candidate(changed.portable, wanted=True)
+        else:
+            found = plain if is_same_c else plain_c(changed)
+        if not found.figures.refusal:
+            return found.figures
+    return None
 
 
 def _refuse(spec: Specification, both: dict[str, Candidate]) -> NoReturn:
@@ -137,6 +155,7 @@ def _refuse(spec: Specification, both: dict[str, Candidate]) -> NoReturn:
 
 
 def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
+    """Sentences on which weights became integers, and which did not."""
     if c is None or options.weights == "float32":
         return
     centred, kept = c.program.centred_layers, c.program.layers_kept_in_float
@@ -162,6 +181,7 @@ def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
 
 
 def _listing(spec: Specification, plain: Candidate) -> Table:
+    """Each instruction of the .pte beside its line of C."""
     lines = plain.translation.lines if plain.translation else {}
     code = {n: f"`{' '.join(line.split())}`" for n, line in lines.items()}
     calls = enumerate(spec.interface.method.body.instructions)

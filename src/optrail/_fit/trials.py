@@ -175,12 +175,11 @@ def windows_for(calls: int, interface: Interface, calls_a_window: int = 1) -> in
 
 
 def varied_trial(
-    example: Window, reference: Reference, affordable: int
+    example: Window, reference: Reference, affordable: int, is_stand_in: bool = False
 ) -> tuple[Trial, Variations]:
     """Inputs like the example, and the source of more that the reference accepts."""
     count = min(max(affordable, _FEWEST_VARIED), _MOST_VARIED)
-    for within_range in (False, True):
-        variations = Variations(example, within_range)
+    for variations in made_up.sources_of_variations(example, is_stand_in):
         windows = variations.windows(count)
         trial = Trial("inputs like the example", Kind.VARIED, windows, reference)
         if trial.has_an_answer():

@@ -21,7 +21,7 @@ _DECISIONS = 0.1
 #: State gets twice the tolerance. In int8, the worst of Silero VAD's 256 state values
 #: is off by 0.15 on speech, and its probability by only 0.007.
 _STATE = 2
-#: Extreme inputs get so many times the tolerance, or the default one if that is more.
+#: Extreme inputs get so many times the tolerance; for integers, at least the default.
 #: Under the offset, gates are saturated, and rounding flips a few of them outright.
 _EXTREMES = {Kind.SILENCE: 5, Kind.SCALED: 5, Kind.OFFSET: 20}
 
@@ -149,7 +149,9 @@ def _excess_in_channels(spec: Specification, group: Outcomes) -> Iterator[Excess
 def _excess_when_extreme(spec: Specification, group: Outcomes) -> Iterator[Excess]:
     ((trial, _),) = group
     inputs, factor = trial.name, _EXTREMES[trial.kind]
-    limit = factor * max(_tolerance(spec), DEFAULT_TOLERANCE)
+    limit = factor * _tolerance(spec)
+    if spec.options.weights != "float32":
+        limit = max(limit, factor * DEFAULT_TOLERANCE)
     for output in _compared(spec, group):
         if output.holds_classes:
             error = float(np.mean(output.errors > 0)) if output.actual.size else 0
