@@ -56,7 +56,7 @@ def test_lint_refuses_a_wrong_import_even_a_lazy_one(
 @pytest.mark.pinned
 def test_lint_refuses_a_private_field_of_another_object():
     check = ("-m", "ruff", "check", "--stdin-filename", "src/optrail/new.py")
-    source = "def values_of(method):\n    return method.body.values\n"
+    source = "def size_of(method):\n    return method._size\n"
     result = python(*check, input=source, cwd=ROOT)
     assert result.returncode == 1 and "SLF001" in result.stdout
 
