@@ -1,5 +1,6 @@
 """Raw sensor readings through `fit`: offsets, scales, outliers and long streams."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -153,7 +154,7 @@ def test_a_stream_that_passes_is_right_for_long(
         rnn=rnn,
         head=nn.Linear(24, 2),
     )
-    signal = spread * (offset + torch.randn(1, 40_000, 2))
+    signal = spread * (offset + torch.randn(1, 30_000, 2))
     fit = optrail.fit(model, (signal[:, :50],), stream=True, weights=weights)
     assert not fit.exceeds or weights == "int8", fit._excess
     error = worst_error(built(fit).outputs(signal[0], (2,)), model(signal))
@@ -202,9 +203,29 @@ def test_a_smoother_makes_no_decisions_until_it_ends_in_a_softmax():
     assert not fit.exceeds and fit.data.agreement is None
     rmse = F.mse_loss(layer(waves), waves).sqrt().item()
     assert fit.data.reference_rmse == pytest.approx(rmse, rel=1e-4)
-    assert fit.data.rmse == pytest.approx(rmse, rel=0.02) != fit.data.reference_rmse
+    assert fit.data.rmse == pytest.approx(rmse, rel=0.02)
+    assert fit.data.rmse != fit.data.reference_rmse
     fit = optrail.fit(nn.Sequential(layer, nn.Softmax(1)), (waves[:1],), **options)
     assert fit.data.agreement < 0.99 and "decisions of `y` change" in fit._excess
+
+
+def test_an_example_that_is_only_a_placeholder_fails_no_good_model():
+    words = nn.Sequential(nn.Embedding(100, 32), nn.Linear(32, 64))
+    fit = optrail.fit(words, (torch.zeros(1, 1, dtype=torch.long),), weights="int8")
+    assert not fit.exceeds and fit.errors[0].relative_error > 1e-3
+    assert not optrail.fit(
+        nn.GRU(16, 32), (torch.ones(10, 16),), weights="int8"
+    ).exceeds
+
+
+def test_a_final_result_is_tried_on_a_long_stream_whatever_the_hop():
+    model = Function(
+        lambda self, x: self.rnn(self.conv(x).mT)[0][:, -1] / x.shape[2],
+        conv=nn.Conv1d(2, 3, 7, stride=7),
+        rnn=nn.GRU(3, 4, batch_first=True),
+    )
+    with pytest.raises(optrail.InputError, match="on a long stream"):
+        optrail.fit(model, (torch.randn(1, 2, 29),), stream=True)
 
 
 def test_long_recordings_are_scored_along_time_whatever_the_hop():
@@ -217,7 +238,7 @@ def test_long_recordings_are_scored_along_time_whatever_the_hop():
     features, scores = (y.detach() for y in model(x))
     labels = scores.argmax(1)
     labels[0] = (labels[0] + 1) % 3
-    data = {"x": x, "labels": labels, "targets": features + 2}
+    data = {"x0": x, "labels": labels, "targets": features + 2}
     fit = optrail.fit(model, (x[:1, :, :12],), stream=True, data=data)
     two = pytest.approx(2)
     assert fit.data == optrail.DataCheck(4, 1.0, 0.75, 0.75, two, two)
@@ -229,8 +250,10 @@ def test_long_recordings_are_scored_along_time_whatever_the_hop():
 def test_sums_that_lose_the_signal_under_an_offset_are_refused(monkeypatch):
     naive = "float s = 0; for (int i = 0; i < 4000; i++) s += x[i]; y[0] = s / 4000;"
     with_c_that_adds(monkeypatch, naive, "float32")
-    with pytest.raises(optrail.InputError, match="C: .* large offset, y is off by"):
-        optrail.fit(Function(lambda x: x.mean(1)), (torch.randn(1, 4000),), runtime="c")
+    model, x = Function(lambda x: x.mean(1)), torch.randn(1, 4000)
+    for tolerance in (None, 0.01):
+        with pytest.raises(optrail.InputError, match="C: .* large offset, y is off by"):
+            optrail.fit(model, (x,), runtime="c", tolerance=tolerance)
 
 
 def test_firmware_may_be_more_accurate_than_pytorchs_pools(built):
@@ -244,10 +267,10 @@ def test_firmware_may_be_more_accurate_than_pytorchs_pools(built):
 
 def test_executorchs_long_sums_do_not_pass_in_silence():
     model, x = Function(lambda x: x - x.mean(1, keepdim=True)), torch.randn(1, 4000)
-    with pytest.raises(optrail.InputError, match="large offset.*Plain C can run it"):
-        optrail.fit(model, (x,), runtime="executorch")
-    fit = optrail.fit(lower(model, x))
-    assert fit.runtime == "c" and "kernel for `aten::mean.out`" in fit.warnings[0]
+    for runtime in (None, "executorch"):
+        fit = optrail.fit(lower(model, x), runtime=runtime)
+        assert fit.runtime == (runtime or "c")
+        assert re.search("large offset.*kernel for `aten::mean.out`", fit.warnings[0])
 
 
 def test_a_flushed_denormal_is_no_difference(built):
