@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,7 +45,8 @@ def spoil(monkeypatch, old, new):
         right = translate(*arguments, **options)
         wrong = new.join(right.files["model.c"].rsplit(old, 1))
         assert wrong != right.files["model.c"]
-        return replace(right, files={**right.files, "model.c": wrong})
+        right.files["model.c"] = wrong
+        return right
 
     monkeypatch.setattr(plain_c, "translate", mistranslate)
 

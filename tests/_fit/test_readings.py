@@ -1,7 +1,6 @@
 """Raw sensor readings through `fit`: offsets, scales, outliers and long streams."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -70,7 +69,8 @@ def with_c_that_adds(monkeypatch, statement, weights):
         if bool(c.rounded) != (weights != "float32"):
             return c
         text = f"{statement} return 0;".join(c.files["model.c"].rsplit("return 0;", 1))
-        return replace(c, files={**c.files, "model.c": text})
+        c.files["model.c"] = text
+        return c
 
     monkeypatch.setattr(plain_c, "translate", mistranslate)
 

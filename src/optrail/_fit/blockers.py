@@ -17,7 +17,7 @@ _BLOCKER = re.compile(r"(\w+::\w+?)(?:_copy)?\b(?:\.\w+)?|dtype (\w+)")
 
 
 def for_fit(report: Report) -> Report:
-    """The report without the advice that only holds for a script that exports by itself."""
+    """The report, less the advice that is only for a script that exports by itself."""
     findings = tuple(
         replace(f, fix=_FIXES.get(f.kind) or _ABOUT_KERNEL_LISTS.sub("", f.fix))
         for f in report.findings

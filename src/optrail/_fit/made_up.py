@@ -175,9 +175,9 @@ def _spread_among_neighbours(x: np.ndarray) -> np.ndarray:
 
 
 def _other_integers(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """From the example's range. A narrow one grows toward 0, where indices are valid."""
+    """From the example's range. A narrow one grows toward 0, as indices may."""
     low, high = int(x.min()), int(x.max())
-    if 0 <= low and high - low < _FEWEST_INTEGERS:
+    if low >= 0 and high - low < _FEWEST_INTEGERS:
         high = max(high, _FEWEST_INTEGERS - 1)
         low = high - (_FEWEST_INTEGERS - 1)
     return np.asarray(random.integers(low, high, x.shape, x.dtype, endpoint=True))
