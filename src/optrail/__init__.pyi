@@ -5,6 +5,7 @@ from ._api.fitting import fit as fit
 from ._api.headers import build_flags as build_flags
 from ._api.headers import write_header as write_header
 from ._api.inspecting import inspect as inspect
+from ._api.onnx_files import from_onnx as from_onnx
 from ._base.errors import InputError as InputError
 from ._compiler.costs.by_layer import LayerCost as LayerCost
 from ._compiler.kernel_list import kernel_list as kernel_list

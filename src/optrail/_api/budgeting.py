@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from optrail._api import targets
+from optrail._api.onnx_files import Shapes, Values
 from optrail._api.targets import MAX_STEPS
 from optrail._base.quantities import parse_size
 from optrail._executorch.budget import Budget
@@ -24,15 +25,18 @@ def budget(
     deadline: float | str | timedelta | None = None,
     wait_states: int | str | None = None,
     method: str | None = None,
+    shape: Shapes | None = None,
+    set: Values | None = None,
     max_steps: int = MAX_STEPS,
     verbose: bool = False,
     **settings: Any,
 ) -> Budget:
     """Work out the flash, RAM and time that a model needs on a Cortex-M4.
 
-    ``target`` and ``settings`` are as for :func:`inspect`. ``ram`` and ``flash`` are
-    limits, such as ``"64K"``. ``mhz`` is the clock, and ``deadline`` the time for one
-    call: ``"20ms"``, a rate such as ``"16kHz"``, or a number of seconds.
+    ``target``, ``shape``, ``set`` and ``settings`` are as for :func:`inspect`.
+    ``ram`` and ``flash`` are limits, such as ``"64K"``.
+    ``mhz`` is the clock, and ``deadline`` the time for one call: ``"20ms"``, a rate
+    such as ``"16kHz"``, or a number of seconds.
     ``wait_states`` are the flash's, by default what common parts need at that clock.
     ``method`` counts one method in place of all. A model that does not lower raises
     :class:`InputError`.
@@ -40,7 +44,7 @@ def budget(
     ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
     chip = CORTEX_M4
     clock = parse_clock(mhz, deadline, wait_states, chip)
-    with targets.resolved(target, args, kwargs, settings, verbose) as found:
+    with targets.resolved(target, args, kwargs, settings, verbose, shape, set) as found:
         source, unbounded = targets.as_exported(found, max_steps)
     return budget_of(
         load_pte(source), chip, ram_bytes, flash_bytes, method, clock, unbounded

@@ -1,11 +1,13 @@
 """`optrail fit` as a function."""
 
 import os
+from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from optrail._api import targets
+from optrail._api.onnx_files import Shapes, Values
 from optrail._api.targets import MAX_STEPS
 from optrail._base import files, noise, progress
 from optrail._base.errors import InputError
@@ -40,6 +42,9 @@ def fit(
     compiler: str | None = None,
     explain: bool = False,
     overwrite: bool = False,
+    shape: Shapes | None = None,
+    set: Values | None = None,
+    state: Mapping[str, str] | None = None,
     max_steps: int = MAX_STEPS,
     verbose: bool = False,
     **settings: Any,
@@ -49,6 +54,10 @@ def fit(
     ``target`` and ``settings`` are as for :func:`inspect`. The files go into the folder
     ``output``; with none, nothing is written. The other arguments match the flags of
     ``optrail fit``. With the bytes of a ``.pte``, ``args`` replaces the random inputs.
+
+    ``shape`` and ``set`` are for an ONNX file, as in :func:`from_onnx`. ``state`` maps
+    an input's name to that of the output which replaces it in the next call, as in
+    ``{"h": "y1"}``. The firmware then keeps that tensor itself.
 
     ``data`` is the path of an ``.npz`` file; a dict with that file's names; a tuple of
     a tensor for each input; or a ``DataLoader`` or other iterable of such batches. A
@@ -78,16 +87,21 @@ def fit(
         output = Path(output).expanduser().absolute()
         folder.require_free(output, [f"{name}.h"], source, overwrite)
 
-    with targets.resolved(target, args, kwargs, settings, verbose) as found:
+    with targets.resolved(target, args, kwargs, settings, verbose, shape, set) as found:
         pte = None if found.pte is None else load_pte(found.pte)
         if pte and stream:
             raise InputError(
                 "a .pte no longer has its layers, so it cannot be streamed; pass the "
                 "model's script"
             )
+        if pte and state:
+            raise InputError(
+                "a .pte has its inputs and outputs fixed, so --state cannot move them; "
+                "pass the model's script or ONNX file"
+            )
         with noise.silenced(verbose):
             progress.step("loading PyTorch")
-            from optrail._fit import from_model, from_pte, pipeline
+            from optrail._fit import from_model, from_pte, kept_state, pipeline
 
             if pte:
                 spec = from_pte.specification_of(pte, found.label, options, args)
@@ -95,7 +109,8 @@ def fit(
             else:
                 assert found.job is not None
                 with from_model.model_left_unchanged(found.job):
-                    model = from_model.Model(found.job, found.label, options, max_steps)
+                    job = kept_state.with_state_kept(found.job, state, max_steps)
+                    model = from_model.Model(job, found.label, options, max_steps)
                     result = pipeline.fitted(model.specification, options, source)
     if output is not None:
         result.write(output, overwrite=overwrite)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from optrail._api import html_views, targets
+from optrail._api.onnx_files import Shapes, Values
 from optrail._api.targets import MAX_STEPS
 from optrail._compiler import kernel_list
 from optrail._inspect.findings import pte_report
@@ -22,6 +23,8 @@ def inspect(
     *,
     kernels: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = "portable",
     atol: float | None = None,
+    shape: Shapes | None = None,
+    set: Values | None = None,
     max_steps: int = MAX_STEPS,
     verbose: bool = False,
     **settings: Any,
@@ -30,7 +33,8 @@ def inspect(
 
     ``target`` is a module with its example ``args`` and ``kwargs``, an exported
     program, the bytes of a ``.pte``, or a path as on the command line. With none it
-    is the guide's LSTM. The model is not changed.
+    is the guide's LSTM. The model is not changed. ``shape`` and ``set`` are for an
+    ONNX file, as in :func:`from_onnx`.
 
     ``settings`` are ``dynamic_shapes``, ``methods``, ``edge_config``, ``partitioner``
     and ``backend_config``. The other arguments match the flags of ``optrail inspect``.
@@ -38,14 +42,15 @@ def inspect(
     A model's report keeps its exported programs, for ``to_html`` to draw.
     """
     chosen = kernel_list.chosen(kernels)
-    with targets.resolved(target, args, kwargs, settings, verbose) as found:
+    with targets.resolved(target, args, kwargs, settings, verbose, shape, set) as found:
         if found.job is not None:
             from optrail._inspect.model.model_report import report_on
 
             lists = Libraries(chosen, found.known_lists)
             report, lowered = report_on(found.job, found.label, lists, max_steps, atol)
             view = html_views.ModelView(lowered, report, chosen)
-            return replace(report, _side_by_side=view)
+            reference = "ONNX Runtime" if found.job.onnx else "eager"
+            return replace(report, _side_by_side=view, _reference=reference)
         source, _ = targets.as_exported(found, max_steps)
     pte = read_pte(source)
     # The other lists only explain a missing kernel, and are slow to read.

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from optrail._api.onnx_files import Shapes, Values, require_onnx
 from optrail._base import file_kinds, noise, progress, versions
 from optrail._base.errors import InputError
+from optrail._compiler.errors import Refused as Refused
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.report import Blocked
 from optrail._kernels import kernel_lists
@@ -41,17 +44,17 @@ def resolved(
     kwargs: Any,
     settings: Mapping[str, Any],
     verbose: bool = False,
+    shape: Shapes | None = None,
+    values: Values | None = None,
 ) -> Iterator[Target]:
     """Turn a path, bytes, a module or a program into a `Target`.
 
     With a model, upstream is silenced and a script's imports work until the block ends.
+    ``shape`` and ``values`` are for the inputs of an ONNX file.
     """
     versions.warn_if_untried()
     if hasattr(target, "executorch_program"):
         target = bytes(target.buffer)
-    if isinstance(target, bytes | bytearray):
-        yield Target("the .pte", pte=target)
-        return
     file_kind = None
     if isinstance(target, str | os.PathLike):
         path, function = path_of(target)
@@ -62,9 +65,19 @@ def resolved(
             raise InputError(
                 f"{path} brings its own inputs and settings; pass none here"
             )
-        if file_kind == "pte":
-            yield Target(os.fspath(path), pte=path)
-            return
+    if file_kind == "onnx":
+        require_onnx(path)
+    elif shape or values:
+        raise InputError(
+            "--shape and --set are for the inputs of an ONNX file. Any other model "
+            "takes its sizes from its example inputs"
+        )
+    if isinstance(target, bytes | bytearray):
+        yield Target("the .pte", pte=target)
+        return
+    if file_kind == "pte":
+        yield Target(os.fspath(path), pte=path)
+        return
     # Reading the lists may warn, so it comes before anything is silenced.
     known_lists = kernel_lists.available()
     progress.step("loading PyTorch and the model")
@@ -82,13 +95,26 @@ def resolved(
             label = os.fspath(target)
         elif file_kind == "pt2":
             label, job = os.fspath(target), loading.archive(path)
+        elif file_kind == "onnx":
+            from optrail._onnx.importing import from_file
+
+            label, job = os.fspath(target), make_job(*from_file(path, shape, values))
         elif target is None:
             model, args = example.build()
             label, job = "the guide's LSTM", make_job(model, args, kwargs, settings)
         else:
             label, job = type(target).__name__, make_job(target, args, kwargs, settings)
         with modes.restored():
-            yield Target(label, job=job, known_lists=known_lists)
+            yield Target(label, job=_with_reference(job), known_lists=known_lists)
+
+
+def _with_reference(job: Job) -> Job:
+    """A model from an ONNX file is checked against ONNX Runtime on that file."""
+    if "optrail._onnx.importing" not in sys.modules:  # Then onnx may not be installed.
+        return job
+    from optrail._onnx.importing import with_the_file_as_reference
+
+    return with_the_file_as_reference(job)
 
 
 def path_of(target: str | os.PathLike[str]) -> tuple[Path, str]:

@@ -1,5 +1,6 @@
 """What a file that a user names really is, and what to pass in its place."""
 
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,18 +48,10 @@ _TORCHSCRIPT = _WeightsFile(
     loader="torch.jit.load({!r}, map_location='cpu').state_dict()",
     caution="If you lack the class, the loaded module's .code shows its forward.",
 )
-_ONNX = _WeightsFile(
-    "an ONNX model, which ExecuTorch does not read",
-    imports="onnx, torch",
-    loader="{{t.name: torch.tensor(onnx.numpy_helper.to_array(t))\n"
-    "               for t in onnx.load({!r}).graph.initializer}}",
-    caution="Prefer the PyTorch weights that it came from. An exporter may rename and "
-    "transpose weights, and it reorders a recurrent layer's gates.",
-)
 
 
 def classify(path: Path) -> str:
-    """``py``, ``pte`` or ``pt2``, judged by content. Anything else is an error."""
+    """``py``, ``pte``, ``pt2`` or ``onnx``, judged by content. Others are errors."""
     require_file(path)
     with path.open("rb") as file:
         head = file.read(256)
@@ -77,18 +70,23 @@ def classify(path: Path) -> str:
     if identifier == b"FT01":
         raise InputError(f"{path} holds only weights (.ptd); pass the .pte beside it")
     if identifier == b"TFL3":
-        raise InputError(f"{path} is a TensorFlow Lite model, not an ExecuTorch one")
+        raise InputError(
+            f"{path} is a TensorFlow Lite model, which optrail does not read. Convert "
+            "it to ONNX, and pass that file: `python -m tf2onnx.convert --tflite "
+            f"{shlex.quote(str(path))} --output model.onnx`. If it is quantised, "
+            "convert the float model that it was made from"
+        )
     if _starts_like_pickle(head):
         raise _error_with_recipe(path, _TORCH_SAVE)
     if _starts_like_safetensors(head):
         raise _error_with_recipe(path, _SAFETENSORS)
     if suffix == ".onnx" or _starts_like_onnx(head):
-        raise _error_with_recipe(path, _ONNX)
+        return "onnx"
     if suffix in (".pte", ".bpte"):
         return "pte"
     if suffix == ".pt2":
         raise InputError(f"{path} is not a .pt2 archive from torch.export.save")
-    raise InputError(f"{path} is not a .py, .pt2 or .pte file")
+    raise InputError(f"{path} is not a .py, .pt2, .pte or .onnx file")
 
 
 def _starts_like_pickle(head: bytes) -> bool:

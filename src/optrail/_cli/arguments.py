@@ -14,12 +14,13 @@ TARGET is one of:
   model.py[:name]  a script whose function (default: build) returns
                    (model, args) or (model, args, kwargs)
   model.pt2        a program saved by torch.export.save
+  model.onnx       an ONNX model with float weights
   model.pte        an ExecuTorch program; also as a .bpte, or as an
                    array in a .c or .h file
 With none, it is the guide's LSTM.
 
 A .py or .pt2 target runs code, so use only files that you trust.
-Reading a .pte runs none."""
+Reading a .pte runs none; an .onnx is run by ONNX Runtime."""
 
 EXIT_CODES = """\
 exit codes:
@@ -36,6 +37,21 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
+
+
+class Assignments(argparse.Action):
+    """Collects the ``NAME=VALUE`` of each use of a flag into a dict."""
+
+    def __call__(
+        self, parser: Any, namespace: Any, text: Any, flag: str | None = None
+    ) -> None:
+        name, _, value = text.rpartition("=")
+        given = getattr(namespace, self.dest) or {}
+        if not (name and value):
+            parser.error(f"{flag} takes {self.metavar}, not {text!r}")
+        if name in given:
+            parser.error(f"{flag} is given twice for {name!r}")
+        setattr(namespace, self.dest, {**given, name: value})
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -136,6 +152,13 @@ def add_fit(commands: Any) -> None:
         help="take one sample a call, and keep the state in the firmware",
     )
     parser.add_argument(
+        "--state",
+        action=Assignments,
+        metavar="IN=OUT",
+        help="keep the input IN in the firmware, and replace it by the output OUT "
+        "after each call. Repeat it for several",
+    )
+    parser.add_argument(
         "--weights",
         choices=("float32", "int16", "int8"),
         default="float32",
@@ -198,6 +221,18 @@ def add_command(
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", nargs="?", metavar="TARGET", help="see below")
+    parser.add_argument(
+        "--shape",
+        action=Assignments,
+        metavar="NAME=1,576",
+        help="the sizes of an ONNX input that has open axes. Repeat it for several",
+    )
+    parser.add_argument(
+        "--set",
+        action=Assignments,
+        metavar="NAME=16000",
+        help="make an ONNX input a constant. Repeat it for several",
+    )
     parser.add_argument(
         "--max-steps",
         type=at_least_zero(int),

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import IO, TextIO
 
-from optrail._api.targets import Blocked, path_of
+from optrail._api.targets import Blocked, Refused, path_of
 from optrail._base import descriptors, files, noise, versions
 from optrail._base.errors import InputError, summary
 from optrail._cli import output
@@ -76,7 +76,8 @@ def run(argv: Sequence[str], out: TextIO) -> int:
             return COMMANDS[options.command](options, out)
     except InputError as error:
         output.say_error(error)
-        return output.BLOCKED if isinstance(error, Blocked) else output.UNUSABLE
+        is_blocked = isinstance(error, Blocked | Refused)
+        return output.BLOCKED if is_blocked else output.UNUSABLE
 
 
 def _check_html_path(options: argparse.Namespace) -> None:

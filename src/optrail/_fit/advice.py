@@ -82,7 +82,7 @@ def advice_on(
         )
     if chosen.exceeds == ("tolerance",):
         return tuple(advice)
-    if spec.reference != "eager":
+    if spec.is_from_a_pte:
         advice.append(
             "Give `fit` the model's script in place of its .pte. It can then make "
             "loops of unrolled layers, fold constants, and stream."

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 NAMES = {"executorch": "ExecuTorch", "c": "plain C"}
 RESOURCES = {"flash": "flash", "ram": "RAM", "time": "time", "tolerance": "error"}
 _FIXED_KEYS = "runtime fits flash_bytes ram_bytes instructions cycles max_abs_error"
-_REFERENCES = {"eager": "the eager model", "executorch": "ExecuTorch on this machine"}
+_REFERENCES = {
+    "eager": "the eager model",
+    "onnxruntime": "ONNX Runtime",
+    "executorch": "ExecuTorch on this machine",
+}
 _TITLES = {
     "flash": ("What takes the flash", "Bytes"),
     "ram": ("What takes the RAM (tensors share the arena)", "Bytes"),

@@ -39,7 +39,7 @@ from optrail._recurrent.intercept import LayersAsLoops
 from optrail._target.interface import Interface, Port, interface_of
 from optrail._torch import eager
 from optrail._torch.capture import operator_name
-from optrail._torch.job import Entry, Job, tensors_in
+from optrail._torch.job import Entry, Job, OnnxFile, tensors_in
 
 #: Eager PyTorch takes about a second for this many steps of a Python loop.
 _LONG_PYTHON_STEPS = 5000
@@ -63,6 +63,10 @@ class Model:
         options.require_room_for(sum(p.nbytes for p in entry.model.parameters()))
         progress.step("running in eager PyTorch")
         self._original = original = Original(entry, max_steps)
+        #: What the firmware must agree with. For an import, that is never the import.
+        self._reference = (
+            Original(entry.reference, max_steps) if entry.reference else original
+        )
         self._example = list(map(as_array, original.example))
         self._samples: Samples | None = None
         # A stream's recordings can only be read once its time axis is known.
@@ -74,6 +78,11 @@ class Model:
         """Raises ``Blocked`` or ``Refused`` rather than return another function."""
         lowered, passes = self._lowered(stream)
         original, name = self._original, self._options.name
+        samples = (
+            None if self._options.data is None else self._samples_for(lowered.stream)
+        )
+        if samples and self._job.onnx:
+            self._example = _example_from(samples, self._example)
 
         def program(built: Lowered | Emitted) -> dict[str, Any]:
             labels = original.input_names, output_names(original.result)
@@ -82,9 +91,13 @@ class Model:
                 interface = self._streamed(interface, lowered)
             return {"pte": built.pte, "interface": interface, "origins": built.origins}
 
+        onnx = self._job.onnx
+        with_exact_sums = functools.partial(
+            self._replay_with_exact_sums, lowered.stream
+        )
         reference = Reference(
             functools.partial(self._replay, lowered.stream),
-            functools.partial(self._replay_with_exact_sums, lowered.stream),
+            None if onnx else with_exact_sums,
             resets=bool(lowered.stream) and not lowered.keeps_state,
         )
         spec = Specification(
@@ -101,7 +114,11 @@ class Model:
             lines=_lines(lowered.graph),
         )
         spec = self._with_made_up_trials(spec, lowered.keeps_state)
-        return spec if self._options.data is None else self._with_data(spec, reference)
+        if onnx:
+            spec = _against_onnx_runtime(spec, onnx)
+        if samples:
+            spec = self._with_data(spec, reference, samples)
+        return spec
 
     def _lowered(self, stream: bool) -> tuple[Lowered, list[tuple[str, str]]]:
         """The program and, if it was asked for, the graph's text after each pass."""
@@ -188,15 +205,19 @@ class Model:
                 spec = replace(spec, very_long_run=longer)
         return spec.with_trials(found)
 
-    def _with_data(self, spec: Specification, reference: Reference) -> Specification:
-        original, stream = self._original, spec.stream
-        samples = self._samples or samples_of(
+    def _samples_for(self, stream: Stream | None) -> Samples:
+        return self._samples or samples_of(
             self._options.data,
-            original.input_names,
+            self._original.input_names,
             self._example,
             time_axes=stream.input_axes if stream else (),
             takes_one_step=not stream,
         )
+
+    def _with_data(
+        self, spec: Specification, reference: Reference, samples: Samples
+    ) -> Specification:
+        original, stream = self._reference, spec.stream
         if not stream:
             data = Trial("your data", Kind.DATA, samples.windows, reference)
             return spec.with_data(data, samples)
@@ -230,8 +251,8 @@ class Model:
         windows: Sequence[Window],
         mode: contextlib.AbstractContextManager[Any] | None = None,
     ) -> list[Call]:
-        """Run a fresh copy of the model on the windows, in a torch ``mode``."""
-        original, calls = self._original, []
+        """Run a fresh copy of the reference on the windows, in a torch ``mode``."""
+        original, calls = self._reference, []
         model = original.copy()
         for number, window in enumerate(windows, 1):
             if number % 50 == 0:
@@ -292,6 +313,38 @@ class Model:
                 f"kernel for {located('; '.join(lacking), lines)}.",
                 report,
             )
+
+
+def _example_from(samples: Samples, made_up_example: Window) -> Window:
+    """For a file, which brings no example: the start of the sample that varies most."""
+    window = max(samples.windows, key=lambda window: np.nan_to_num(window[0].std()))
+    return [
+        np.array(x[tuple(map(slice, like.shape))])
+        for x, like in zip(window, made_up_example, strict=True)
+    ]
+
+
+def _against_onnx_runtime(spec: Specification, file: OnnxFile) -> Specification:
+    """With what the report must say of an imported model and its reference."""
+    changes, warnings = spec.changes, (*spec.warnings, *file.warnings)
+    if file.other_floats:
+        floats = " and ".join(file.other_floats)
+        changes += (
+            f"Made the file's {floats} float32, in the inputs and outputs too.",
+        )
+    has_long_run = any(trial.kind is Kind.LONG for trial in spec.trials)
+    if spec.stream and not has_long_run:
+        warnings += (
+            f"ONNX Runtime gave no result for more than {spec.stream.length:,} samples, "
+            "so no longer stream was checked. Export the file with an open time axis.",
+        )
+    return replace(
+        spec,
+        reference="onnxruntime",
+        other_floats=file.other_floats,
+        changes=changes,
+        warnings=warnings,
+    )
 
 
 def _long_run(

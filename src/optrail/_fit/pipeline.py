@@ -14,6 +14,7 @@ from optrail._compiler.translation import Translation
 from optrail._display.blocks import Table
 from optrail._display.values import code_list
 from optrail._executorch.glue import flags, sources
+from optrail._fit import kept_state
 from optrail._fit.accuracy import for_the_self_test
 from optrail._fit.advice import advice_on
 from optrail._fit.blockers import for_fit
@@ -82,6 +83,7 @@ def fitted(
         calls = built.trials[0].runs[0]
         files[selftest_path(name)] = selftest_text(built.interface, calls, *expected)
     largest = chosen.largest
+    advice = advice_on(spec, figures, largest, figures_with) if figures.exceeds else ()
     back_end = plain.translation.explanation if plain.translation else {}
     own = (name + suffix for suffix in (*sources.SUFFIXES, *c_files.SUFFIXES))
     return Fit(
@@ -94,9 +96,7 @@ def fitted(
         changes=(*spec.changes, *_about_rounding(options, plain.translation)),
         warnings=(*dict.fromkeys(chosen.warnings + plain.warnings + spec.warnings),),
         largest=largest,
-        advice=advice_on(spec, figures, largest, figures_with)
-        if figures.exceeds
-        else (),
+        advice=(*advice, *kept_state.suggestion(spec.interface)),
         weight_errors=errors_by_layer(spec, plain),
         files=files,
         pte=built.pte.storage.data,

@@ -122,8 +122,8 @@ class Fit(Figures, View):
     target: str
     #: The figures of both runtimes, by those names.
     runtimes: Mapping[str, Figures]
-    #: What errors are measured from: ``eager``, ``executorch`` on this machine, or
-    #: None if nothing here can run the ``.pte``.
+    #: What errors are measured from: ``eager``, ``onnxruntime``, ``executorch`` on this
+    #: machine, or None if nothing here can run the ``.pte``.
     reference: str | None
     #: With ``stream``, the samples that a call takes; otherwise None.
     hop: int | None
@@ -135,7 +135,7 @@ class Fit(Figures, View):
     warnings: tuple[str, ...]
     #: The largest parts of the flash, the RAM and the time.
     largest: tuple[Share, ...]
-    #: If it does not fit, what would help.
+    #: If it does not fit, what would help; and the flags for ports that look like state.
     advice: tuple[str, ...]
     #: With rounded weights, the error that each layer causes by itself, largest first.
     weight_errors: Mapping[str, float]

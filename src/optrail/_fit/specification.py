@@ -29,7 +29,7 @@ class Specification:
     interface: Interface
     #: The first is the example's, which is also measured and goes into the self-test.
     trials: Sequence[Trial]
-    #: ``eager``, ``executorch``, or None if nothing here can run the .pte.
+    #: ``eager``, ``onnxruntime``, ``executorch``, or None if nothing can run the .pte.
     reference: str | None
     #: A further trial for rounded weights, whose errors can build up slowly.
     very_long_run: Trial | None = None
@@ -51,6 +51,12 @@ class Specification:
     for_executorch: Mapping[str, Any] = field(default_factory=dict)
     #: The user's lines that use each operator, and the first that gives each dtype.
     lines: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: The floats that the reference computes in, and the firmware does not.
+    other_floats: Sequence[str] = ()
+
+    @property
+    def is_from_a_pte(self) -> bool:
+        return self.reference not in ("eager", "onnxruntime")
 
     @property
     def portable(self) -> "Specification":
@@ -60,7 +66,8 @@ class Specification:
 
     @property
     def float_tolerance(self) -> Tolerance:
-        return tolerance_for(value.dtype for value in self.interface.method.body.values)
+        dtypes = [value.dtype for value in self.interface.method.body.values]
+        return tolerance_for([*dtypes, *self.other_floats])
 
     @property
     def output_names(self) -> list[str]:

@@ -43,7 +43,7 @@ def executorch_candidate(spec: Specification, wanted: bool) -> Candidate:
         "executorch", *sizes, estimated=True, build=build, _optimization=level
     )
     figures = scored(figures, spec, found)
-    if spec.reference != "eager":  # A .pte is its own reference.
+    if spec.is_from_a_pte:  # A .pte is its own reference.
         figures = replace(figures, errors=())
     figures = judged(figures, limits, budget._costs[level])
     warnings += tuple(_warnings(spec, budget))

@@ -70,6 +70,18 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class OnnxFile:
+    """What is known of the file that a model was imported from."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    #: The floats that the file computes in, and the model replaces by float32.
+    other_floats: tuple[str, ...]
+    #: How the reference differs from the file, if ONNX Runtime cannot run that.
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Job:
     """The methods to export, by name, and the settings to lower them with."""
 
@@ -77,6 +89,8 @@ class Job:
     edge_config: Any = None
     partitioner: Any = None
     backend_config: Any = None
+    #: If this is set, the reference of ``forward`` is ONNX Runtime.
+    onnx: OnnxFile | None = None
 
     @property
     def shares_buffers(self) -> bool:

@@ -1,5 +1,6 @@
 """Where a graph node came from: its ATen operator, its module and the user's line."""
 
+import contextlib
 import functools
 import linecache
 import os
@@ -7,9 +8,12 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
+
+from torch.fx.traceback import annotate, preserve_node_meta
 
 from optrail._base import opnames, versions
 from optrail._graph.stages import NodeId, Origin
@@ -37,6 +41,13 @@ def is_users(file: str) -> bool:
     return not path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
+@contextlib.contextmanager
+def in_module(name: str) -> Iterator[None]:
+    """A block whose exported calls have this module as their origin."""
+    with preserve_node_meta(), annotate({ORIGIN: ("", name)}):
+        yield
+
+
 def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, str]:
     """The innermost frame of the user's, as ``file.py:12`` and as code; else empty."""
     for file, line, code in reversed(list(frames)):
@@ -62,11 +73,14 @@ def ancestors_of(node: Any) -> tuple[NodeId, ...]:
 
 def origin_of(node: Any, operator: str) -> Origin:
     """Where a node came from. ``operator`` is its own, for if it has no earlier one."""
-    if saved := node.meta.get("custom", {}).get(ORIGIN):
-        return Origin(*saved)
+    saved = Origin(*node.meta.get("custom", {}).get(ORIGIN, ()))
+    if saved.operator:
+        return saved
     for earlier in _sources(node):  # The earliest operator wins.
         if re.fullmatch(r"\w+\.\w+\.\w+", earlier.target):
             operator = opnames.from_dotted(earlier.target)
+    if saved.module:
+        return replace(saved, operator=operator)
     source, code = _users_line(_FRAME.findall(node.meta.get("stack_trace") or ""))
     return Origin(operator, _module_of(node), source, code)
 

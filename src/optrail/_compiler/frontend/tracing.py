@@ -22,6 +22,7 @@ from optrail._graph.stages import Origin
 from optrail._recurrent.intercept import LEAN_CELLS, LayersAsLoops
 from optrail._torch.capture import arguments_of, node_origin
 from optrail._torch.job import flatten, tensors_in
+from optrail._torch.ports import WRAPPED
 from optrail._torch.provenance import ORIGIN
 from optrail._torch.snapshots import fingerprint
 from optrail._torch.upstream import remove_effect_tokens
@@ -137,7 +138,7 @@ def _results(program: Any) -> list[Node]:
 
 
 def _unwrapped(name: str) -> str:
-    return re.sub(r"^model(\.| \(.*)", "", name)
+    return re.sub(rf"^model(\.{WRAPPED})?(\.| \(.*)", "", name)
 
 
 def _origin(node: Node) -> Origin:

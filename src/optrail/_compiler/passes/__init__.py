@@ -12,6 +12,7 @@ from optrail._compiler.passes.memory import plan_memory
 from optrail._compiler.passes.packing import pack_weights
 from optrail._compiler.passes.quantization import Rounding, quantize_weights
 from optrail._compiler.passes.selection import select_kernels
+from optrail._compiler.passes.state_writes import write_into_state
 
 
 def pipeline(rounding: Rounding) -> dict[str, Callable[[Program], None]]:
@@ -20,6 +21,7 @@ def pipeline(rounding: Rounding) -> dict[str, Callable[[Program], None]]:
         "merge-batches": merge_batches,
         "fuse-cells": fuse_cells,
         "update-in-place": update_in_place,
+        "write-into-state": write_into_state,
         "quantize-weights": partial(quantize_weights, rounding=rounding),
         "pack-weights": pack_weights,
         "select-kernels": select_kernels,

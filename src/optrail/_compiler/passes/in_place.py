@@ -1,5 +1,6 @@
 """Lets a cell write its new state over the old, and a product add to a running sum."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,17 +25,23 @@ def update_in_place(program: Program) -> None:
         elif op.name == "matmul" and (running_sum := _running_sum(uses, op)):
             moved_to[op.result.buffer] = moved_to.get(running_sum, running_sum)
     rewrite(program.run, lambda node: [needless_copies.get(node, node)])
+
+    def moved(tensor: Tensor) -> Tensor:
+        if tensor.buffer not in moved_to:
+            return tensor
+        return replace(tensor, buffer=moved_to[tensor.buffer])
+
     for node in uses.nodes:
-        _move_tensors(node, moved_to)
+        move_tensors(node, moved)
 
 
-def _move_tensors(node: Node, moved_to: dict[Buffer, Buffer]) -> None:
+def move_tensors(node: Node, move: Callable[[Tensor], Tensor]) -> None:
+    """Replace each of the node's tensors by what ``move`` gives for it."""
+
     def moved(argument: Any) -> Any:
         if isinstance(argument, Pointer):
             return argument._replace(tensor=moved(argument.tensor))
-        if isinstance(argument, Tensor) and argument.buffer in moved_to:
-            return replace(argument, buffer=moved_to[argument.buffer])
-        return argument
+        return move(argument) if isinstance(argument, Tensor) else argument
 
     if isinstance(node, Op):
         node.results = tuple(map(moved, node.results))

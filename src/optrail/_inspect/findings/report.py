@@ -34,6 +34,8 @@ class Report(View):
     _side_by_side: Callable[[], Sequence[Block]] | None = field(
         default=None, repr=False, compare=False
     )
+    # What the outputs were compared with.
+    _reference: str = field(default="eager", repr=False)
 
     @property
     def blocked_at(self) -> str | None:

@@ -57,9 +57,8 @@ def _verdict(report: Report) -> Paragraph:
     if report.max_abs_error is None:
         text += " It was not run."
     else:
-        text += (
-            f" It runs and matches eager (largest error {report.max_abs_error:.1g})."
-        )
+        error = f"largest error {report.max_abs_error:.1g}"
+        text += f" It runs and matches {report._reference} ({error})."
     warnings = [found for found in report.findings if found.severity == "warning"]
     if warnings:
         label = f"OK, with {counted(len(warnings), 'warning')}:"

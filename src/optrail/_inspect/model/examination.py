@@ -50,7 +50,7 @@ def examine(job: Job, options: InspectOptions) -> Examination:
     with torch.random.fork_rng(devices=[]):
         progress.step("running in eager PyTorch")
         baselines = {
-            method: baseline.observe(entry, options.max_steps)
+            method: _observed(job, method, options.max_steps)
             for method, entry in job.entries.items()
             if entry.args is not None
         }
@@ -72,6 +72,15 @@ def examine(job: Job, options: InspectOptions) -> Examination:
     report = replace(report, stages=stages, findings=ordered(findings))
     seconds = sum(observed.tally.seconds for observed in baselines.values())
     return Examination(job, lowered, report, seconds)
+
+
+def _observed(job: Job, method: str, max_steps: int) -> Baseline:
+    """An imported model has its own steps, but must give ONNX Runtime's outputs."""
+    entry = job.entries[method]
+    if not job.onnx:
+        return baseline.observe(entry, max_steps)
+    own = baseline.observe(replace(entry, reference=None), max_steps)
+    return own._replace(outputs=baseline.observe(entry, max_steps).outputs)
 
 
 def _python_state_warnings(job: Job, baselines: dict[str, Baseline]) -> list[Finding]:
@@ -98,7 +107,8 @@ def _report_on_pte(
     if options.run and not report.missing:
         progress.step("running the .pte")
         dtypes = capture.dtypes_in(*lowered.exported.values())
-        tolerance = compare.tolerance_for(dtypes, options.atol)
+        of_the_file = lowered.job.onnx.other_floats if lowered.job.onnx else ()
+        tolerance = compare.tolerance_for([*dtypes, *of_the_file], options.atol)
         (pte_stage,) = report.stages
         checks = RuntimeChecks(lowered, pte, pte_stage, tolerance)
         findings += checks.run_all(baselines, sharing_warnings)
