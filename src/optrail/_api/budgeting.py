@@ -24,6 +24,7 @@ def budget(
     mhz: float | str | None = None,
     deadline: float | str | timedelta | None = None,
     wait_states: int | str | None = None,
+    flash_width: int | str | None = None,
     method: str | None = None,
     shape: Shapes | None = None,
     set: Values | None = None,
@@ -33,17 +34,18 @@ def budget(
 ) -> Budget:
     """Work out the flash, RAM and time that a model needs on a Cortex-M4.
 
-    ``target``, ``shape``, ``set`` and ``settings`` are as for :func:`inspect`.
-    ``ram`` and ``flash`` are limits, such as ``"64K"``.
-    ``mhz`` is the clock, and ``deadline`` the time for one call: ``"20ms"``, a rate
-    such as ``"16kHz"``, or a number of seconds.
-    ``wait_states`` are the flash's, by default what common parts need at that clock.
+    ``target`` and ``settings`` are as for :func:`inspect`. ``ram`` and ``flash`` are
+    limits, such as ``"64K"``. ``mhz`` is the clock, and ``deadline`` the time for one
+    call: ``"20ms"``, a rate such as ``"16kHz"``, or a number of seconds.
+    ``wait_states`` and ``flash_width``, 64 or 128 bits, describe the flash; by default
+    they are those of the common part whose flash is slowest at that clock.
+    ``shape`` and ``set`` are for an ONNX file, as in :func:`from_onnx`.
     ``method`` counts one method in place of all. A model that does not lower raises
     :class:`InputError`.
     """
     ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
     chip = CORTEX_M4
-    clock = parse_clock(mhz, deadline, wait_states, chip)
+    clock = parse_clock(mhz, deadline, wait_states, chip, flash_width)
     with targets.resolved(target, args, kwargs, settings, verbose, shape, set) as found:
         source, unbounded = targets.as_exported(found, max_steps)
     return budget_of(

@@ -21,9 +21,9 @@ def origins_of(graph: Graph, manager: Any, method: Method) -> Origins:
     return Origins(
         {index: Layer(name, dag.layer_path(name)) for index, name in layers.items()},
         {
-            index: node.meta["name"]
+            index: dag.name_of(node)
             for index, node in stored.items()
-            if node.meta["name"]
+            if dag.name_of(node)
         },
     )
 

@@ -35,15 +35,23 @@ class _Home(NamedTuple):
 
 
 def write_into_state(program: Program) -> None:
-    uses, refused = Uses(program), set[_Home]()
+    # A move can clear the way for one that was refused before it.
+    while _move_what_may_move(program):
+        pass
+
+
+def _move_what_may_move(program: Program) -> bool:
+    """Try each tensor once, and return whether any moved."""
+    uses, refused, any_moved = Uses(program), set[_Home](), False
     while home := next((it for it in _homes(uses) if it not in refused), None):
         if _changes_no_value(uses, home):
             for node in uses.nodes:
                 move_tensors(node, home.moved)
             rewrite(program.run, _without_idle_copy)
-            uses = Uses(program)
+            uses, any_moved = Uses(program), True
         else:
             refused.add(home)
+    return any_moved
 
 
 def _is_copy(node: Node) -> bool:
