@@ -20,6 +20,7 @@ from optrail._graph.stages import Origin
 from optrail._recurrent.intercept import LEAN_CELLS, LayersAsLoops
 from optrail._torch.capture import node_origin
 from optrail._torch.job import flatten, tensors_in
+from optrail._torch.ports import WRAPPED
 from optrail._torch.provenance import ORIGIN
 from optrail._torch.upstream import remove_effect_tokens
 
@@ -95,8 +96,8 @@ def results_of(program: ExportedProgram) -> list[Node]:
 
 
 def users_name(name: str) -> str:
-    """The name of a module or a weight, without the ``model`` that `_Pure` adds."""
-    return re.sub(r"^model(\.| \(.*)", "", name)
+    """The name of a module or a weight, without what `_Pure` and `NamedPorts` add."""
+    return re.sub(rf"^model(\.{WRAPPED})?(\.| \(.*)", "", name)
 
 
 def users_origin(node: Node) -> Origin:
