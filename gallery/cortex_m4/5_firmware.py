@@ -34,7 +34,7 @@ model, example = optrail.example.build()
 fit = optrail.fit(model, example, stream=True, runtime="executorch", compiler="zig")
 print(*sorted(fit.files), sep="\n")
 # sphinx_gallery_start_ignore
-plain = optrail.fit(model, example, stream=True, runtime="c", compiler="zig")
+plain = optrail.fit(model, example, stream=True, compiler="zig")
 assert fit.files["model.h"] == plain.files["model.h"]
 # sphinx_gallery_end_ignore
 

@@ -20,7 +20,7 @@ quiet()
 
 model = optrail.example.trained_classifier()
 x, labels = optrail.example.basic_motions("test")
-options = {"runtime": "c", "stream": True, "data": (x, labels), "compiler": "zig"}
+options = {"stream": True, "data": (x, labels), "compiler": "zig"}
 
 
 def show_profile(fit):

@@ -113,18 +113,18 @@ def test_an_error_of_a_third_of_one_channels_variation_never_passes(
 ):
     """All other channels are larger, and only the data shows the error."""
     torch.manual_seed(0)
-    (offset, spread), layer = units, nn.Linear(32, 32)
+    (offset, spread), layer = units, nn.Linear(32, 32, bias=False)
     with torch.no_grad():
         nn.init.orthogonal_(layer.weight, gain=spread)
         layer.weight[torch.arange(32) != channel] *= 1000
-        layer.bias.fill_(offset * spread)
+    model = Function(lambda self, x: self.layer(x) + offset * spread, layer=layer)
     data = torch.randn(200, 32)
     data[9, 5] += glitch
     data[10:, 0] = 0.125
     with pytest.MonkeyPatch.context() as patch:
         mistake = f"if (x[0] == 0.125f) y[{channel}] += {spread / 3:e}f;"
         with_c_that_adds(patch, mistake, weights)
-        fit = optrail.fit(layer, (data[:1],), weights=weights, data=data)
+        fit = optrail.fit(model, (data[:1],), weights=weights, data=data)
     if weights == "float32":
         assert "on your data" in fit.runtimes["c"].refusal
     else:
