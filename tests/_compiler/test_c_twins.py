@@ -18,7 +18,7 @@ from optrail._compiler import passes
 from optrail._compiler.backend import translate
 from optrail._compiler.passes.quantization import Rounding, quantize_weights
 from optrail._pte.reader import load_pte
-from optrail._target.compilers import Compiler, find_compiler
+from optrail._target.compilers import find_compiler
 from optrail._target.emulator import Emulator
 from optrail._target.image import build
 from optrail._target.interface import interface_of
@@ -137,7 +137,8 @@ def test_two_models_share_a_firmware_under_link_time_optimization(compiler, twin
     both = {**files, **model("other")[0]}
     kept = ("model_init", "model_reset", "other_init", "other_run", "other_reset")
     flags = "-flto", *(f"-Wl,-u,{function}" for function in kept)
-    linker = Compiler("", ((*find_compiler(compiler).commands[0], *flags),))
+    usual = find_compiler(compiler)
+    linker = replace(usual, commands=((*usual.commands[0], *flags),))
     image = build(both, "model", linker)
     for name in ("model", "other"):
         emulator = Emulator(image, replace(interface, name=name))

@@ -62,6 +62,11 @@ INLINE const float *sigmoid_scale(int32_t index) {
 #endif
 }
 
+INLINE void load_bases_and_scales(float *base, float *scale, const float **cubic,
+                                  const float **scale_at, int lanes, int sigmoids) {
+    EACH_LANE(base[k] = loaded(cubic[k]); scale[k] = k < sigmoids ? loaded(scale_at[k]) : 1.0f)
+}
+
 /* Replaces each t by its gate, to within about 1e-6 of the gate's own size. The first
    `sigmoids` lanes become sigmoid(-t / 4), and the others tanh(-t / 8). */
 INLINE void precise_gates(float *t, int lanes, int sigmoids) {
@@ -77,11 +82,13 @@ INLINE void precise_gates(float *t, int lanes, int sigmoids) {
     start_loads();
     EACH_LANE(sum[k] = loaded(cubic[k] + 3); square[k] = loaded(cubic[k] + 2);
               linear[k] = loaded(cubic[k] + 1))
+    /* One run of loads is quicker than two, but three lanes have too few registers for it. */
+    if (lanes < 3) load_bases_and_scales(base, scale, cubic, scale_at, lanes, sigmoids);
     EACH_LANE(sum[k] = times(sum[k], t[k]))
     EACH_LANE(sum[k] = plus(sum[k], square[k]))
     EACH_LANE(sum[k] = times(sum[k], t[k]))
     EACH_LANE(sum[k] = plus(sum[k], linear[k]))
-    EACH_LANE(base[k] = loaded(cubic[k]); scale[k] = k < sigmoids ? loaded(scale_at[k]) : 1.0f)
+    if (lanes >= 3) load_bases_and_scales(base, scale, cubic, scale_at, lanes, sigmoids);
     /* A cubic gives tanh + 1. Taking the 1 off its base keeps the digits of a small tanh. */
     EACH_LANE(if (k >= sigmoids) base[k] = minus(base[k], 1.0f))
     EACH_LANE(sum[k] = times(sum[k], t[k]))
