@@ -68,6 +68,11 @@ def imported(original: ModelProto, label: str, shapes: Any, values: Any) -> Impo
             f"{label} fails at `{node.label}` on {', '.join(map(str, inputs.varying))}: "
             f"{cause}. Check that the model takes these sizes.{_about_set(survey)}"
         )
+    if advice := _about_set(survey):
+        source.warnings = (
+            "The model branches on its data, and made-up integers may never take one "
+            f"of the branches.{advice}",
+        )
     return model, args
 
 
@@ -85,7 +90,7 @@ def with_the_file_as_reference(job: Job) -> Job:
         tuple(map(shown, source.input_names)),
         tuple(map(shown, source.graph.outputs)),
         tuple(source.other_floats),
-        source.session.warnings,
+        (*source.warnings, *source.session.warnings),
     )
     return replace(job, entries={**job.entries, "forward": entry}, onnx=file)
 

@@ -31,6 +31,8 @@ class Source:
     session: Session
     #: The floats that the file computes in, and the module replaces by float32.
     other_floats: list[str]
+    #: What a report on the model must say.
+    warnings: tuple[str, ...] = ()
     #: The parameter that holds each constant, by `_identity`.
     parameter_names: dict[tuple[Any, ...], str] = field(default_factory=dict)
     #: The folded nodes' results, by the shapes of the inputs.

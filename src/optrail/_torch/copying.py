@@ -48,8 +48,9 @@ def copy_of(root: _T, replacements: Mapping[int, Any] | None = None) -> _T:
             copy.deepcopy(thing, memo)
         except Exception:  # A lock, an open file or the like, which has to be shared.
             memo[id(thing)] = thing
-    # Now fill in the blank modules and functions.
-    for module in modules:
+    # Now fill in the blank modules and functions. Copying a GraphModule reads its
+    # submodules, so the innermost come first.
+    for module in reversed(modules):
         blank = memo[id(module)]
         vars(blank).update(copy.deepcopy(vars(module), memo))
     for function in functions:

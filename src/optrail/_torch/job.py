@@ -77,7 +77,7 @@ class OnnxFile:
     outputs: tuple[str, ...]
     #: The floats that the file computes in, and the model replaces by float32.
     other_floats: tuple[str, ...]
-    #: How the reference differs from the file, if ONNX Runtime cannot run that.
+    #: What limits the check, as when ONNX Runtime cannot run the file as it is.
     warnings: tuple[str, ...]
 
 

@@ -98,13 +98,6 @@ def _with_block_replaced(
     return x.slice_scatter(part, axis, places.start, places.stop)
 
 
-@converts("TopK")
-def top_k(call: Call) -> tuple[Tensor, ...]:
-    call.ignore("sorted")  # Any order is right where it is off.
-    (count,), is_largest = call.integers(1, "K"), bool(call.attribute("largest"))
-    return tuple(call.tensor(0).topk(count, call.attribute("axis"), is_largest))
-
-
 #: Where an output place lies in the input, given the scale and both lengths.
 _COORDINATES: dict[str, Callable[[np.ndarray, float, int, int], np.ndarray]] = {
     "asymmetric": lambda at, scale, old, new: at / scale,
