@@ -147,11 +147,6 @@ def save_safetensors(model, path):
     pytest.importorskip("safetensors.torch").save_file(model.state_dict(), path)
 
 
-def save_onnx(model, path):
-    pytest.importorskip("onnxscript")
-    torch.onnx.export(model, (torch.ones(1, 5, 1),), path, verbose=False)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "save",
@@ -159,9 +154,8 @@ def save_onnx(model, path):
         lambda model, path: torch.save(model.state_dict(), path),
         lambda model, path: torch.jit.trace(model, torch.ones(1, 5, 1)).save(path),
         save_safetensors,
-        save_onnx,
     ],
-    ids=["state dict", "TorchScript", "safetensors", "ONNX"],
+    ids=["state dict", "TorchScript", "safetensors"],
 )
 def test_a_file_without_code_says_how_to_build_its_model(save):
     write({"net.py": CLASS})

@@ -107,16 +107,17 @@ def test_the_docs_give_the_count_and_the_operators(outcomes):
     page = " ".join((ROOT / "docs/onnx.md").read_text().split())
     right = sum("right" in both for _, both in outcomes.values())
     assert (
-        f"onnx {onnx.__version__} has {len(outcomes)} node tests for these {len(TAKEN)} "
-        f"operators. The import gives the expected result in {right}, and refuses the "
-        f"other {len(outcomes) - right}."
+        f"onnx {onnx.__version__} has {len(outcomes)} node tests for these "
+        f"{len(TAKEN)} operators. The import gives the expected result in {right}, "
+        f"and refuses the other {len(outcomes) - right}."
     ) in page
     table = page.partition("## Operators")[2].partition("onnx 1.")[0]
     assert set(re.findall(r"`(\w+)`", table)) >= TAKEN
 
 
 THROUGH_C = """
-    lstm_with_peepholes gru_batchwise simple_rnn_with_initial_bias conv_with_autopad_same
+    lstm_with_peepholes gru_batchwise simple_rnn_with_initial_bias
+    conv_with_autopad_same
     convtranspose_pads averagepool_2d_same_upper maxpool_2d_same_lower batchnorm_example
     prelu_broadcast layer_normalization_2d_axis1 gemm_all_attributes slice_neg_steps
     scatternd gather_negative_indices reflect_pad resize_upsample_scales_linear

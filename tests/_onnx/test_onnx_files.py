@@ -166,6 +166,15 @@ def test_every_unsupported_node_is_named_at_once(cli):
         assert sorted(named) == ["fifth", "first", "fourth", "second", "third"]
 
 
+def test_an_unsupported_end_can_be_cut_off():
+    nodes = [node("Relu", "x", "scores"), node("Hardmax", "scores", "y")]
+    proto = onnx.shape_inference.infer_shapes(model(nodes, {"x": [1, 4]}, ["y"]))
+    onnx.save(proto, "m.onnx")
+    onnx.utils.extract_model("m.onnx", "cut.onnx", ["x"], ["scores"])
+    imported, (x,) = optrail.from_onnx("cut.onnx")
+    assert imported(x).equal(x.relu())
+
+
 def with_external_weights(location):
     proto = onnx.load(dense("m.onnx"))
     onnx.save(

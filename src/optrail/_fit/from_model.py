@@ -316,7 +316,7 @@ class Model:
 
 
 def _example_from(samples: Samples, made_up_example: Window) -> Window:
-    """For a file, which brings no example: the start of the sample that varies most."""
+    """An example for a file, which has none: the start of the liveliest sample."""
     window = max(samples.windows, key=lambda window: np.nan_to_num(window[0].std()))
     return [
         np.array(x[tuple(map(slice, like.shape))])

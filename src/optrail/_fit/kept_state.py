@@ -65,7 +65,8 @@ def _checked_pairs(
         if _type(inputs[old]) != _type(outputs[new]):
             raise InputError(
                 f"--state {given_input}={given_output} would put {_type(outputs[new])} "
-                f"in the place of {_type(inputs[old])}. The outputs are {_listed(outputs)}"
+                f"in the place of {_type(inputs[old])}. The outputs are "
+                + _listed(outputs)
             )
         if old in pairs:
             raise InputError(f"--state names the input `{old}` twice")

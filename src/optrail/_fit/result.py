@@ -135,7 +135,7 @@ class Fit(Figures, View):
     warnings: tuple[str, ...]
     #: The largest parts of the flash, the RAM and the time.
     largest: tuple[Share, ...]
-    #: If it does not fit, what would help; and the flags for ports that look like state.
+    #: If it does not fit, what would help; and ``--state`` for what looks like state.
     advice: tuple[str, ...]
     #: With rounded weights, the error that each layer causes by itself, largest first.
     weight_errors: Mapping[str, float]

@@ -64,9 +64,10 @@ def imported(original: ModelProto, label: str, shapes: Any, values: Any) -> Impo
         raise _refusal(survey, label)
     if survey.failures:
         node, cause = next(iter(survey.failures.items()))
+        given = ", ".join(map(str, inputs.varying))
         raise InputError(
-            f"{label} fails at `{node.label}` on {', '.join(map(str, inputs.varying))}: "
-            f"{cause}. Check that the model takes these sizes.{_about_set(survey)}"
+            f"{label} fails at `{node.label}` on {given}: {cause}. "
+            f"Check that the model takes these sizes.{_about_set(survey)}"
         )
     if advice := _about_set(survey):
         source.warnings = (

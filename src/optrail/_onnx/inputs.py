@@ -1,4 +1,4 @@
-"""A model's inputs, with the sizes that --shape gives and the values that --set does."""
+"""A model's inputs, with the sizes from --shape and the values from --set."""
 
 import math
 import operator

@@ -94,7 +94,7 @@ def _require_known_opset(model: ModelProto, path: Path) -> None:
         )
     if opset < OLDEST_OPSET:
         error = InputError(
-            f"{path} uses opset {opset}, and optrail reads opset {OLDEST_OPSET} or later"
+            f"{path} uses opset {opset}, and optrail reads {OLDEST_OPSET} or later"
         )
         error.add_note(_UPGRADE.format(path=str(path), opset=OLDEST_OPSET))
         raise error

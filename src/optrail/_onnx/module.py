@@ -56,7 +56,7 @@ class Source:
 
 
 class OnnxModel(nn.Module):
-    """It takes the file's inputs in order, and returns its output or a tuple of them."""
+    """Takes the file's inputs in order, and returns its output or a tuple of them."""
 
     def __init__(self, source: Source) -> None:
         super().__init__()

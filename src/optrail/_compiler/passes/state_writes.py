@@ -76,7 +76,7 @@ def _without_idle_copy(node: Node) -> list[Node]:
 
 
 def _homes(uses: Uses) -> list[_Home]:
-    """For each tensor that is copied into the state, that place. The latest is first."""
+    """The place that each tensor is copied to in the state, the latest first."""
     homes = []
     for op in reversed(uses.ops):
         if not _is_copy(op):

@@ -113,7 +113,7 @@ def slice_(call: Call) -> Tensor:
         if step > 0:
             x = x[along(axis, slice(start, end, step))]
             continue
-        # Unlike Python, ONNX moves a start that lies before the axis to its first place.
+        # Unlike Python, ONNX moves a start before the axis to its first place.
         kept = range(length)[max(start, -length) : end : step]
         forwards = slice(kept[-1], kept[0] + 1, -step) if kept else slice(0, 0)
         x = x[along(axis, forwards)].flip(axis)

@@ -17,11 +17,27 @@ _MOST_SLICES = 4
 
 
 def slice_tables(graph: Graph) -> None:
-    """Replace each such index whose table is a few regular stretches."""
+    """Replace each such index whose table is a few regular stretches.
+
+    A write to one place of an axis becomes a write to a slice, too.
+    """
     for node in dag.marked(graph, aten.index.Tensor):
         if slices := _as_slices(node):
             node.replace_all_uses_with(slices)
+    for node in dag.marked(graph, aten.select_scatter.default):
+        _as_slice_scatter(node)
     simplify(graph)
+
+
+def _as_slice_scatter(node: Node) -> None:
+    """Lowering would make ``x[2] = y`` a ``where`` over all of ``x``."""
+    whole, part, axis, index = node.args
+    if isinstance(index, int):
+        shape, axis = dag.shape_of(whole), axis % dag.rank_of(whole)
+        start = index % shape[axis]
+        part = add_beside(node, aten.view.default, part, with_size(shape, axis, 1))
+        call = aten.slice_scatter.default, whole, part, axis, start, start + 1
+        node.replace_all_uses_with(add_beside(node, *call))
 
 
 def _as_slices(node: Node) -> Node | None:
