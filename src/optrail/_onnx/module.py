@@ -31,6 +31,8 @@ class Source:
     session: Session
     #: The floats that the file computes in, and the module replaces by float32.
     other_floats: list[str]
+    #: What a report on the model must say.
+    warnings: tuple[str, ...] = ()
     #: The parameter that holds each constant, by `_identity`.
     parameter_names: dict[tuple[Any, ...], str] = field(default_factory=dict)
     #: The folded nodes' results, by the shapes of the inputs.
@@ -54,7 +56,7 @@ class Source:
 
 
 class OnnxModel(nn.Module):
-    """It takes the file's inputs in order, and returns its output or a tuple of them."""
+    """Takes the file's inputs in order, and returns its output or a tuple of them."""
 
     def __init__(self, source: Source) -> None:
         super().__init__()
