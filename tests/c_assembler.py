@@ -56,6 +56,11 @@ class Assembler:
         self._tensor(tensor, constant=True)
         return tensor
 
+    def state(self, tensor):
+        """It starts as zeros, and keeps what a call writes to it."""
+        self._tensor(tensor)
+        return tensor
+
     def input(self, tensor):
         self._tensor(tensor)
         self.inputs.append(tensor)

@@ -76,7 +76,8 @@ def test_large_weights_shrink(weights):
 
     for symbol, weight in zip(sorted(small.rounded), shrunk, strict=True):
         least = np.dtype(weights).itemsize * weight.numel()
-        assert stored_bytes(plain, symbol) == 4 * weight.numel()
+        # The last block of a tile's weights may overlap the one before it.
+        assert 4 <= stored_bytes(plain, symbol) / weight.numel() < 4.25
         assert least < stored_bytes(small, symbol) < least + 0.9 * weight.numel()
 
 

@@ -31,6 +31,18 @@ COMPILERS = ("gcc", "clang", "zig")
 HOOKS = (Path(__file__).parents[1] / "native/instrumentation.c").read_text()
 
 
+def _on_many_rows(calls):
+    """Each activation after a depthwise convolution, and after a product in tiles."""
+    cells, image, outputs = Cells(calls), torch.randn(1, 2, 4, 9), []
+    rows = torch.randn(15, 35)
+    rows[3, 4] = image[0, 1, 2, 3] = torch.nan
+    for activation in (cells.leaky_relu, lambda y: y, cells.relu):
+        filters = calls.constant(torch.randn(2, 1, 3, 3))
+        y = cells.convolution(image, filters, None, [1], [2], [1], False, [0], 2)
+        outputs += activation(y), activation(cells.linear(rows, 30))
+    return outputs
+
+
 @functools.cache
 def model(name="model"):
     """One model that calls every tuned kernel, with weights in all three formats."""
@@ -41,12 +53,13 @@ def model(name="model"):
         outputs += *cells.lstm(x, h, h), cells.gru(x, h), cells.rnn(x, h)
     outputs.append(Cells(calls, bias=False).linear(h, 24))
     outputs.append(cells.linear(x, 4))
+    outputs += _on_many_rows(calls)
     pte = calls.pte(outputs)
     layers = translate(load_pte(pte), weights="int8").rounded_layers
 
     def mixed(program):
-        quantize_weights(program, Rounding("int16", layers[:3]))
-        quantize_weights(program, Rounding("int8", layers[3:6]))
+        quantize_weights(program, Rounding("int16", [*layers[:3], layers[-2]]))
+        quantize_weights(program, Rounding("int8", [*layers[3:6], layers[-1]]))
 
     with pytest.MonkeyPatch.context() as patch:
         steps = passes.pipeline(Rounding()) | {"quantize-weights": mixed}
@@ -82,6 +95,10 @@ def test_the_twins_are_right(twin):
     files, _, _, expected = model()
     tuned = ("16", "12", "8", "4", "2", "1", "_int16", "_int8")
     assert all(f"op_product{name}(" in files["model.c"] for name in tuned)
+    many_rows = "tile", "tile_int16", "tile_int8", "sliding_depthwise_relu"
+    assert all(f"op_{name}(" in files["model.c"] for name in many_rows)
+    for number, tolerance in zip((-6, -4, -2), (1e-5, 1e-3, 5e-2), strict=True):
+        assert_same(twin[number:][:2], expected[number:][:2], (), tolerance)
     for first, tolerance in ((0, 1e-3), (4, 5e-2), (8, 1e-5)):
         assert_same(twin[first : first + 4], expected[first : first + 4], (), tolerance)
 

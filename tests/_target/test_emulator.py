@@ -169,4 +169,4 @@ def test_without_the_extra_the_files_are_still_written(
     with pytest.raises(optrail.InputError, match=r"optrail\[emulator\]"):
         fit.emulator()
     fit = optrail.fit(pte, runtime="executorch", flash="16K", compiler="zig")
-    assert fit.advice[0].startswith("`--runtime c` may fit")
+    assert fit.advice[0].startswith("Plain C, without `--runtime executorch`, may fit")

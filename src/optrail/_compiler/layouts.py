@@ -15,6 +15,8 @@ FLOAT_BLOCKS = (16, 12, 8, 4, 2, 1)
 #: The integer kernels sum four outputs, and take this many inputs in a step.
 INTEGER_BLOCK = 4
 STEP_INPUTS = {"int16": 2, "int8": 4}
+#: The kernels for several rows also sum four outputs.
+TILE_WIDTH = INTEGER_BLOCK
 #: With more, the rounding of their squares could break the bound on the sums.
 MOST_INPUTS = 2**16
 #: The greatest length of a rounded vector of weights. That of the inputs times this
@@ -59,6 +61,12 @@ def pack_floats(matrix: np.ndarray, sections: Sequence[Section]) -> np.ndarray:
         for run, block in float_runs(sections)
     )
     return np.concatenate(list(runs))
+
+
+def pack_for_tiles(matrix: np.ndarray) -> np.ndarray:
+    """Floats, in blocks of four outputs. A block has each input's weights in turn."""
+    blocks = matrix[:, _in_blocks(range(matrix.shape[1]))]
+    return blocks.reshape(len(matrix), -1, TILE_WIDTH).swapaxes(0, 1).ravel()
 
 
 def pack_integers(

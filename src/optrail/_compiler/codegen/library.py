@@ -15,7 +15,7 @@ _DEFINED_NAME = re.compile(
     r"""
       \#define\ (\w+)                               # A macro.
     | ^struct\ (\w+)\ \{                            # A struct.
-    | ^(?:KERNEL|INLINE|static)\ [^(=]*?(\w+)\(     # A function.
+    | ^(?:KERNEL|INLINE|ASSEMBLY|static)\ [^(=]*?(\w+)\(  # A function.
     | ^[A-Z_]+\((\w+),                              # A function that a macro writes.
     """,
     re.MULTILINE | re.VERBOSE,

@@ -59,14 +59,19 @@ def _code(node: Node, names: Names) -> str:
             return _for(node.counter.name, node.counter.trips) + "{"
         case nodes.Branch():
             return f"if ({_condition(node, names)}) {{"
+        case nodes.RingSlot():
+            head = names.expression(Pointer(node.head, item=True))
+            place = f"ring_slot({head}, {node.number}, {node.counter.trips})"
+            return f"int {node.counter.name} = {place};"
         case nodes.Else():
             return "} else {"
         case nodes.End():
             return "}"
         case nodes.Op():
             results = ", ".join(_operand(each, names) for each in node.results)
-            operands = ", ".join(_operand(each, names) for each in node.operands)
-            return f"{results} = {node.name}({operands})"
+            operands = [_operand(each, names) for each in node.operands]
+            operands += [f"{name}={value}" for name, value in node.options.items()]
+            return f"{results} = {node.name}({', '.join(operands)})"
         case nodes.Call():
             return _call(node, names)
     return ""

@@ -60,5 +60,6 @@ def _try_on_shapes(method: Method, call: Instruction) -> None:
         results = [results]
     for result, index in zip(results, uses.writes, strict=True):
         value = method.body.values[index]
-        if value.kind == "Tensor" and result.numel() != value.numel:
+        # A batch norm's further results are planned empty.
+        if value.kind == "Tensor" and value.numel not in (0, result.numel()):
             raise ValueError(f"it gives {list(result.shape)}, not {list(value.shape)}")

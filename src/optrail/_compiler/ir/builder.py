@@ -21,6 +21,7 @@ from optrail._compiler.ir.tensors import (
     Tensor,
     TensorType,
     collapsed,
+    in_best_order,
 )
 from optrail._compiler.literals import FLOAT, TYPES, literal, typed
 
@@ -63,12 +64,25 @@ class Builder:
         *operands: Any,
     ) -> Tensor:
         """Add an operator that passes can see, and return its result."""
-        node = Op(self.location, name, (result,), operands, select_kernels)
-        for buffer in node.buffers:
+        return self.add(Op(self.location, name, (result,), operands, select_kernels))
+
+    def add(self, op: Op) -> Tensor:
+        for buffer in op.buffers:
             require_supported(buffer.dtype)
-        if result.size:
-            self.block.append(node)
-        return result
+        if op.result.size:
+            self.block.append(op)
+        return op.result
+
+    def define(self, name: str, text_for: Callable[[str], str]) -> str:
+        """Add C that is written for this model, and return its name.
+
+        That is ``name``, with a number after it if other C has the name already.
+        """
+        definitions, stem, count = self.program.definitions, name, 1
+        while definitions.setdefault(name, text_for(name)) != text_for(name):
+            count += 1
+            name = f"{stem}_{count}"
+        return name
 
     def call(
         self,
@@ -145,13 +159,11 @@ def require_supported(dtype: str) -> None:
 
 
 def _select_copy(builder: Builder, target: Tensor, source: Tensor) -> None:
-    """The kernel runs along the last axis, and loops take the others."""
-    strides = target.strides, source.strides
-    shape, (y_strides, x_strides) = collapsed(target.shape, strides)
-    if not shape:
-        shape, y_strides, x_strides = (1,), (1,), (1,)
-    y, y_step = Pointer(target, y_strides[:-1]), y_strides[-1]
-    x, x_step = Pointer(source, x_strides[:-1]), x_strides[-1]
+    """The kernel runs along one axis, and loops take the others."""
+    target, source = in_best_order([target, source], _cycles_to_copy)
+    shape = target.shape
+    y, y_step = Pointer(target, target.strides[:-1]), target.strides[-1]
+    x, x_step = Pointer(source, source.strides[:-1]), source.strides[-1]
     arguments: tuple[Argument, ...]
     if (y_step, x_step) == (1, 1):
         kernel, arguments = "op_copy", (x,)
@@ -161,6 +173,11 @@ def _select_copy(builder: Builder, target: Tensor, source: Tensor) -> None:
         kernel, arguments = "op_copy_strided", (y_step, x, x_step)
     kernel = typed(kernel, target.dtype)
     builder.call(kernel, y, *arguments, shape[-1], loops=shape[:-1])
+
+
+def _cycles_to_copy(steps: Shape) -> float:
+    """Roughly, for one element."""
+    return 4 if steps in ((1, 1), (1, 0)) else 8
 
 
 def _select_fill(builder: Builder, y: Tensor, number: float) -> None:

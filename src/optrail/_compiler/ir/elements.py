@@ -9,6 +9,7 @@ import numpy as np
 
 from optrail._compiler.ir.builder import source_of
 from optrail._compiler.ir.nodes import Op
+from optrail._compiler.ir.positions import even_strides
 from optrail._compiler.ir.tensors import Buffer, Tensor
 from optrail._compiler.ir.uses import Uses
 
@@ -102,7 +103,7 @@ class Elements:
 
     def view(self, reader: Op) -> Tensor | None:
         """The same as a matrix with dense rows, if ``reader`` would see them so."""
-        strides = _even_strides(self.positions)
+        strides = even_strides(self.positions)
         if strides is None:
             return None
         *loop_strides, row_stride, column_stride = strides
@@ -113,15 +114,3 @@ class Elements:
         moves = tuple((counter, stride) for counter, stride in loops if stride)
         offset = int(self.positions.flat[0])
         return Tensor(self.buffer, self.shape, (row_stride, 1), offset, moves)
-
-
-def _even_strides(positions: np.ndarray) -> list[int] | None:
-    """The step along each axis, or None if some axis has steps of several sizes."""
-    strides = []
-    for axis in range(positions.ndim):
-        steps = np.diff(positions, axis=axis)
-        stride = int(steps.flat[0]) if steps.size else 0
-        if (steps != stride).any():
-            return None
-        strides.append(stride)
-    return strides

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from optrail._compiler.ir.formulas import Formula
 from optrail._compiler.ir.locations import NOWHERE, Layer, Location
 from optrail._compiler.ir.slow_inputs import SlowInputs
 from optrail._compiler.ir.tensors import Buffer, LoopCounter, Shape, Tensor
@@ -31,6 +32,18 @@ class Node:
     def buffers(self) -> list[Buffer]:
         return [tensor.buffer for tensor in (*self.reads, *self.writes)]
 
+    def replace_tensors(self, new: Mapping[Tensor, Tensor]) -> None:
+        """Use other views in place of some of its tensors."""
+
+
+def _replaced(items: tuple[Any, ...], new: Mapping[Tensor, Tensor]) -> tuple[Any, ...]:
+    def replaced(item: Any) -> Any:
+        if isinstance(item, Pointer):
+            return item._replace(tensor=replaced(item.tensor))
+        return new.get(item, item) if isinstance(item, Tensor) else item
+
+    return tuple(map(replaced, items))
+
 
 @dataclass(eq=False)
 class Op(Node):
@@ -42,6 +55,10 @@ class Op(Node):
     operands: tuple[Any, ...]
     #: Given a `Builder`, the results and the operands, it writes the kernel calls.
     select_kernels: Callable[..., object]
+    #: What passes have decided. `select_kernels` gets these as keywords.
+    options: dict[str, Any] = field(default_factory=dict)
+    #: Only an elementwise operator has one.
+    formula: Formula | None = None
 
     @property
     def result(self) -> Tensor:
@@ -55,6 +72,10 @@ class Op(Node):
     @property
     def writes(self) -> Sequence[Tensor]:
         return self.results
+
+    def replace_tensors(self, new: Mapping[Tensor, Tensor]) -> None:
+        self.results = _replaced(self.results, new)
+        self.operands = _replaced(self.operands, new)
 
 
 class Pointer(NamedTuple):
@@ -98,6 +119,10 @@ class Call(Node):
     def is_check(self) -> bool:
         return not self.writes
 
+    def replace_tensors(self, new: Mapping[Tensor, Tensor]) -> None:
+        self.arguments = _replaced(self.arguments, new)
+        self.reusable = _replaced(self.reusable, new)
+
 
 @dataclass(eq=False)
 class Note(Node):
@@ -105,6 +130,23 @@ class Note(Node):
 
     text: str = ""
     views: tuple[Tensor, ...] = ()
+
+    def replace_tensors(self, new: Mapping[Tensor, Tensor]) -> None:
+        self.views = _replaced(self.views, new)
+
+
+@dataclass(eq=False)
+class RingSlot(Node):
+    """Sets a counter to where a ring keeps one slot, counted from its oldest."""
+
+    counter: LoopCounter
+    #: The state that says where the oldest slot is.
+    head: Tensor
+    number: int
+
+    @property
+    def reads(self) -> Sequence[Tensor]:
+        return [self.head]
 
 
 @dataclass(eq=False)
@@ -124,6 +166,9 @@ class Branch(Node):
     @property
     def reads(self) -> Sequence[Tensor]:
         return [self.condition]
+
+    def replace_tensors(self, new: Mapping[Tensor, Tensor]) -> None:
+        self.condition = new.get(self.condition, self.condition)
 
 
 @dataclass(eq=False)

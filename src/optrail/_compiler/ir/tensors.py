@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal, NamedTuple
@@ -12,6 +12,8 @@ import numpy as np
 from optrail._compiler.ir.locations import Layer
 
 Shape = tuple[int, ...]
+#: About what calling a kernel costs, beside its work.
+_CALL_CYCLES = 25
 
 
 class TensorType(NamedTuple):
@@ -76,7 +78,7 @@ class Buffer:
 
 
 class LoopCounter(NamedTuple):
-    """The variable of a loop, which counts from 0."""
+    """The variable of a loop, or the place of a slot in a ring. It counts from 0."""
 
     name: str
     trips: int
@@ -227,3 +229,31 @@ def collapsed(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape
             loop_strides.append(along_axis)
     by_tensor = [tuple(loop[n] for loop in loop_strides) for n in range(len(strides))]
     return tuple(trips), by_tensor
+
+
+def in_best_order(
+    tensors: Sequence[Tensor], element_cycles: Callable[[Shape], float]
+) -> list[Tensor]:
+    """Tensors of one shape, with the fewest axes, and last the best for a kernel.
+
+    ``element_cycles`` estimates a kernel from each tensor's stride along its axis.
+    """
+    first = tensors[0]
+    order = sorted(range(first.rank), key=lambda axis: -abs(first.strides[axis]))
+    sorted_tensors = [tensor.permuted(order) for tensor in tensors]
+    shape, strides = collapsed(
+        sorted_tensors[0].shape, [t.strides for t in sorted_tensors]
+    )
+    if not shape:
+        shape, strides = (1,), [(1,)] * len(tensors)
+
+    def cycles(axis: int) -> float:
+        steps = tuple(each[axis] for each in strides)
+        return element_cycles(steps) + _CALL_CYCLES / shape[axis]
+
+    axes = list(range(len(shape)))
+    axes.append(axes.pop(min(reversed(axes), key=cycles)))
+    return [
+        replace(tensor, shape=shape, strides=new).permuted(axes)
+        for tensor, new in zip(tensors, strides, strict=True)
+    ]

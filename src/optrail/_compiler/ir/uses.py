@@ -25,10 +25,13 @@ class Uses:
             self.scope[node] = scope
             if isinstance(node, Loop | Branch | Else):
                 scope = (*scope, node)
-            for tensor in node.reads:
-                self.readers[tensor.buffer].append(node)
-            for tensor in node.writes:
-                self.writers[tensor.buffer].append(node)
+            self.record(node)
+
+    def record(self, node: Node) -> None:
+        for tensor in node.reads:
+            self.readers[tensor.buffer].append(node)
+        for tensor in node.writes:
+            self.writers[tensor.buffer].append(node)
 
     @property
     def ops(self) -> list[Op]:

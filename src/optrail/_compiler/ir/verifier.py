@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from optrail._compiler.ir.nodes import Call, End, Loop, Node, Op, walk
+from optrail._compiler.ir.nodes import Call, End, Loop, Node, Op, RingSlot, walk
 from optrail._compiler.ir.program import MemoryPlan, Program
 from optrail._compiler.ir.tensors import Buffer, LoopCounter
 
@@ -12,10 +12,10 @@ def verify(program: Program, kernels: Container[str]) -> None:
     written: set[Buffer] = set()
     counters: list[LoopCounter] = []
     for node in walk([*program.run, *program.reset]):
-        if isinstance(node, Loop):
+        if isinstance(node, Loop | RingSlot):
             counters.append(node.counter)
         elif isinstance(node, End) and isinstance(node.opening, Loop):
-            counters.pop()
+            counters.remove(node.opening.counter)
         elif isinstance(node, Call) and node.kernel not in kernels:
             raise ValueError(f"there is no kernel {node.kernel}")
         fault = _data_fault(node, written, counters)

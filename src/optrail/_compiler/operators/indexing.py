@@ -1,6 +1,7 @@
 """Operators that pick or place elements by number."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from optrail._compiler.errors import UnsupportedCall
 from optrail._compiler.ir.builder import Builder
 from optrail._compiler.ir.nodes import Op, Pointer
+from optrail._compiler.ir.positions import even_strides
 from optrail._compiler.ir.tensors import Tensor, TensorType
 from optrail._compiler.literals import typed
 from optrail._compiler.operators.broadcast import Operand, apply, cast
@@ -86,7 +88,16 @@ def _indexed(builder: Builder, x: Tensor, indices: Indices, wrap: bool) -> _Inde
 def take(builder: Builder, x: Tensor, indices: Indices, wrap: bool = False) -> Tensor:
     """``x[indices]``."""
     order, rows, outer, size, width, shape = _indexed(builder, x, indices, wrap)
-    x, y = builder.dense(x.permuted(order)), builder.empty(shape, x.dtype)
+    x = builder.dense(x.permuted(order))
+    steps = even_strides(rows.numbers()) if rows.is_constant and all(shape) else None
+    if steps is not None:  # Evenly spaced rows, as unfolding has, are a view.
+        strides = size * width, *(step * width for step in steps), 1
+        offset = x.offset + int(rows.numbers().flat[0]) * width
+        view = replace(
+            x, shape=(outer, *rows.shape, width), strides=strides, offset=offset
+        )
+        return builder.dense(view).reshaped(*shape)
+    y = builder.empty(shape, x.dtype)
     _mark_lookup(builder, x, rows, width)
     target, source = Pointer(y, (rows.size * width,)), Pointer(x, (size * width,))
     kernel = typed("op_take", x.dtype)
@@ -154,10 +165,8 @@ def index_put_(
     if values.buffer is y.buffer:
         values = builder.clone(values)
     dense = builder.dense(y.permuted(order))
-    target, source = (
-        Pointer(dense, (size * width,)),
-        Pointer(values, (rows.size * width,)),
-    )
+    target = Pointer(dense, (size * width,))
+    source = Pointer(values, (rows.size * width,))
     kernel = "op_put_adding" if adding else typed("op_put", y.dtype)
     builder.call(kernel, target, source, rows, rows.size, width, loops=(outer,))
     if dense.buffer is not y.buffer:

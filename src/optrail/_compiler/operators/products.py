@@ -1,12 +1,12 @@
 """Matrix products."""
 
 from optrail._compiler.ir.builder import Builder
-from optrail._compiler.ir.nodes import Pointer
 from optrail._compiler.ir.tensors import Tensor, TensorType
 from optrail._compiler.literals import FLOAT
+from optrail._compiler.operators import rows
 from optrail._compiler.operators.broadcast import apply
-from optrail._compiler.operators.packed import multiply
 from optrail._compiler.operators.registry import operator, require_float
+from optrail._compiler.operators.rows import Row
 
 
 def product(
@@ -18,42 +18,44 @@ def product(
         # The kernel is fastest, and can use integers, with the weight on the right.
         x, w = builder.dense(w.swapped(1, 2)), builder.dense(x.swapped(1, 2))
         return product(builder, x, w).swapped(1, 2)
-    batch, rows, depth = x.shape
-    width = w.shape[2]
-    y = builder.empty((batch, rows, width))
-    w = w.reshaped(batch, depth, width)
+    batch, count, depth = x.shape
+    y = builder.empty((batch, count, w.shape[2]))
+    return product_into(builder, y, x, w.reshaped(batch, depth, w.shape[2]), bias)
+
+
+def product_into(
+    builder: Builder, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None
+) -> Tensor:
+    """The same, where ``y`` and ``x`` may have any strides."""
     bias = bias.expanded(y.shape) if bias else None
     return builder.op("matmul", _select_matmul, y, x, w, bias)
 
 
 def _select_matmul(
-    builder: Builder, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None
+    builder: Builder,
+    y: Tensor,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    slope: float | None = None,
+    tiled: bool = False,
 ) -> None:
-    """Each row of ``x`` is multiplied by itself."""
-    batch, rows, depth = x.shape
-    width, scales = y.shape[2], w.buffer.scales
-    if not w.buffer.packed:
-        builder.call(
-            "op_addmm",
-            _row_by_row(y),
-            _row_by_row(bias) if bias else None,
-            _row_by_row(x),
-            Pointer(w, (depth * width, 0)),
-            depth,
-            width,
-            loops=(batch, rows),
-        )
-        return
-    with builder.loop("matrix", batch) as matrix, builder.loop("sample", rows) as row:
-        start = bias[matrix][row] if bias else None
+    scales = w.buffer.scales
+    with builder.loop("matrix", x.shape[0]) as matrix:
+
+        def read_rows(row: Row, count: int) -> Tensor:
+            wanted = row.of(x[matrix], count)
+            return wanted if wanted[0].is_dense else builder.clone(wanted)
+
+        start = bias[matrix] if bias else None
         gains = scales[matrix] if scales else None
-        multiply(
-            builder, y[matrix][row], [x[matrix][row]], w[matrix], start, gains=gains
-        )
-
-
-def _row_by_row(matrices: Tensor) -> Pointer:
-    return Pointer(matrices, matrices.strides[:2])
+        operands = y[matrix], read_rows, w[matrix], start, gains
+        if tiled:
+            rows.multiply_in_tiles(builder, *operands, slope)
+        else:
+            rows.multiply_singly(builder, *operands, "sample")
+    if not tiled:
+        rows.activate(builder, y, slope)
 
 
 @operator("bmm.out")

@@ -1,8 +1,10 @@
 """The numbers on which each elementwise function may be at its slowest."""
 
 from collections.abc import Sequence
+from itertools import product
 from math import nan
 
+from optrail._compiler.ir.formulas import Formula
 from optrail._compiler.ir.slow_inputs import SlowInputs
 from optrail._compiler.ir.tensors import Tensor
 from optrail._compiler.literals import FLOAT
@@ -48,20 +50,31 @@ _PARTNERS = {
 _INTEGER_PARTNERS = (3, -(2**63 - 1))
 
 
+def can_be_priced(formula: Formula) -> bool:
+    """Whether numbers that are planted in its operands reach its slowest path.
+
+    They do if only one function has a choice of long paths, and reads them directly.
+    """
+    simple = [*_STEADY.split(), *_COMPARING.split()]
+    others = [part for part in formula.parts() if part.function not in simple]
+    arguments = [argument for part in others for argument in part.arguments]
+    return len(others) <= 1 and all(isinstance(each, int) for each in arguments)
+
+
 def slow_elements(
-    function: str, result: Tensor, operands: Sequence[Tensor]
+    formula: Formula, result: Tensor, operands: Sequence[Tensor]
 ) -> SlowInputs:
-    """Candidates for a call of ``function``. ``operands`` leaves out its literals."""
-    are_floats = all(each.dtype == FLOAT for each in (result, *operands))
-    if are_floats and function in _STEADY.split():
-        return ()
+    """Candidates for a call of the formula. ``operands`` leaves out its literals."""
+    functions = [part.function for part in formula.parts()]
+    if all(each.dtype == FLOAT for each in (result, *operands)):
+        functions = [each for each in functions if each not in _STEADY.split()]
     found = []
-    for varied, operand in enumerate(operands):
-        for number in _candidates(function, operand.dtype):
-            for partner in _partners(function, operand.dtype):
-                fillings = [partner] * len(operands)
-                fillings[varied] = number
-                found.append(tuple(fillings))
+    for function, (varied, operand) in product(functions, enumerate(operands)):
+        numbers = _candidates(function, operand.dtype)
+        for number, partner in product(numbers, _partners(function, operand.dtype)):
+            fillings = [partner] * len(operands)
+            fillings[varied] = number
+            found.append(tuple(fillings))
     return tuple(dict.fromkeys(found))
 
 
@@ -70,6 +83,8 @@ def _candidates(function: str, dtype: str) -> Sequence[float]:
         return 0, 1
     if dtype != FLOAT:
         return _ANY_INTEGERS
+    if function in _STEADY.split():
+        return (1,)
     if function in ("div_floor", "fmod", "remainder"):
         return _both_signs(1.5e-45, 3.4e38)
     return _CANDIDATES.get(function, _ANY_FLOATS)

@@ -1,236 +1,99 @@
-"""Convolution and pooling."""
+"""The windows that convolution and pooling move over a plane."""
 
 from collections.abc import Sequence
-from functools import partial
-from math import prod
+from typing import NamedTuple
 
-from optrail._base.quantities import ceiling
 from optrail._compiler.errors import UnsupportedCall
 from optrail._compiler.ir.builder import Argument, Builder
-from optrail._compiler.ir.nodes import Pointer
-from optrail._compiler.ir.slow_inputs import ORDERS, SPREADS, SlowInputs
-from optrail._compiler.ir.tensors import Tensor, TensorType
-from optrail._compiler.operators.packed import multiply
-from optrail._compiler.operators.products import product
-from optrail._compiler.operators.registry import operator, require_float
+from optrail._compiler.ir.tensors import Tensor
+from optrail._compiler.operators.rows import Row
 
 Sizes = Sequence[int]
-#: The fields of the kernels' ``struct axis``, as an axis that is not there has them.
-_NO_AXIS = {"size": 1, "out": 1, "kernel": 1, "stride": 1, "padding": 0, "dilation": 1}
 
 
-def _for_each_axis(sizes: Sizes, rank: int) -> Sizes:
+class Axis(NamedTuple):
+    """As the kernels' ``struct axis``. The defaults are those of a missing axis."""
+
+    size: int = 1
+    out: int = 1
+    kernel: int = 1
+    stride: int = 1
+    #: Before the input. A negative amount skips its start.
+    padding: int = 0
+    dilation: int = 1
+
+    @property
+    def pads(self) -> bool:
+        """Whether any tap falls outside the input."""
+        reach = (self.out - 1) * self.stride + (self.kernel - 1) * self.dilation
+        return self.padding > 0 or reach - self.padding >= self.size
+
+    def reads_input(self, output: int) -> bool:
+        """Whether any tap of that output falls on the input."""
+        first = output * self.stride - self.padding
+        taps = range(first, first + self.kernel * self.dilation, self.dilation)
+        return any(0 <= tap < self.size for tap in taps)
+
+
+class Window(NamedTuple):
+    down: Axis
+    across: Axis
+    is_transposed: bool = False
+
+    @property
+    def taps(self) -> int:
+        return self.down.kernel * self.across.kernel
+
+    def __str__(self) -> str:
+        return f"window {self.down.kernel} by {self.across.kernel}"
+
+    def defined_for(self, builder: Builder, x: Tensor) -> str:
+        """Define a ``struct window`` over the planes of ``x``, and give its address."""
+        axes = []
+        for axis, step in zip((self.down, self.across), x.strides[-2:], strict=True):
+            fields = {**axis._asdict(), "step": step}
+            axes.append(", ".join(f".{name} = {n:d}" for name, n in fields.items()))
+        initializer = "{{\n    {{{}}},\n    {{{}}}}}".format(*axes)
+        name = builder.define(
+            f"window{builder.location.instruction}",
+            lambda name: f"static const struct window {name} = {initializer};",
+        )
+        return f"&{name}"
+
+
+def for_each_axis(sizes: Sizes, rank: int) -> Sizes:
     """ATen lets one number stand for every axis."""
     return list(sizes) * rank if len(sizes) == 1 else sizes
 
 
-def _window(builder: Builder, *fields: Sizes) -> str:
-    """Define a ``struct window``, and return its address.
-
-    ``fields`` are in the order of `_NO_AXIS`, each with a number for every axis.
-    """
+def window_of(*fields: Sizes) -> Window:
+    """``fields`` are those of `Axis`, each with a number for every axis."""
     rank = len(fields[0])
     if rank > 2:
         raise UnsupportedCall(f"over {rank} axes")
-    axes = list(zip(*(_for_each_axis(each, rank) for each in fields), strict=True))
-    if rank == 1:
-        axes.insert(0, tuple(_NO_AXIS.values()))
-    down, across = (
-        ", ".join(f".{field} = {n:d}" for field, n in zip(_NO_AXIS, axis, strict=True))
-        for axis in axes
-    )
-    name = f"window{builder.location.instruction}"
-    builder.program.definitions[name] = (
-        f"static const struct window {name} = {{\n    {{{down}}},\n    {{{across}}}}};"
-    )
-    return f"&{name}"
+    by_axis = zip(*(for_each_axis(each, rank) for each in fields), strict=True)
+    axes = [Axis(*numbers) for numbers in by_axis]
+    return Window(axes[0] if rank == 2 else Axis(), axes[-1])
 
 
-@operator("convolution.out")
-def convolution(
-    builder: Builder,
-    out: TensorType,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    transposed: bool,
-    output_padding: Sizes,
-    groups: int,
-) -> Tensor:
-    require_float(x, w, bias)
-    positions, taps = prod(out.shape[2:]), prod(w.shape[2:])
-    if positions == 1 and groups == 1 and x.rank <= 4 and not transposed:
-        return _one_position(builder, x, w, bias, padding, dilation).reshaped(
-            *out.shape
-        )
-    sizes = x.shape[2:], out.shape[2:], w.shape[2:]
-    window = _window(builder, *sizes, stride, padding, dilation)
-    channels, filters = x.shape[1] // groups, out.shape[1] // groups
-    bias = bias.reshaped(groups, filters) if bias else None
-    y = builder.empty(out.shape)
-    if channels == filters == 1 and not transposed:
-        batch = x.shape[0]
-        y_planes = y.reshaped(batch, groups, positions)
-        x_planes = x.reshaped(batch, groups, prod(x.shape[2:]))
-        w = builder.dense(w.reshaped(groups, taps).swapped(0, 1))
-        select = partial(_select_by_channel, "op_depthwise", ())
-        builder.op("depthwise", select, y_planes, x_planes, window, w, bias)
-        return y
-    # A row for each tap of each channel, and a column for each filter.
-    if transposed:
-        w = w.reshaped(groups, channels, filters, taps).permuted([0, 3, 1, 2])
-    else:
-        w = w.reshaped(groups, filters, channels, taps).permuted([0, 3, 2, 1])
-    w = builder.dense(w).reshaped(groups, taps * channels, filters)
-    read_patch = "op_transposed_patch" if transposed else "op_patch"
-    select = partial(_select_convolution, read_patch, taps)
-    return builder.op("convolution", select, y, x, w, bias, window)
+def as_planes(tensor: Tensor) -> Tensor:
+    """[batch, channels, down, across], where a line is a plane of height 1."""
+    batch, channels, *plane = tensor.shape
+    return tensor.reshaped(batch, channels, *[1] * (2 - len(plane)), *plane)
 
 
-def _one_position(
-    builder: Builder,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    padding: Sizes,
-    dilation: Sizes,
-) -> Tensor:
-    """A convolution with one output position, as a plain product.
-
-    The taps that would only read padding are left out.
-    """
-    axes = range(2, x.rank)
-    padding, dilation = (
-        _for_each_axis(each, len(axes)) for each in (padding, dilation)
-    )
-    for axis, before, step in zip(axes, padding, dilation, strict=True):
-        skipped = ceiling(before, step)
-        x = x.sliced(axis, skipped * step - before, None, step)
-        w = w.sliced(axis, skipped, skipped + x.shape[axis])
-        x = x.sliced(axis, 0, w.shape[axis])
-    batch, filters, depth = x.shape[0], w.shape[0], prod(w.shape[1:])
-    x = builder.dense(x).reshaped(1, batch, depth)
-    w = builder.dense(w.permuted([*range(1, w.rank), 0])).reshaped(1, depth, filters)
-    return product(builder, x, w, bias)
-
-
-def _select_by_channel(
-    kernel: str,
-    slow_inputs: SlowInputs,
-    builder: Builder,
-    y: Tensor,
-    x: Tensor,
-    *rest: Argument,
+def by_position(
+    builder: Builder, kernel: str, y: Tensor, x: Tensor, window: Window, *rest: Argument
 ) -> None:
-    """One call for each output position. The tensors are [batch, channels, plane]."""
-    batch, channels, positions = y.shape
+    """For each output position, call a kernel that does all its channels."""
+    batch, channels, height, width = y.shape
+    geometry = window.defined_for(builder, x)
     with (
         builder.loop("sample", batch) as sample,
-        builder.loop("position", positions) as position,
+        builder.loop("line", height) as line,
+        builder.loop("column", width) as column,
     ):
-        result = y[sample].selected(1, position)
-        arguments = positions, x[sample], channels, position, *rest
-        builder.call(kernel, result, *arguments, slow_inputs=slow_inputs)
-
-
-def _select_convolution(
-    read_patch: str,
-    taps: int,
-    builder: Builder,
-    y: Tensor,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    window: str,
-) -> None:
-    """Each output position is its patch of the input times the weights."""
-    batch, groups, scales = x.shape[0], w.shape[0], w.buffer.scales
-    channels, filters = x.shape[1] // groups, y.shape[1] // groups
-    x = x.reshaped(batch, groups, channels * prod(x.shape[2:]))
-    y = y.reshaped(batch, groups, filters, prod(y.shape[2:]))
-    with (
-        builder.loop("sample", batch) as sample,
-        builder.loop("group", groups) as group,
-        builder.loop("position", y.shape[3]) as position,
-    ):
-        start = bias[group] if bias else None
-        gains = scales[group] if scales else None
-        patch, sums = builder.empty([taps * channels]), builder.empty([filters])
-        builder.call(read_patch, patch, x[sample][group], channels, position, window)
-        if w.buffer.packed:
-            multiply(builder, sums, [patch], w[group], start, gains=gains)
-        else:
-            builder.call("op_addmm", sums, start, patch, w[group], *w.shape[1:])
-        builder.copy(y[sample][group].selected(1, position), sums)
-
-
-def _pool_planes(
-    builder: Builder,
-    kernel: str,
-    y: Tensor,
-    x: Tensor,
-    *rest: Argument,
-    slow_inputs: SlowInputs = SPREADS,
-) -> Tensor:
-    """Call a kernel that pools the last two axes, once for each such plane."""
-    require_float(x)
-    planes = prod(x.shape[:-2])
-    pointers = [Pointer(each, (prod(each.shape[-2:]),)) for each in (y, x)]
-    builder.call(kernel, *pointers, *rest, loops=(planes,), slow_inputs=slow_inputs)
-    return y
-
-
-@operator("max_pool2d_with_indices.out")
-def max_pool(
-    builder: Builder,
-    out: TensorType,
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: bool,
-) -> list[Tensor]:
-    sizes = x.shape[-2:], out.shape[-2:], kernel
-    window = _window(builder, *sizes, stride or kernel, padding or [0], dilation or [1])
-    indices = builder.empty(out.shape, "int64")
-    _pool_planes(builder, "op_max_pool_indices", indices, x, window, slow_inputs=ORDERS)
-    y, planes = builder.empty(out.shape), prod(x.shape[:-2])
-    y_planes = y.reshaped(1, planes, prod(y.shape[-2:]))
-    x_planes = x.reshaped(1, planes, prod(x.shape[-2:]))
-    select = partial(_select_by_channel, "op_max_pool", ORDERS)
-    builder.op("max_pool", select, y_planes, x_planes, window)
-    return [y, indices]
-
-
-@operator("avg_pool2d.out")
-def avg_pool(
-    builder: Builder,
-    out: TensorType,
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    ceil_mode: bool,
-    count_padding: bool,
-    divisor: int | None,
-) -> Tensor:
-    sizes = x.shape[-2:], out.shape[-2:], kernel
-    window = _window(builder, *sizes, stride or kernel, padding or [0], [1])
-    y = builder.empty(out.shape)
-    return _pool_planes(
-        builder, "op_avg_pool", y, x, count_padding, divisor or 0, window
-    )
-
-
-@operator("_adaptive_avg_pool2d.out")
-def adaptive_avg_pool(
-    builder: Builder, out: TensorType, x: Tensor, sizes: Sizes
-) -> Tensor:
-    y = builder.empty(out.shape)
-    return _pool_planes(
-        builder, "op_adaptive_avg_pool", y, x, *x.shape[-2:], *out.shape[-2:]
-    )
+        result = y[sample].selected(1, line).selected(1, column)
+        position = Row().plus(line, width).plus(column).in_c()
+        inputs = x[sample], channels, x.strides[1], position, geometry
+        builder.call(kernel, result, y.strides[1], *inputs, *rest)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from optrail._compiler.ir.builder import source_of
-from optrail._compiler.ir.nodes import Call, Node, Note, Op, Pointer, rewrite
+from optrail._compiler.ir.nodes import Node, Note, Op, rewrite
 from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer, Tensor
 from optrail._compiler.ir.uses import Uses
@@ -37,20 +36,8 @@ def update_in_place(program: Program) -> None:
 
 def move_tensors(node: Node, move: Callable[[Tensor], Tensor]) -> None:
     """Replace each of the node's tensors by what ``move`` gives for it."""
-
-    def moved(argument: Any) -> Any:
-        if isinstance(argument, Pointer):
-            return argument._replace(tensor=moved(argument.tensor))
-        return move(argument) if isinstance(argument, Tensor) else argument
-
-    if isinstance(node, Op):
-        node.results = tuple(map(moved, node.results))
-        node.operands = tuple(map(moved, node.operands))
-    elif isinstance(node, Call):
-        node.arguments = tuple(map(moved, node.arguments))
-        node.reusable = tuple(map(moved, node.reusable))
-    elif isinstance(node, Note):
-        node.views = tuple(map(moved, node.views))
+    views = node.views if isinstance(node, Note) else (*node.reads, *node.writes)
+    node.replace_tensors({view: move(view) for view in views})
 
 
 def _cell_may_write_target(uses: Uses, copy: Op) -> bool:

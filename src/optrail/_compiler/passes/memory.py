@@ -2,30 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from optrail._compiler.ir.nodes import Call, End, Loop, Node, rewrite, walk
+from optrail._compiler.ir.lives import Life, Lives, lives_of
+from optrail._compiler.ir.nodes import Call, Node, rewrite, walk
 from optrail._compiler.ir.program import MemoryPlan, Program
 from optrail._compiler.ir.tensors import Buffer, Tensor
-
-
-class _Life(NamedTuple):
-    """The first and the last node that need a buffer, by their place in the text."""
-
-    first: int
-    last: int
-
-    def overlaps(self, other: "_Life") -> bool:
-        return self.first <= other.last and other.first <= self.last
-
-
-_Lives = dict[Buffer, _Life]
 
 
 def plan_memory(program: Program) -> None:
     plan = program.plan = MemoryPlan()
     nodes = list(walk(program.run))
-    lives = _lives(nodes)
+    lives = lives_of(nodes)
     needless_copies = _write_outputs_directly(plan, nodes, lives)
     rewrite(program.run, lambda node: [] if node in needless_copies else [node])
     lives = {
@@ -47,27 +34,8 @@ def plan_memory(program: Program) -> None:
     plan.offsets |= {guest: plan.offsets[host] for guest, host in hosts.items()}
 
 
-def _lives(nodes: list[Node]) -> _Lives:
-    lives: _Lives = {}
-    loops = []
-    for now, node in enumerate(nodes):
-        for buffer in node.buffers:
-            lives[buffer] = _Life(lives[buffer].first if buffer in lives else now, now)
-        if isinstance(node, End) and isinstance(node.opening, Loop):
-            loops.append((nodes.index(node.opening), now))
-    # What enters or leaves a loop must last through all its iterations.
-    for start, end in loops:
-        for buffer, (first, last) in lives.items():
-            comes_from_outside = first < start or buffer.kind == "input"
-            if comes_from_outside and start < last < end:
-                lives[buffer] = _Life(first, end)
-            elif start < first < end < last:
-                lives[buffer] = _Life(start, last)
-    return lives
-
-
 def _write_outputs_directly(
-    plan: MemoryPlan, nodes: list[Node], lives: _Lives
+    plan: MemoryPlan, nodes: list[Node], lives: Lives
 ) -> set[Node]:
     """Put results in the caller's buffers, and return the copies that this saves."""
     earliest, copies = _when_outputs_are_free(nodes, lives), set()
@@ -87,7 +55,7 @@ def _write_outputs_directly(
     return copies
 
 
-def _when_outputs_are_free(nodes: list[Node], lives: _Lives) -> int:
+def _when_outputs_are_free(nodes: list[Node], lives: Lives) -> int:
     """The first node that may write an output: the caller may pass an input as one."""
     last_reads = [life.last for buffer, life in lives.items() if buffer.kind == "input"]
     if not last_reads:
@@ -105,7 +73,7 @@ def _when_outputs_are_free(nodes: list[Node], lives: _Lives) -> int:
     return now if all(map(is_read_before_overwritten, inputs)) else now + 1
 
 
-def _overwrite_in_place(nodes: list[Node], lives: _Lives) -> dict[Buffer, Buffer]:
+def _overwrite_in_place(nodes: list[Node], lives: Lives) -> dict[Buffer, Buffer]:
     """Let a result take the place of an argument whose life ends at its call.
 
     It returns the host of each such result, and merges their lives in ``lives``.
@@ -120,13 +88,14 @@ def _overwrite_in_place(nodes: list[Node], lives: _Lives) -> dict[Buffer, Buffer
             if host not in lives or guest not in lives:
                 continue
             if (
-                lives[host].last == now == lives[guest].first
+                call.writes[0].offset == 0
+                and lives[host].last == now == lives[guest].first
                 and host.dtype == guest.dtype
                 and host.size >= guest.size
                 and _may_overwrite(call, argument.buffer)
             ):
                 hosts[guest] = host
-                lives[host] = _Life(lives[host].first, lives.pop(guest).last)
+                lives[host] = Life(lives[host].first, lives.pop(guest).last)
                 break
     return hosts
 
@@ -139,7 +108,7 @@ def _may_overwrite(call: Call, buffer: Buffer) -> bool:
     return all(view.is_whole and id(view) in reusable for view in views)
 
 
-def _packed(lives: _Lives) -> dict[Buffer, int]:
+def _packed(lives: Lives) -> dict[Buffer, int]:
     """Offsets: largest first, each in the lowest gap that is free for its life."""
     offsets: dict[Buffer, int] = {}
     for buffer in sorted(lives, key=lambda buffer: -buffer.size):
@@ -162,7 +131,7 @@ def _lowest_gap(taken: Iterable[tuple[int, int]], size: int) -> int:
     return offset
 
 
-def _at_peak(lives: _Lives) -> list[Buffer]:
+def _at_peak(lives: Lives) -> list[Buffer]:
     """The buffers that are alive when those alive are largest together."""
     changes = Counter[int]()
     for buffer, life in lives.items():

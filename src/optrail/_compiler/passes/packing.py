@@ -21,7 +21,10 @@ def pack_weights(program: Program) -> None:
     builder = Builder(program, [])
     for weight, users in packable_weights(program):
         factor, parts = table_steps(users[0].name, FLOAT), sections(users[0])
-        groups = [layouts.pack_floats(factor * w, parts) for w in weight.numbers()]
+        if users[0].options.get("tiled"):
+            groups = [layouts.pack_for_tiles(w) for w in weight.numbers()]
+        else:
+            groups = [layouts.pack_floats(factor * w, parts) for w in weight.numbers()]
         tensor = packed(weight, np.stack(groups), FLOAT)
         for op in users:
             bias = scaled(builder, product_of(op).bias, factor)

@@ -12,7 +12,13 @@ from optrail._compiler.ir.nodes import Node, Op
 from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer, Symbol, Tensor
 from optrail._compiler.ir.uses import Uses
-from optrail._compiler.ir.weighted import CELLS, change_product, is_product, product_of
+from optrail._compiler.ir.weighted import (
+    CELLS,
+    change_product,
+    fixed_bias,
+    is_product,
+    product_of,
+)
 from optrail._compiler.literals import FLOAT
 from optrail._compiler.operators.cells import table_steps
 from optrail._compiler.operators.indexing import table_of
@@ -74,7 +80,8 @@ def _is_large_and_finite(weight: Tensor) -> bool:
     return (
         weight.is_constant
         and weight.dtype == FLOAT
-        and weight.size >= SMALLEST_WEIGHT
+        # A transposed convolution's weights come in parts.
+        and max(weight.size, weight.symbol.type.size) >= SMALLEST_WEIGHT
         and weight.shape[1] >= SHORTEST_CHANNEL
         and bool(np.isfinite(weight.numbers()).all())
     )
@@ -121,28 +128,16 @@ def _distinct(users: list[Op]) -> list[Op]:
     return list({product_of(op).bias: op for op in users}.values())
 
 
-def _fixed_bias(op: Op) -> np.ndarray | None:
-    """The bias with a row for each group, unless it differs from sample to sample."""
-    product = product_of(op)
-    groups, _, width = product.weights.shape
-    if product.bias is None:
-        return np.zeros((groups, width))
-    if not product.bias.is_constant:
-        return None
-    numbers = product.bias.numbers().reshape(groups, -1, width)
-    return numbers[:, 0] if (numbers == numbers[:, :1]).all() else None
-
-
 def _constant_bias(op: Op) -> np.ndarray:
-    """The same, with zeros in place of a bias that is not fixed."""
+    """The `fixed_bias`, or zeros if the bias is not fixed."""
     groups, _, width = product_of(op).weights.shape
-    bias = _fixed_bias(op)
+    bias = fixed_bias(op)
     return np.zeros((groups, width)) if bias is None else bias
 
 
 def _shared_bias(users: list[Op]) -> np.ndarray | None:
     """The bias, if all users have the same fixed one."""
-    first, *others = map(_fixed_bias, users)
+    first, *others = map(fixed_bias, users)
     if first is None or not all(np.all(first == other) for other in others):
         return None
     return first

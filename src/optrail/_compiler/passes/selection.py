@@ -10,7 +10,7 @@ def select_kernels(program: Program) -> None:
         if not isinstance(node, Op):
             return [node]
         builder = Builder.in_place_of(node, program)
-        node.select_kernels(builder, *node.results, *node.operands)
+        node.select_kernels(builder, *node.results, *node.operands, **node.options)
         rewrite(builder.block, calls_for)  # It may have used operators, such as a copy.
         return builder.block
 

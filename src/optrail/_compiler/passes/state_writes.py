@@ -13,6 +13,7 @@ import numpy as np
 
 from optrail._compiler.ir.builder import source_of
 from optrail._compiler.ir.nodes import Call, Node, Note, Op, rewrite
+from optrail._compiler.ir.positions import positions_of
 from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer, Tensor
 from optrail._compiler.ir.uses import Uses
@@ -76,7 +77,7 @@ def _without_idle_copy(node: Node) -> list[Node]:
 
 
 def _homes(uses: Uses) -> list[_Home]:
-    """The place that each tensor is copied to in the state, the latest first."""
+    """For each tensor that is copied into the state, that place; the latest first."""
     homes = []
     for op in reversed(uses.ops):
         if not _is_copy(op):
@@ -92,13 +93,7 @@ def _homes(uses: Uses) -> list[_Home]:
 
 
 def _positions(tensor: Tensor) -> np.ndarray:
-    """Where in its buffer each element lies, in every iteration of a loop."""
-    axes = [(counter.trips, stride) for counter, stride in tensor.moves]
-    axes += zip(tensor.shape, tensor.strides, strict=True)
-    positions = np.array(tensor.offset)
-    for size, stride in axes:
-        positions = np.add.outer(positions, np.arange(size) * stride)
-    return positions.ravel()
+    return positions_of(tensor).ravel()
 
 
 class _Memory:

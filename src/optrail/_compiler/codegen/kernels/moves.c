@@ -34,6 +34,11 @@ KERNEL void op_copy_strided_T(T *y, int y_step, const T *x, int x_step, int n) {
     copy_run_T(y, y_step, x, x_step, n);
 }
 
+/* The slot that comes `later` slots after `head`, in a ring of so many. */
+INLINE int32_t ring_slot(int32_t head, uint32_t later, uint32_t slots) {
+    return (int32_t)(((uint32_t)head + later) % slots);
+}
+
 KERNEL void op_arange_T(T *y, T start, T step, int n) {
     for (int i = 0; i < n; i++) y[i] = (T)(start + (T)i * step);
 }

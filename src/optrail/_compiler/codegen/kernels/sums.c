@@ -23,6 +23,18 @@ INLINE struct wide wide_plus(struct wide total, float x) {
     return sum;
 }
 
+/* wide_plus twice, with the steps mixed so that none waits for the one before it. */
+INLINE struct wide wide_plus_two(struct wide total, float x, float y) {
+    float first = plus(total.high, x), second = plus(first, y);
+    float x_kept = minus(first, total.high), y_kept = minus(second, first);
+    float high_kept = minus(first, x_kept), first_kept = minus(second, y_kept);
+    float x_lost = minus(x, x_kept), y_lost = minus(y, y_kept);
+    float high_lost = minus(total.high, high_kept), first_lost = minus(first, first_kept);
+    float lost_first = plus(high_lost, x_lost), lost_second = plus(first_lost, y_lost);
+    struct wide sum = {second, plus(plus(total.low, lost_first), lost_second)};
+    return sum;
+}
+
 /* Moves all that fits from `low` into `high`, which is then the nearest float.
    After an infinity or a NaN, `low` is NaN and `high` is already the answer. */
 INLINE struct wide carried(struct wide total) {
@@ -38,8 +50,10 @@ INLINE struct wide carried(struct wide total) {
 KERNEL void add_elements(struct wide *total, const float *x, int n, int step) {
     struct wide sum = *total;
     for (int at = 0; n > 0; n -= CARRY_EVERY) {
-        for (int left = n < CARRY_EVERY ? n : CARRY_EVERY; left; left--, at += step)
-            sum = wide_plus(sum, x[at]);
+        int count = n < CARRY_EVERY ? n : CARRY_EVERY;
+        if (count % 2) sum = wide_plus(sum, x[at]), at += step;
+        for (int left = count / 2; left; left--, at += 2 * step)
+            sum = wide_plus_two(sum, x[at], x[at + step]);
         sum = carried(sum);
     }
     *total = sum;

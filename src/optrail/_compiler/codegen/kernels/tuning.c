@@ -1,4 +1,6 @@
 /* What the tuned kernels are built from. Each piece of assembly has a twin in plain C. */
+#ifndef TUNING_C
+#define TUNING_C
 #include "common.c"
 
 /* A Cortex-M4, M7 or M33 with its FPU, under GCC or Clang, gets the assembly.
@@ -122,4 +124,6 @@ INLINE int32_t limited(int32_t n, int32_t lowest, int32_t highest) {
 #define RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define RARELY(condition) (condition)
+#endif
+
 #endif

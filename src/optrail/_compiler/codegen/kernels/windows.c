@@ -1,8 +1,10 @@
-/* Convolution and pooling. With one spatial axis, the height is 1. */
+/* Convolution and pooling. With one spatial axis, the height is 1. The input's channels lie
+   `plane` elements apart. */
 #include "moves.c"
 #include "sums.c"
 
-struct axis { int size, out, kernel, stride, padding, dilation; };
+/* Neighbouring inputs along the axis lie `step` elements apart. */
+struct axis { int size, out, kernel, stride, padding, dilation, step; };
 
 struct window { struct axis down, across; };
 
@@ -43,47 +45,89 @@ INLINE struct box box_at(const struct window *s, int position) {
     box.columns = across.end - across.first;
     box.rows = box.columns > 0 && down.end > down.first ? down.end - down.first : 0;
     box.tap = down.first * s->across.kernel + across.first;
-    box.at = (top + down.first * s->down.dilation) * s->across.size + left +
-              across.first * s->across.dilation;
+    box.at = (top + down.first * s->down.dilation) * s->down.step +
+             (left + across.first * s->across.dilation) * s->across.step;
     return box;
 }
 
 /* Walks a box down the window `s`, and uses it up. */
 #define EACH_ROW(box) \
-    for (; box.rows--; box.tap += s->across.kernel, box.at += s->down.dilation * s->across.size)
+    for (; box.rows--; box.tap += s->across.kernel, box.at += s->down.dilation * s->down.step)
 
-/* Lays out what one output position reads: for each tap, every channel. */
-KERNEL void op_patch(float *patch, const float *x, int channels, int position,
-                     const struct window *s) {
-    struct box box = box_at(s, position);
-    int plane = s->down.size * s->across.size, step = s->across.dilation;
-    int taps = s->down.kernel * s->across.kernel;
-    if (box.rows * box.columns < taps) op_fill_T(patch, 0.0f, taps * channels);
-    EACH_ROW(box) {
-        float *to = patch + box.tap * channels;
-        const float *from = x + box.at;
-        if (channels < box.columns) /* The longer run goes inside. */
-            for (int c = 0; c < channels; c++)
-                copy_run_T(to + c, channels, from + c * plane, step, box.columns);
-        else
-            for (int j = 0; j < box.columns; j++)
-                copy_run_T(to + j * channels, 1, from + j * step, plane, channels);
+/* From this many elements, a run is worth a call of op_copy. */
+#define LONG_RUN 8
+
+INLINE float *past_zeros(float *patch, int n) {
+    volatile float *to = patch; /* Or the compiler would call memset, which is slower. */
+    for (int i = 0; i < n; i++) to[i] = 0.0f;
+    return patch + n;
+}
+
+/* Lays out what `count` output positions read, from `position` on. A patch has, for each tap,
+   every channel. */
+KERNEL void op_patch(float *patch, const float *x, int channels, int plane, int position,
+                     int count, const struct window *s) {
+    int step = s->across.dilation * s->across.step, row_size = s->across.kernel * channels;
+    for (; count--; position++) {
+        int top = position / s->across.out * s->down.stride - s->down.padding;
+        int left = position % s->across.out * s->across.stride - s->across.padding;
+        struct span taps = taps_inside(&s->across, left);
+        int columns = taps.end - taps.first, run = columns * channels;
+        int start = (left + taps.first * s->across.dilation) * s->across.step;
+        for (int i = 0, row = top; i < s->down.kernel; i++, row += s->down.dilation) {
+            if (row < 0 || row >= s->down.size || columns <= 0) {
+                patch = past_zeros(patch, row_size);
+                continue;
+            }
+            const float *from = x + row * s->down.step + start;
+            float *to = past_zeros(patch, taps.first * channels);
+            if (plane == 1 && step == channels && run >= LONG_RUN)
+                op_copy_T(to, from, run);
+            else if (channels < columns) /* The longer run goes inside. */
+                for (int c = 0; c < channels; c++)
+                    copy_run_T(to + c, channels, from + c * plane, step, columns);
+            else
+                for (int j = 0; j < columns; j++)
+                    copy_run_T(to + j * channels, 1, from + j * step, plane, channels);
+            patch = past_zeros(to + run, (s->across.kernel - taps.end) * channels);
+        }
+    }
+}
+
+/* As op_patch, for one channel. */
+KERNEL void op_plane_patch(volatile float *patch, const float *x, int position, int count,
+                           const struct window *s) {
+    struct axis down = s->down, across = s->across;
+    for (; count--; position++) {
+        int row = position / across.out * down.stride - down.padding;
+        int left = position % across.out * across.stride - across.padding;
+        for (int i = down.kernel; i; i--, row += down.dilation) {
+            /* A row of padding has no columns. As unsigned, a negative column is too large. */
+            unsigned columns = row >= 0 && row < down.size ? (unsigned)across.size : 0;
+            int column = left, at = row * down.step + left * across.step, j = across.kernel;
+            do {
+                *patch++ = (unsigned)column < columns ? x[at] : 0.0f;
+                column += across.dilation, at += across.dilation * across.step;
+            } while (--j);
+        }
     }
 }
 
 /* As op_patch, for a transposed convolution. */
-KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int position,
-                                const struct window *s) {
-    int row = position / s->across.out, column = position % s->across.out;
-    int plane = s->down.size * s->across.size;
-    for (int i = 0; i < s->down.kernel; i++) {
-        int down = transposed_source(&s->down, row, i);
-        for (int j = 0; j < s->across.kernel; j++, patch += channels) {
-            int across = transposed_source(&s->across, column, j);
-            if (down < 0 || across < 0)
-                op_fill_T(patch, 0.0f, channels);
-            else
-                copy_run_T(patch, 1, x + down * s->across.size + across, plane, channels);
+KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int plane,
+                                int position, int count, const struct window *s) {
+    for (; count--; position++) {
+        int row = position / s->across.out, column = position % s->across.out;
+        for (int i = 0; i < s->down.kernel; i++) {
+            int down = transposed_source(&s->down, row, i);
+            for (int j = 0; j < s->across.kernel; j++, patch += channels) {
+                int across = transposed_source(&s->across, column, j);
+                if (down < 0 || across < 0)
+                    op_fill_T(patch, 0.0f, channels);
+                else
+                    copy_run_T(patch, 1, x + down * s->down.step + across * s->across.step,
+                               plane, channels);
+            }
         }
     }
 }
@@ -109,14 +153,14 @@ KERNEL void op_transposed_patch(float *patch, const float *x, int channels, int 
 /* FOLD_TAPS for all channels, four at a time and then one. */
 #define EACH_CHANNEL(first, statement) { \
     struct box whole = box_at(s, position); \
-    int plane = s->down.size * s->across.size, step = s->across.dilation, c = 0; \
+    int step = s->across.dilation * s->across.step, c = 0; \
     for (; c < (channels & ~3); c += 4) { enum { lanes = 4 }; FOLD_TAPS(first, statement) } \
     for (; c < channels; c++) { enum { lanes = 1 }; FOLD_TAPS(first, statement) } \
 }
 
 /* One filter to a channel, so there is no patch to share. The bias may be NULL. */
-KERNEL void op_depthwise(float *y, int y_step, const float *x, int channels, int position,
-                         const struct window *s, const float *w, const float *bias) {
+KERNEL void op_depthwise(float *y, int y_step, const float *x, int channels, int plane,
+                         int position, const struct window *s, const float *w, const float *bias) {
     EACH_CHANNEL(bias ? bias[c + k] : 0.0f, {
         float weight[4];
         EACH_LANE(weight[k] = w[tap * channels + c + k])
@@ -129,8 +173,8 @@ KERNEL void op_depthwise(float *y, int y_step, const float *x, int channels, int
 #define MINUS_INFINITY_BITS 0xff800000u
 
 /* A NaN counts as the largest. */
-KERNEL void op_max_pool(float *y, int y_step, const float *x, int channels, int position,
-                        const struct window *s) {
+KERNEL void op_max_pool(float *y, int y_step, const float *x, int channels, int plane,
+                        int position, const struct window *s) {
     EACH_CHANNEL(from_bits(MINUS_INFINITY_BITS), EACH_LANE(result[k] = larger(result[k], value[k])))
 }
 
