@@ -18,7 +18,7 @@ from optrail._onnx.operators import CONVERTERS
 
 pytestmark = pytest.mark.slow
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
-TAKEN = {*CONVERTERS, "If"}
+TAKEN = {*CONVERTERS, "If", "Loop"}
 #: Refusals of a file as a whole, for the types of its inputs.
 OTHER_TYPES = r"the input `\w+` is (no tensor|u?int\d+|string|float\d\w+|complex\d+),"
 
@@ -98,8 +98,8 @@ def test_each_is_right_or_refused(outcomes):
 
 def test_each_operator_has_a_test_that_is_right(outcomes):
     right = {operator for operator, both in outcomes.values() if "right" in both}
-    # ONNX's tests of sequences have them as inputs or outputs, or there are none.
-    assert all("Sequence" in operator for operator in TAKEN - right)
+    # ONNX's tests of these have a sequence as a port, or the trip count as an input.
+    assert all("Sequence" in operator for operator in TAKEN - right - {"Loop"})
 
 
 @pytest.mark.pinned

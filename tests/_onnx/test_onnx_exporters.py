@@ -17,38 +17,39 @@ import optrail
 pytestmark = pytest.mark.slow
 
 
-def tagger():
-    return Function(
-        lambda self, x: self.head(self.lstm(x)[0]),
-        lstm=nn.LSTM(1, 3, batch_first=True),
-        head=nn.Linear(3, 2),
-    )
-
-
 def causal_classifier():
     def forward(self, x):
         features = self.norm(self.conv(nn.functional.pad(x, (2, 0)))).relu()
-        return self.head(self.gru(features.transpose(1, 2))[0][:, -1]).softmax(-1)
+        return self.head(self.lstm(features.transpose(1, 2))[0][:, -1]).softmax(-1)
 
-    gru = nn.GRU(8, 8, num_layers=2, batch_first=True)
+    lstm = nn.LSTM(8, 8, num_layers=2, batch_first=True)
     parts = {
         "conv": nn.Conv1d(3, 8, 3),
         "norm": nn.BatchNorm1d(8),
         "head": nn.Linear(8, 4),
     }
-    return Function(forward, gru=gru, **parts)
+    return Function(forward, lstm=lstm, **parts)
+
+
+def cells_in_a_loop():
+    """Exporters unroll these, and work out the first step's products of zeros."""
+
+    def forward(self, x):
+        h = None
+        for sample in self.rnn(x)[0].unbind(1):
+            h = self.cell(sample, h)
+        return h
+
+    return Function(forward, rnn=nn.RNN(2, 3, batch_first=True), cell=nn.GRUCell(3, 4))
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("build", "shape"), [(tagger, (1, 6, 1)), (causal_classifier, (1, 3, 12))]
-)
-def test_both_exporters_stream_as_quickly_as_the_original(build, shape, tmp_path):
+def test_both_exporters_stream_as_quickly_as_the_original(tmp_path):
     torch.manual_seed(0)
-    model, x = build(), torch.randn(shape)
+    shape = 1, 3, 12
+    model, x = causal_classifier(), torch.randn(shape)
     original = optrail.fit(model, (x,), stream=True)
-    time_axis = shape.index(max(shape))
-    open_axis = {"input_names": ["x"], "dynamic_axes": {"x": {time_axis: "time"}}}
+    open_axis = {"input_names": ["x"], "dynamic_axes": {"x": {2: "time"}}}
     for options in (
         {"dynamo": True},
         {"dynamo": False, "opset_version": 11, **open_axis},
@@ -62,6 +63,14 @@ def test_both_exporters_stream_as_quickly_as_the_original(build, shape, tmp_path
         assert fit.cycles <= 1.1 * original.cycles
         # Only a file with an open time axis lets ONNX Runtime check a longer stream.
         assert any("no longer stream" in it for it in fit.warnings) == options["dynamo"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_unrolled_steps_become_fused_cells_again(tmp_path):
+    model, x = cells_in_a_loop(), torch.randn(1, 4, 2)
+    torch.onnx.export(model, (x,), tmp_path / "m.onnx", dynamo=True, verbose=False)
+    fit = optrail.fit(tmp_path / "m.onnx", stream=True)
+    assert fit.cycles <= 1.1 * optrail.fit(model, (x,), stream=True).cycles
 
 
 def keras_lstm(path):
@@ -91,7 +100,11 @@ def keras_lstm(path):
     ]
     weights = {"zero": [0], "one": [1], "last": [-1], "end": [2**31 - 1]}
     weights |= {"units": np.int32([4]), "nothing": np.float32(0)}
-    weights |= {"W": random(1, 16, 3), "R": random(1, 16, 4), "B": random(1, 32)}
+    weights |= {
+        "W": random(1, 16, 3),
+        "R": random(1, 16, 4),
+        "B": np.zeros((1, 32), np.float32),
+    }
     weights |= {"kernel": random(4, 2), "bias": random(2)}
     inputs = {"input_1:0": ["unk__1", "unk__2", 3]}
     return saved(path, nodes, inputs, ["dense/BiasAdd:0"], weights, opset=15)

@@ -33,7 +33,7 @@ def assert_error(result, code, *causes):
 def test_each_command_takes_a_file_with_its_flags(cli):
     nodes = [
         node("Mul", "x,gain", "scaled", name="amplify"),
-        node("Relu", "scaled", "y"),
+        node("Flatten", "scaled", "y"),
     ]
     saved("MODEL.ONNX", nodes, {"x": ["batch", "time"], "gain": []}, ["y"])
     flags = "MODEL.ONNX", "--shape", "x=1,8", "--set", "gain=2.5"
@@ -314,7 +314,7 @@ SHAPES = "--shape input=1,576 --shape state=2,1,128"
         (f"{SHAPES} --set sr=1.5", "int64 cannot hold"),
         (f"{SHAPES} --set sr=1,2", "give one number"),
         (f"{SHAPES} --set sr=1 --set state=0 --set input=0", "no input left"),
-        ("--shape input=1,288 --shape state=2,1,128", "--set sr=VALUE"),
+        ("--shape input=1,9 --shape state=2,1,128", "--set sr=VALUE"),
     ],
 )
 def test_a_bad_shape_or_value_names_its_cause(cli, flags, cause):

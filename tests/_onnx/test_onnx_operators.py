@@ -206,6 +206,45 @@ def test_sequences_and_the_forms_of_opset_11(path):
     )
 
 
+def looping(path, steps, activation="Tanh"):
+    """As tf2onnx writes a recurrent layer: a counter, and weights that are carried."""
+    step = [
+        node("Gather", "x,step", "sample"),
+        node("MatMul", "h,weights", "product"),
+        node("Add", "sample,product", "sum"),
+        node(activation, "sum", "next_h", name="activation"),
+        node("Identity", "next_h", "y"),
+        node("Identity", "weights", "next_weights"),
+        node("Less", "step,last", "goes_on"),
+    ]
+    inputs = {"step": (TensorProto.INT64, []), "is_on": (TensorProto.BOOL, [])}
+    inputs |= {"h": [1, 3], "weights": [3, 3]}
+    body = graph(step, inputs, ["goes_on", "next_h", "next_weights", "y"])
+    body.output[0].type.tensor_type.elem_type = TensorProto.BOOL
+    loop = node(
+        "Loop", f"{steps},yes,zeros,w", "last_h,last_w,ys", name="loop", body=body
+    )
+    weights = {"many": 99, "last": 4, "yes": True, "w": random(3, 3)}
+    weights["zeros"] = np.zeros((1, 3), np.float32)
+    inputs = {"x": [5, 1, 3], "count": (TensorProto.INT64, [])}
+    if steps != "count":
+        del inputs["count"]
+    return saved(path, [loop], inputs, ["ys", "last_h"], weights)
+
+
+@pytest.mark.slow
+def test_a_loop_of_a_known_length_is_rolled_up_again(path):
+    fit = optrail.fit(looping(path, "many"))
+    assert fit.max_abs_error < 1e-5 and "a loop of 5 steps" in " ".join(fit.changes)
+
+
+def test_what_is_refused_in_a_loop(path):
+    with pytest.raises(Refused, match="depends on the data.*--set count=VALUE"):
+        optrail.from_onnx(looping(path, "count"))
+    with pytest.raises(Refused, match=r"has 1 node .*`activation \(Hardmax\)`"):
+        optrail.from_onnx(looping(path, "many", "Hardmax"))
+
+
 def branching(path, condition, inputs, other_arm="Neg"):
     """``x @ w`` where the condition holds, with ``w`` inside that arm."""
     arms = {
@@ -228,6 +267,13 @@ def test_an_if_on_data_is_a_cond(path):
         (expected,) = on_onnx_runtime(path, x)
         np.testing.assert_allclose(fit.emulator().run(x), expected, atol=1e-6)
     assert optrail.inspect(path).blocked_at is None
+
+
+@pytest.mark.slow
+def test_an_if_on_an_integer_input_suggests_setting_it(path):
+    condition = [node("Equal", "mode,four", "is_so")]
+    fit = optrail.fit(branching(path, condition, {"mode": (TensorProto.INT64, [])}))
+    assert any("--set mode=VALUE" in warning for warning in fit.warnings)
 
 
 def test_an_if_on_a_shape_or_a_set_input_takes_one_arm(path):

@@ -335,7 +335,7 @@ def _against_onnx_runtime(spec: Specification, file: OnnxFile) -> Specification:
     has_long_run = any(trial.kind is Kind.LONG for trial in spec.trials)
     if spec.stream and not has_long_run:
         warnings += (
-            f"ONNX Runtime gave no result for more than {spec.stream.length:,} samples, "
+            f"ONNX Runtime gave no result beyond {spec.stream.length:,} samples, "
             "so no longer stream was checked. Export the file with an open time axis.",
         )
     return replace(

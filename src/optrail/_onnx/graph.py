@@ -35,7 +35,7 @@ class Node:
 
     @property
     def reads(self) -> list[str]:
-        """Its inputs, and the outer values that its branches read."""
+        """Its inputs, and the outer values that its branches or its body read."""
         inner = [name for graph in self.subgraphs for name in graph.outer_names]
         return [name for name in (*self.inputs, *inner) if name]
 
@@ -44,6 +44,7 @@ class Node:
 class Graph:
     nodes: list[Node]
     initializers: dict[str, np.ndarray]
+    inputs: list[str]
     outputs: list[str]
     #: The values that it reads from the graphs around it.
     outer_names: list[str]
@@ -61,9 +62,10 @@ def graph_of(proto: GraphProto, opset: int) -> Graph:
         for tensor in proto.initializer
         if tensor.name in needed
     }
-    own = {*initializers, *(port.name for port in proto.input)}
+    inputs = [port.name for port in proto.input]
+    own = {*initializers, *inputs}
     own.update(name for node in nodes for name in node.outputs)
-    return Graph(nodes[::-1], initializers, outputs, sorted(needed - own))
+    return Graph(nodes[::-1], initializers, inputs, outputs, sorted(needed - own))
 
 
 def _node(proto: NodeProto, opset: int, needed: set[str]) -> Node:

@@ -25,10 +25,6 @@ from optrail._onnx.survey import Survey
 from optrail._torch.job import Entry, Job, OnnxFile
 
 Imported = tuple[OnnxModel, tuple[Tensor, ...]]
-_LOOP_ADVICE = (
-    "A `Loop` or `Scan` is often a recurrent layer that the exporter did not "
-    "recognise. Export that layer as an `LSTM`, `GRU` or `RNN` node, or unrolled."
-)
 
 
 def from_file(path: Path, shapes: Any, values: Any) -> Imported:
@@ -117,13 +113,10 @@ def _refusal(survey: Survey, label: str) -> Refused:
         cause = reason or "the operator is not supported"
         by_cause[cause].append(f"`{node.label}`")
     listed = [f"{', '.join(nodes)}: {cause}" for cause, nodes in by_cause.items()]
-    message = (
+    return Refused(
         f"{label} has {counted(len(survey.unsupported), 'node')} that optrail cannot "
         f"import. {'. '.join(listed)}.{_about_set(survey)}"
     )
-    if any(node.operator in ("Loop", "Scan") for node in survey.unsupported):
-        message += f" {_LOOP_ADVICE}"
-    return Refused(message)
 
 
 def _about_set(survey: Survey) -> str:

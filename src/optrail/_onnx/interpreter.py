@@ -4,33 +4,37 @@ Whatever follows from weights and shapes alone is worked out as NumPy arrays, so
 the work on the data becomes PyTorch calls.
 """
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from optrail._onnx import folding
+from optrail._onnx import folding, loops
 from optrail._onnx.calls import Call, TensorMaker, Unsupported
 from optrail._onnx.graph import Graph, Node
 from optrail._onnx.operators import CONVERTERS
 from optrail._torch.provenance import in_module
 
 Scope = Mapping[str, Any]
+#: Results, by their node and the iterations of the loops around it.
+Folded = dict[tuple[Node, tuple[int, ...]], list[Any]]
 
 
 @dataclass
 class Interpreter:
     make_tensor: TensorMaker
     #: The results of the nodes that were folded so far, for inputs of these shapes.
-    folded: MutableMapping[Node, list[Any]]
+    folded: Folded
+    #: The iteration that each loop around the present node is in.
+    iterations: list[int] = field(default_factory=list, kw_only=True)
 
     def outputs(self, graph: Graph, outer: Scope) -> list[Any]:
         """The graph's outputs, given the values that it reads."""
-        scope = ChainMap(dict(graph.initializers), dict(outer))
+        scope = {**outer, **graph.initializers}
         for node in graph.nodes:
             with in_module(node.label):
                 results = self.results(node, scope)
@@ -51,10 +55,14 @@ class Interpreter:
         values = [scope[name] if name else None for name in node.inputs]
         if node.operator == "If":
             return self._branch(node, values[0], scope)
+        if node.operator == "Loop":
+            run_body = functools.partial(self.iteration, node.attributes["body"], scope)
+            return loops.unrolled(node, values, run_body, self.make_tensor)
         if folding.can_fold(node) and all(map(folding.is_known, values)):
-            if node not in self.folded:
-                self.folded[node] = folding.folded(node, values)
-            return self.folded[node]
+            key = node, tuple(self.iterations)
+            if key not in self.folded:
+                self.folded[key] = folding.folded(node, values)
+            return self.folded[key]
         if node.operator not in CONVERTERS:
             raise Unsupported("")
         call = Call(node, values, self.make_tensor)
@@ -66,6 +74,15 @@ class Interpreter:
                 f"the model uses its output {len(results)}, counted from 0"
             )
         return results
+
+    def iteration(
+        self, body: Graph, scope: Scope, number: int, inputs: list[Any]
+    ) -> list[Any]:
+        self.iterations.append(number)
+        given = dict(zip(body.inputs, inputs, strict=True))
+        outputs = self.outputs(body, {**scope, **given})
+        self.iterations.pop()
+        return outputs
 
     def _branch(self, node: Node, condition: Any, scope: Scope) -> Sequence[Any]:
         arms = node.attributes["then_branch"], node.attributes["else_branch"]

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from optrail._base.compare import as_array
 from optrail._onnx.calls import Unsupported
-from optrail._onnx.graph import Graph, Node
+from optrail._onnx.graph import Graph
 from optrail._onnx.inputs import Inputs
-from optrail._onnx.interpreter import Interpreter
+from optrail._onnx.interpreter import Folded, Interpreter
 from optrail._onnx.protos import DTYPES
 from optrail._onnx.runtime import Session
 from optrail._torch.ports import free_attribute_name
@@ -36,9 +36,7 @@ class Source:
     #: The parameter that holds each constant, by `_identity`.
     parameter_names: dict[tuple[Any, ...], str] = field(default_factory=dict)
     #: The folded nodes' results, by the shapes of the inputs.
-    folded: dict[Hashable, dict[Node, list[Any]]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
+    folded: dict[Hashable, Folded] = field(default_factory=lambda: defaultdict(dict))
 
     def __deepcopy__(self, memo: object) -> "Source":
         return self
@@ -51,7 +49,7 @@ class Source:
         """The values that the graph starts from."""
         return self.inputs.constants | dict(zip(self.input_names, inputs, strict=True))
 
-    def folded_for(self, inputs: tuple[Tensor, ...]) -> dict[Node, list[Any]]:
+    def folded_for(self, inputs: tuple[Tensor, ...]) -> Folded:
         return self.folded[tuple(tuple(map(int, x.shape)) for x in inputs)]
 
 

@@ -33,6 +33,10 @@ class _Missing(enum.Enum):
     CONSTANT = enum.auto()
 
 
+class _BodyFailed(Exception):
+    """Ends a loop whose body has a failing node."""
+
+
 @dataclass
 class Survey(Interpreter):
     model: ModelProto
@@ -52,11 +56,21 @@ class Survey(Interpreter):
             return self._after_a_failure(node, scope, missing)
         try:
             return super().results(node, scope)
+        except _BodyFailed:  # The node in the body is listed already.
+            pass
         except Unsupported as reason:
             self.unsupported[node] = shown(str(reason))
         except Exception as error:  # Such as sizes that do not agree.
             self.failures[node] = shown(summary(error))
         return self._stand_ins(node)
+
+    def iteration(
+        self, body: Graph, scope: Scope, number: int, inputs: list[Any]
+    ) -> list[Any]:
+        outputs = super().iteration(body, scope, number, inputs)
+        if any(isinstance(output, _Missing) for output in outputs):
+            raise _BodyFailed
+        return outputs
 
     def branch_on_data(
         self, condition: Tensor, arms: Sequence[Graph], scope: Scope
@@ -86,9 +100,12 @@ class Survey(Interpreter):
             folding.can_fold(node) and not on_data
         ):
             return [_Missing.CONSTANT] * len(node.outputs)
-        if node.operator == "If":
-            for arm in node.subgraphs:
-                self.outputs(arm, scope)
+        if node.operator in ("If", "Loop"):
+            for inner in node.subgraphs:
+                # A body's first two inputs are its counter and its condition.
+                given = dict.fromkeys(inner.inputs, _Missing.DATA)
+                given |= dict.fromkeys(inner.inputs[:2], _Missing.CONSTANT)
+                self.outputs(inner, {**scope, **given})
         elif node.operator not in CONVERTERS:
             self.unsupported[node] = ""
         return self._stand_ins(node)

@@ -139,11 +139,10 @@ def _run(
     is_plain = cell.clip is None and cell.resets_product and direction.peepholes is None
     if not (layer and is_plain):
         return cells.run(cell, _weights_for_a_loop(call, direction), x, state)
-    weights = [
-        call.rearranged(_W, direction.from_x),
-        call.rearranged(_R, direction.from_h),
-    ]
-    weights += [call.rearranged(_B, bias) for bias in direction.biases]
+    arrays = {"x": (_W, direction.from_x), "h": (_R, direction.from_h)}
+    for role, bias in zip("xh", direction.biases, strict=False):
+        arrays[f"bias {role}"] = _B, bias
+    weights = list(_tensors(call, arrays).values())
     first: Any = [part.unsqueeze(0) for part in state]
     # One layer, no dropout, not training, one direction, and time first.
     settings = bool(direction.biases), 1, 0.0, False, False, False
@@ -173,7 +172,16 @@ def _weights_for_a_loop(call: Call, direction: _Direction) -> dict[str, Tensor]:
     if direction.peepholes is not None:
         for gate, row in zip("iof", direction.peepholes, strict=True):
             arrays[f"peephole {gate}"] = _PEEPHOLES, row
-    # Each has a name of its own, since a loop takes no tensor twice.
+    return _tensors(call, arrays)
+
+
+def _tensors(
+    call: Call, arrays: dict[str, tuple[int, np.ndarray]]
+) -> dict[str, Tensor]:
+    """A tensor for each array, named after its role and the input that it is from.
+
+    So equal arrays stay apart, since a loop takes no tensor twice.
+    """
     names = [*call.node.inputs, ""]
     return {
         role: call.make_tensor(f"{names[position]} {role}", array)

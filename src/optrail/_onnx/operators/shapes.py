@@ -120,6 +120,20 @@ def slice_(call: Call) -> Tensor:
     return x
 
 
+@converts("ReverseSequence")
+def reverse_sequence(call: Call) -> Tensor:
+    x, lengths = call.tensor(0), call.integers(1, "sequence_lens")
+    time_axis, batch_axis = call.attribute("time_axis"), call.attribute("batch_axis")
+    steps = x.shape[time_axis]
+    if set(lengths) == {steps}:
+        return x.flip(time_axis)
+    sequences = []
+    for sequence, length in zip(x.split(1, batch_axis), lengths, strict=True):
+        start, rest = sequence.split([length, steps - length], time_axis)
+        sequences.append(torch.cat([start.flip(time_axis), rest], time_axis))
+    return torch.cat(sequences, batch_axis)
+
+
 @converts("Pad")
 def pad(call: Call) -> Tensor:
     x, amounts, mode = call.tensor(0), call.integers(1, "pads"), call.attribute("mode")

@@ -72,3 +72,18 @@ def test_a_first_value_that_looks_recomputable_is_still_carried():
         return h + product
 
     assert dag.loops_of(rolled(function, (6, 2), (2,), (2,)))
+
+
+@pytest.mark.parametrize(("first_product", "carried"), [(1.0, [2]), (1.5, [6])])
+def test_a_first_product_of_zeros_is_restored(first_product, carried):
+    def function(x):
+        weights, bias = torch.arange(12.0).view(2, 6) / 9, torch.ones(6)
+        product = torch.full((1, 6), first_product)
+        for t in range(4):
+            h = (x[t] + product).tanh()[:, :2]
+            product = torch.addmm(bias, h, weights)
+        return h
+
+    graph = rolled(function, (4, 1, 6))
+    states = dag.marked(graph, dag.carry)
+    assert [dag.size_of(state) for state in states] == carried

@@ -26,3 +26,11 @@ def test_a_table_of_a_few_stretches_becomes_slices(places, left):
 def test_a_table_from_the_data_stays():
     graph = after([slice_tables], lambda x: x[:, x.argmax(1)], (2, 6))
     assert operators_in(graph) == ["argmax", "index"]
+
+
+def test_a_write_to_one_place_becomes_a_write_to_a_slice():
+    graph = after(
+        [slice_tables], lambda x, y: x.select_scatter(y, -1, -2), (2, 3), (2,)
+    )
+    assert "slice_scatter" in operators_in(graph)
+    assert "select_scatter" not in operators_in(graph)

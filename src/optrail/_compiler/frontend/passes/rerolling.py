@@ -10,6 +10,7 @@ from optrail._compiler.frontend.dag import (
     call_key,
     shape_of,
 )
+from optrail._compiler.frontend.passes.folded_first_step import restore_first_products
 from optrail._compiler.frontend.passes.simplification import simplify
 from optrail._compiler.frontend.passes.unrolled_loops import (
     UnrolledLoop,
@@ -21,6 +22,7 @@ from optrail._compiler.frontend.time_layout import stride_along
 def reroll(graph: Graph) -> None:
     """Roll up every unrolled loop that carries state, the longest first."""
     while unrolled := find_unrolled_loop(graph):
+        restore_first_products(unrolled)
         _roll_up(unrolled)
         simplify(graph)
 
