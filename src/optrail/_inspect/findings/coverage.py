@@ -7,15 +7,11 @@ from optrail._compiler import kernel_list
 from optrail._graph.stages import Origin, Stage
 from optrail._inspect.findings.finding import Finding, finding
 from optrail._inspect.findings.rewrites import general_fields
+from optrail._inspect.findings.wording.common import IN_PLAIN_C
 from optrail._kernels import kernel_lists, recorded
 from optrail._kernels.kernel_lists import KernelList
 from optrail._kernels.signatures import Signature
 from optrail._pte.program import Instruction, Method, Pte
-
-_IN_PLAIN_C = (
-    "Compute it from operators that plain C has, which "
-    '`list(optrail.kernel_list("c"))` names.'
-)
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Libraries:
         """What the wording of any finding about a missing kernel is filled in with."""
         fields = dict(general_fields(operator))
         if self.is_plain_c:
-            return fields | {"lists": "optrail's plain C", "otherwise": _IN_PLAIN_C}
+            return fields | {"lists": "optrail's plain C", "otherwise": IN_PLAIN_C}
         lists = " or ".join(f"`{name}`" for name in self.names)
         return fields | {"lists": lists or "any list"}
 
@@ -109,7 +105,7 @@ class Libraries:
         if self.is_plain_c:
             kind = "no-c-kernel"
             if library:
-                fields["otherwise"] += (
+                fields["also"] = (
                     f" Or use `--runtime executorch`: its {library} library has one."
                 )
         elif library:
@@ -119,7 +115,8 @@ class Libraries:
             fields["elsewhere"] = f"the {library} library (`{file}`)"
             if library == "quantized":
                 fields["also"] = (
-                    " Lowering needs `import executorch.kernels.quantized`."
+                    " The export script also needs "
+                    "`import executorch.kernels.quantized`."
                 )
         elif "optimized" in elsewhere or runs_in_python:
             kind = "python-only-kernel"
@@ -127,8 +124,8 @@ class Libraries:
             kind = "missing-kernel"
             if "aten" in elsewhere or recorded.in_aten_list(operator):
                 fields["also"] = (
-                    " It is listed in `kernels/aten/functions.yaml`, which a "
-                    "microcontroller build does not use."
+                    " The operator is listed in `kernels/aten/functions.yaml`, but a "
+                    "microcontroller build does not use that list."
                 )
         return finding(kind, [operator], origins, **fields)
 

@@ -127,7 +127,7 @@ def of_method(method: Method) -> Iterator[Finding]:
         yield finding("uninitialised-state", buffers=buffers)
     steps = unrolled_steps(method)
     if steps >= MANY_STEPS:
-        what = f"Judging by a reused weight, a layer of `{method.name}`"
+        what = f"The file reuses one weight many times, so a layer of `{method.name}`"
         yield finding("unrolled", what=what, times=f"{steps:,} times")
 
 

@@ -46,20 +46,19 @@ def _verdict(report: Report) -> Paragraph:
     if report.blocked_at:
         text = f"{target} {_BLOCKED[report.blocked_at]}."
         if report.culprits:
-            text += f" Culprits: {code_list(report.culprits)}."
+            text += f" Caused by: {code_list(report.culprits)}."
         return Paragraph(text, f"Blocked at {report.blocked_at}:", "error")
     if report.operators:
         lists = code_list(report.kernel_lists)
         needed = counted(len(report.operators), "operator")
-        text = f"{target} needs {needed}, and none lacks a kernel in {lists}."
+        text = f"{target} needs {needed}, and each has a kernel in {lists}."
     else:
-        text = f"{target} needs no kernel."
+        text = f"{target} calls no operator that needs a kernel."
     if report.max_abs_error is None:
         text += " It was not run."
     else:
-        text += (
-            f" It runs and matches eager (largest error {report.max_abs_error:.1g})."
-        )
+        error = f"largest error {report.max_abs_error:.1g}"
+        text += f" It runs and matches eager PyTorch ({error})."
     warnings = [found for found in report.findings if found.severity == "warning"]
     if warnings:
         label = f"OK, with {counted(len(warnings), 'warning')}:"
@@ -146,7 +145,7 @@ def _without_empty_columns(rows: list[dict[str, object]]) -> Table:
 
 def _delegate_paragraph(delegate: Delegate) -> Paragraph:
     if delegate.operators is None:
-        inside = "the file does not tell what is inside it"
+        inside = "the file does not say which operators are inside it"
     else:
         inside = f"it holds {code_list(delegate.operators)}"
     return Paragraph(f"Delegate `{delegate.backend}`: {inside}.")

@@ -11,25 +11,25 @@ class Replacement(NamedTuple):
 
     #: Python, with the operator's first tensor as `x` and its other arguments by name.
     #: `rewriting.py` also fills in `{broadcast}`, the common shape of `x` and `mask`,
-    #: and the three fields of a 3D pool.
+    #: and the three fields of 3D pooling.
     code: str
     #: What to say when there is no call to fill that in from.
     general: str
 
 
 def _pool3d(pool: str) -> Replacement:
-    """A 3D pool as two 2D pools. A window is a kernel size, a stride and a padding."""
+    """3D pooling as 2D pooling twice. A window is a kernel size, stride and padding."""
     planes_pooled = f"F.{pool}(x.flatten(0, -4), {{plane_window}})"
     depth_pooled = f"F.{pool}({planes_pooled}.flatten(2)[:, None], {{depth_window}})"
     return Replacement(
         f"{depth_pooled}.reshape(*x.shape[:-3], -1, {{pooled_plane}})",
-        f"Pool each plane with `F.{pool}`, then flatten the planes and pool along the "
-        "depth.",
+        f"Apply `F.{pool}` to each plane. Then flatten the planes, and apply it again "
+        "along the depth.",
     )
 
 
 _TOPK = "x.topk(x.shape[{dim}], {dim}, largest={descending})"
-_SORTS = "`x.topk(x.shape[dim], dim, largest=descending)` also sorts."
+_SORTS = "You can sort with `x.topk(x.shape[dim], dim, largest=descending)`."
 
 #: By the ATen operator that the user's line calls, without its overload.
 REWRITES = {
@@ -37,11 +37,11 @@ REWRITES = {
     "aten::argsort": Replacement(f"{_TOPK}.indices", _SORTS),
     "aten::median": Replacement(
         "x.flatten().topk((x.numel() + 1) // 2, largest=False).values[-1]",
-        "The median is the last of the smaller half, which `topk` finds.",
+        "Take the smaller half of the values with `topk`; the last is the median.",
     ),
     "aten::cumprod": Replacement(
         "x.abs().log().cumsum({dim}).exp() * (1 - 2 * ((x < 0).cumsum({dim}) % 2))",
-        "For positive values it equals `x.log().cumsum(dim).exp()`.",
+        "For positive values, you can use `x.log().cumsum(dim).exp()`.",
     ),
     "aten::avg_pool3d": _pool3d("avg_pool2d"),
     "aten::max_pool3d": _pool3d("max_pool2d"),
@@ -53,25 +53,27 @@ REWRITES = {
 
 #: Advice that changes more than the one call, so that it cannot be run in its place.
 HINTS = {
-    "aten::_fft_r2c": "A short DFT is a product with cosine and sine matrices.",
-    "aten::_fft_c2r": "A short inverse DFT is a product with cosine and sine matrices.",
+    "aten::_fft_r2c": "For a short FFT, multiply by matrices of cosines and sines.",
+    "aten::_fft_c2r": (
+        "For a short inverse FFT, multiply by matrices of cosines and sines."
+    ),
     "aten::embedding_renorm": (
         "Apply `max_norm` to the trained weights once, with `weight.renorm(2, 0, "
         "max_norm)`, and build the embedding without it."
     ),
 }
 
-_NORMAL = "A normal sample is `mean + std * noise`, with standard normal `noise`."
+_NORMAL = "A normal draw is `mean + std * noise`, with standard normal `noise`."
 #: How to get the same distribution from numbers that are passed in.
 RECIPES = {
     "aten::multinomial": (
         "With a uniform `u` for each row of probabilities `p`, "
-        "`(p.cumsum(-1) < u * p.sum(-1, keepdim=True)).sum(-1, keepdim=True)` is one "
-        "sample."
+        "`(p.cumsum(-1) < u * p.sum(-1, keepdim=True)).sum(-1, keepdim=True)` draws "
+        "one category."
     ),
-    "aten::bernoulli": "With uniform `u`, a sample is `(u < p).to(p.dtype)`.",
-    "aten::exponential": "With uniform `u`, a sample of rate 1 is `-(1 - u).log()`.",
-    "aten::randint": "With uniform `u`, a sample is `low + (u * (high - low)).long()`.",
+    "aten::bernoulli": "With uniform `u`, a draw is `(u < p).to(p.dtype)`.",
+    "aten::exponential": "With uniform `u`, a draw of rate 1 is `-(1 - u).log()`.",
+    "aten::randint": "With uniform `u`, a draw is `low + (u * (high - low)).long()`.",
     "aten::normal": _NORMAL,
     "aten::randn": _NORMAL,
 }

@@ -15,8 +15,8 @@ from optrail._torch.job import Entry
 from optrail._torch.steps import Tally
 
 ANY_SIZE_ADVICE = (
-    "Make that line take any size: read sizes from `x.shape`, and do not pass one to "
-    "`int`, `len` or `range`."
+    "Make that line work at any size: read sizes from `x.shape`, and do not pass them "
+    "to `int`, `len` or `range`."
 )
 #: One axis of one example input: the tensor's `id` and the axis's index.
 _InputAxis = tuple[int, int]
@@ -86,7 +86,7 @@ def _frozen_length_warning(entry: Entry, label: str, example_size: int) -> Findi
     """Say why export fixed a dimension that was declared dynamic."""
     origins: list[Origin] = []
     if example_size <= 1:
-        fix = "Export fixes every size of 0 or 1, so make it 2 or more in the example."
+        fix = "A size of 0 or 1 becomes a constant, so use 2 or more in the example."
     else:
         origins = exporting.size_restrictions(entry)[:1]
         if any(unrolling.is_recurrent_layer(origin) for origin in origins):
@@ -98,5 +98,5 @@ def _frozen_length_warning(entry: Entry, label: str, example_size: int) -> Findi
         origins=origins,
         dimensions=label,
         loop=fix,
-        also=" A `Dim(name, max=...)` fails in such a case, and says why.",
+        also=" If you use `Dim(name, max=...)`, export reports this as an error.",
     )

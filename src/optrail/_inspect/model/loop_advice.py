@@ -14,10 +14,10 @@ from optrail._torch.steps import Tally
 
 #: A lowering that will take this long is announced first.
 _SLOW_SECONDS = 10
-SCAN = "Export `optrail.as_scan(model)`, which loops in the `.pte`."
+SCAN = "Export `optrail.as_scan(model)`, which keeps the loop over time in the `.pte`."
 BY_HAND = (
-    "Export the loop's body as a model of one step, with its state passed in and out, "
-    "and loop in the caller."
+    "Export the loop's body as a model of one time step, with its state passed in and "
+    "out, and loop in the calling code."
 )
 
 
@@ -47,7 +47,7 @@ def _as_step_words(entry: Entry) -> str:
                 paths.append(path)
         if paths:
             call = f"`optrail.as_step({_submodule_expression(paths[0])})`"
-            return f"one step, as {call} gives it, and loop in the caller."
+            return f"one time step with {call}, and loop in the calling code."
     return ""
 
 
@@ -70,8 +70,9 @@ def converters(entry: Entry, tally: Tally) -> str:
     """Advise how to export the loops that a tally counts without unrolling them."""
     if entry.is_exported and tally.layers:
         return (
-            "Go back to the model that it came from. For a stock layer with a fixed "
-            "batch size, export `optrail.as_scan(model)`, which loops in the `.pte`."
+            "Start again from the model that this program was exported from. For an "
+            "`nn.LSTM`, `nn.GRU` or `nn.RNN` with a fixed batch size, export "
+            "`optrail.as_scan(model)`, which keeps the loop over time in the `.pte`."
         )
     if not _has_stock_layers(tally):
         return BY_HAND

@@ -84,7 +84,7 @@ class Lowering:
             traceback.print_exc()
             found = messages.finding_for(error, "export", entry)
         if training.blocks_export(entry):
-            found = reworded(found, "training-mode", layers="it")
+            found = reworded(found, "training-mode", layers="its layers")
         self.findings.append(as_error(found, stage="export"))
         return None
 

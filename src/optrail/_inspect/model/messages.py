@@ -135,9 +135,9 @@ def _container_kind_and_fields(
     if culprit is None:
         return "container-type", {"container": f"`{class_path}`"}
     inputs = reachable(entry.leaves if entry else ())
-    others = {type(value).__name__ for value in inputs if is_dataclass(value)}
+    others = {type(value).__name__ for value in inputs if is_dataclass(type(value))}
     others.discard(culprit.__name__)
-    also = f" Do the same for {code_list(sorted(others))}." if others else ""
+    also = f" Also register {code_list(sorted(others))}." if others else ""
     return "unregistered-class", {"name": culprit.__name__, "also": also}
 
 

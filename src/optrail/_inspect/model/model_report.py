@@ -152,7 +152,7 @@ def _with_working_fix(
 def _tried_mark(after: Examination) -> str:
     """Say how far the model got with the fix applied."""
     if after.errors:
-        return "(Tried: this error goes, and the others here remain.)"
+        return "(Tried: this fix removes this error, but the other errors remain.)"
     if after.report.max_abs_error is None:
-        return "(Tried: the model then lowers.)"
-    return "(Tried: the model then runs and matches eager.)"
+        return "(Tried: the model then lowers to a `.pte`.)"
+    return "(Tried: the model then runs and matches eager PyTorch.)"

@@ -29,10 +29,11 @@ _SHARE_BUFFERS = (
     "Give the `ExecutorchBackendConfig` "
     "`memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True)`, from "
     "`executorch.exir.passes`. Firmware must then give the methods the same arenas. "
-    "One method with a `keep` flag as an input needs no sharing."
+    "To avoid sharing, merge the methods into one that takes a `keep` flag as an input."
 )
 _PLAIN_INPUTS = (
-    "Export with plain inputs, `x.clone(memory_format=torch.contiguous_format)`."
+    "Before you export, convert each input with "
+    "`x.clone(memory_format=torch.contiguous_format)`."
 )
 
 
@@ -112,7 +113,7 @@ def _plain_layouts(fault: Finding, job: Job) -> Iterator[Remedy]:
             plain_inputs, lambda model: model.to(memory_format=torch.contiguous_format)
         )
         yield Remedy(fault, plain_weights, ruled_out_by=_LAYOUT_KINDS)
-        yield Remedy(reworded(fault, layout="The model itself makes it so."))
+        yield Remedy(reworded(fault, layout="The model creates that layout itself."))
 
 
 def _blamed_on_input_layout(fault: Finding, unusual: list[torch.Tensor]) -> Finding:

@@ -64,14 +64,15 @@ def remedies(
         job = _with_replacements(examination, replacer, overloads)
         if job and replacer.code_run:
             code = " or ".join(f"`{code}`" for code in replacer.code_run)
-            text = f"With `x` for its tensor, write it as {code}. "
+            text = f"Replace the call with {code}, where `x` is the call's input. "
             yield Remedy(with_fix(rewrite=text, otherwise=""), job, _RULED_OUT_BY)
 
     decompositions = dict(upstream.get_decompositions(overloads))
     if decompositions and (job := _with_decompositions(examination, decompositions)):
         names = ", ".join(opnames.python(name) for name in called)
         text = (
-            "PyTorch can decompose it. Before `to_edge`, call `exported = exported"
+            "PyTorch can rewrite the operator as simpler ones. Before `to_edge`, call "
+            "`exported = exported"
             f".run_decompositions(torch._decomp.get_decompositions([{names}]))`. "
         )
         yield Remedy(with_fix(rewrite=text, otherwise=""), job, _RULED_OUT_BY)

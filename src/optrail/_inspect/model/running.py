@@ -136,7 +136,7 @@ class RuntimeChecks:
         if result.differing_call == 0:
             return [finding("mismatch", method=method, detail=result.difference)]
         observed = (
-            f" The first call of `{method}` matches eager, and call "
+            f" The first call of `{method}` matches eager PyTorch, but call "
             f"{result.differing_call + 1} does not: {result.difference}."
         )
         entry = self.lowered.job.entries[method]
@@ -162,7 +162,7 @@ class RuntimeChecks:
             outcome = "fails"
         else:
             symptom = finding("mismatch")
-            outcome = f"does not match eager: {result.difference}"
+            outcome = f"does not match eager PyTorch: {result.difference}"
         if frozen := self.lowered.frozen_batches[method]:
             return as_error(frozen[0], stage=symptom.stage, message=symptom.message)
 
@@ -177,7 +177,7 @@ class RuntimeChecks:
         else:
             operators = symptom.operators
             origins = symptom.origins
-            fix = "Narrow its `Dim` to the sizes that work."
+            fix = "Narrow the range of the `Dim` to the sizes that work."
         error = finding(
             "other-size",
             operators,

@@ -30,12 +30,14 @@ _RULED_OUT_BY = (
 )
 _SUGGESTED_FIXES = "Suggested fixes:\n"
 _DECLARE_AS_DYNAMIC = (
-    "Declare it as `Dim.DYNAMIC(min=..., max=...)`, with the same bounds, which "
-    "accepts the condition and leaves it to the caller to keep."
+    "Declare the dimension as `Dim.DYNAMIC(min=..., max=...)`, with the same bounds. "
+    "Export then accepts the condition, and the caller must pass only sizes that meet "
+    "it."
 )
 _REMOVE_THE_CONDITION = (
-    "Remove that line's condition on the size, as with `torch.where` for a "
-    "branch. Or drop the `Dim`, and pad every input to one size."
+    "Remove that line's condition on the size, for example by replacing a branch with "
+    "`torch.where`. Or remove the `Dim` from `dynamic_shapes`, and pad every input to "
+    "one size."
 )
 
 
@@ -68,7 +70,7 @@ def remedies(fault: Finding, examination: Examination) -> Iterator[Remedy]:
         yield Remedy(reworded(fault, what=what, loop=text))
     else:
         text = f"{dimensions.ANY_SIZE_ADVICE} {loop_advice.one_step(entry)}".strip()
-        yield Remedy(reworded(fault, what="One of its lines", loop=text))
+        yield Remedy(reworded(fault, what="A line of the model", loop=text))
 
 
 def _with_sizes_of_two(entry: Entry) -> tuple[str, Entry]:

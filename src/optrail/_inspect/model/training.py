@@ -37,7 +37,7 @@ def warnings(entry: Entry, exported: Any) -> Iterator[Finding]:
         origins += _calls_of_one_mode_only(entry, exported)
     if origins or eval_changes_result:
         layers = code_list(_layer_names(origins))
-        yield finding("training-mode", origins=origins, layers=layers or "it")
+        yield finding("training-mode", origins=origins, layers=layers or "its layers")
 
 
 def in_eval_mode(model: nn.Module) -> nn.Module:

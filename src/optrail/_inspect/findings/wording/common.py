@@ -22,13 +22,18 @@ class Advice(NamedTuple):
 
 
 INITIALISE = (
-    "Add `InitializedMutableBufferPass({patterns})`, from "
+    "To store the initial value in the `.pte`, add "
+    "`InitializedMutableBufferPass({patterns})`, from "
     "`executorch.exir.passes.init_mutable_pass`, to the `passes` of the "
     "`ExecutorchBackendConfig` that you give `to_executorch`."
 )
+IN_PLAIN_C = (
+    "Compute the same result from operators that plain C has, which "
+    '`list(optrail.kernel_list("c"))` names.'
+)
 UNKNOWN = (
-    "optrail has no rule for this message. `--verbose` shows the whole traceback, "
-    "whose last lines name the check that failed."
+    "optrail does not know this message. Run it again with `--verbose` to see the "
+    "whole traceback, whose last lines name the check that failed."
 )
 
 #: What stands in for each field of the advice when there is no model to ask.
@@ -39,12 +44,13 @@ GENERAL = {
     "lists": "the libraries that the build links",
     "library": "portable",
     "list": "NAME",
-    "kernel": "its out variant",
+    "kernel": "under the name of its out variant",
     "python": "torch.ops.aten.NAME.OVERLOAD",
     "rewrite": "",
     "otherwise": (
-        "Compute it from operators that have kernels (`optrail why` checks one), or "
-        "write a kernel and pass its YAML file with `--kernels`."
+        "Compute the same result from operators that have kernels; `optrail why NAME` "
+        "tells you whether an operator has one. You can also write a kernel, and give "
+        "its YAML file to `optrail inspect --kernels`."
     ),
     "also": "",
     "elsewhere": "another library",
@@ -55,10 +61,13 @@ GENERAL = {
     "parts": "A submodule",
     "flag": "`is_causal=True`",
     "dimensions": "A dimension",
-    "shapes": "Use the range that the message suggests, or drop the `Dim`.",
+    "shapes": (
+        "Use the range that the message suggests, or remove the `Dim` from "
+        "`dynamic_shapes`."
+    ),
     "loop": (
         "For an `nn.LSTM`, `nn.GRU` or `nn.RNN` with a fixed batch size, export "
-        "`optrail.as_scan(model)`, which loops in the `.pte`."
+        "`optrail.as_scan(model)`, which keeps the loop over time in the `.pte`."
     ),
     "fixer": "export",
     "what": "A recurrent layer or a loop",
@@ -76,13 +85,14 @@ GENERAL = {
     "detail": "an output differs",
     "observed": "",
     "shape": "another size",
-    "outcome": "fails or differs from eager",
+    "outcome": "fails or differs from eager PyTorch",
     "reason": "the Python runtime lacks something that it needs",
     "recipe": "",
     "signature": "other dtypes or dim orders",
     "share": "most",
     "layout": (
-        "Export with plain inputs, `x.clone(memory_format=torch.contiguous_format)`, "
-        "and plain weights, `model.to(memory_format=torch.contiguous_format)`."
+        "Before you export, convert each input with "
+        "`x.clone(memory_format=torch.contiguous_format)`, and the weights with "
+        "`model.to(memory_format=torch.contiguous_format)`."
     ),
 }

@@ -6,106 +6,138 @@ ELSEWHERE = {
     "export-for-training": Advice(
         "cannot import name 'export_for_training'",
         "`torch.export.export_for_training` has been removed from PyTorch.",
-        "Call `torch.export.export` once in its place, with the same arguments.",
+        "Call `torch.export.export` in its place, with the same arguments. If your "
+        "script exported twice, one call is now enough.",
     ),
     "harmless-weights": Advice(
         "The flat weights were assigned during export",
-        "A recurrent layer refreshes its own list of weights, `_flat_weights`, and "
-        "export takes that for state. The warning is harmless.",
-        "Change nothing. If the warning also names an attribute of yours, make that "
-        "one a registered buffer.",
+        "A recurrent layer rebuilds its own list of weights, `_flat_weights`, during "
+        "export, and export mistakes that list for state. This warning is harmless "
+        "when it names only `_flat_weights`.",
+        "Change nothing for `_flat_weights`. If the warning also names an attribute "
+        "of your own, such as `self.hidden`, make that attribute a registered buffer.",
+    ),
+    "example-count": Advice(
+        "Too many positional arguments",
+        "The tuple of example inputs that you gave `torch.export.export` does not have "
+        "one item for each argument of the model's `forward`.",
+        "Pass one example for each argument. For `forward(self, x)`, that is `(x,)`. "
+        "For `forward(self, x, state)`, where the state is a pair, it is "
+        "`(x, (h, c))`, not `(x, h, c)`.",
     ),
     "extra-argument": Advice(
         "forward() takes 2 positional arguments but 3 were given",
         "A module was called with more arguments than its `forward` takes. Python "
-        "counts `self` as one.",
-        "Give export one example for each argument. Wrap a tuple that is one argument, "
-        "as in `(x, (h, c))`.",
+        "counts `self` as one, so `forward(self, x)` takes 2.",
+        "The message names the module's class. Find where the model calls that "
+        "module, and pass one value for each argument. Keep a tuple that is one "
+        "argument in its own brackets, as in `lstm(x, (h, c))`.",
     ),
     "fused-cell": Advice(
         "Could not run 'aten::_thnn_fused_lstm_cell'",
-        "On a device such as DirectML, `nn.LSTM` and `nn.GRU` call a fused cell. The "
-        "device lacks it and falls back to the CPU, which lacks it too.",
-        "Run that layer on the CPU, or register a decomposition of the cell for the "
-        "device, as the guide's dispatcher tutorial does.",
+        "On a device such as DirectML, `nn.LSTM` and `nn.GRU` call one fused "
+        "operator for each time step. The device has no kernel for that operator, so "
+        "PyTorch falls back to the CPU, which has none either.",
+        "Run the recurrent layer on the CPU. Or register a decomposition of the "
+        "fused operator for the device, as the guide's dispatcher tutorial does.",
     ),
     "static-size": Advice(
         "Not supported, error 0x10",
-        "Usually a tensor had to change its size and could not: the input's shape is "
-        "not the example's, or it is past the bound of its `Dim`.",
-        "Pass the shape that was exported, or export with `dynamic_shapes` and a "
-        "`Dim(name, max=...)` that covers every size.",
+        "Usually a tensor needed a size that the `.pte` does not allow. Either the "
+        "input's shape differs from the example that you exported with, or a size is "
+        "above the maximum of its `Dim`.",
+        "Pass an input of the shape that you exported with. Or export with "
+        "`dynamic_shapes` and a `Dim(name, max=...)` that covers every size.",
     ),
     "invalid-argument": Advice(
         "Invalid argument, error 0x12",
-        "While loading, the model's array is misaligned, or the method was given too "
-        "few arenas. While running, an input has the wrong dtype, or a kernel rejected "
-        "the dtype, shape or layout of its arguments.",
-        "Align the array to 16 bytes and give each planned arena a buffer, as `optrail "
-        "header` does. For a kernel, `optrail inspect model.py` names it.",
+        "If this comes while loading, the array that holds the `.pte` is misaligned, "
+        "or the firmware gave the method too few planned arenas. If it comes while "
+        "running, an input has the wrong dtype, or a kernel rejected the dtype, "
+        "shape or layout of its arguments.",
+        "For loading, align the array to 16 bytes and give each planned arena a "
+        "buffer, as the code from `optrail header` does. For running, `optrail "
+        "inspect model.py` names the kernel that fails.",
     ),
     "kernel-registry": Advice(
         "Kernel registration failed, error 0x15 or 0x16",
-        "More kernels were linked than the registry has slots (0x15), or two libraries "
-        "register the same one (0x16). Either aborts before `main`.",
-        "Link only one library for each operator. Selective build sizes the registry "
-        "for its own operators, so set `MAX_KERNEL_NUM` if you link any others.",
+        "The runtime keeps its kernels in a registry of fixed size. With 0x15, you "
+        "linked more kernels than the registry has slots. With 0x16, two libraries "
+        "register the same kernel. Both abort the program before `main`.",
+        "For 0x16, link only one library for each operator. For 0x15, raise "
+        "`MAX_KERNEL_NUM`: a selective build makes room only for the operators that "
+        "it selects.",
     ),
     "not-found": Advice(
         "Not found, error 0x20",
-        "The runtime lacks something that the file names: usually a delegate's backend "
-        "that is not linked in, or a weight of its `.ptd`.",
-        "`optrail inspect model.pte` lists the delegates and warns of a `.ptd`. Link "
-        "each backend with `--whole-archive`, or export without the partitioner.",
+        "The `.pte` names something that the runtime cannot find. Usually that is a "
+        "delegate's backend that is not linked in, or a weight that should be in a "
+        "separate `.ptd` file.",
+        "`optrail inspect model.pte` lists the delegates, and warns if a `.ptd` is "
+        "needed. Link each backend with `--whole-archive`, or export without the "
+        "partitioner.",
     ),
     "out-of-memory": Advice(
         "Memory allocation failed, error 0x21",
-        "A pool is too small: the method allocator while loading, or the temporary "
-        "allocator or a planned arena. One byte too few is enough.",
+        "One of the pools of RAM that the firmware gives ExecuTorch is too small: "
+        "the method allocator, the temporary allocator or a planned arena. The "
+        "runtime fails even if a pool is only one byte short.",
         "`optrail budget model.pte` gives each pool's size, and `optrail header` "
-        "writes them as constants. Redo that after every export or upgrade. If the "
-        "model is unrolled, `optrail fit model.py` needs far less.",
+        "writes the sizes as constants. Run them again after every export or "
+        "upgrade. If the model is unrolled, the firmware from `optrail fit model.py` "
+        "needs far less RAM.",
     ),
     "access-failed": Advice(
         "Access failed, error 0x22",
-        "The data loader could not open or read the file.",
-        "Check the path, from the program's working folder. Firmware has no files: "
-        "link the model as an array, which `optrail header` writes.",
+        "The runtime's data loader could not open or read the `.pte` file.",
+        "Check the path, which is relative to the program's working folder. Firmware "
+        "usually has no file system, so link the `.pte` in as a C array, which "
+        "`optrail header` writes.",
     ),
     "invalid-program": Advice(
         "Invalid program, error 0x23",
-        "The data is not a whole `.pte` that this runtime reads: it is cut short, is "
-        "another kind of file, or came from a much older release.",
-        "`optrail inspect model.pte` tells which. Export with the release that the "
-        "runtime was built from, and pass the array's full size.",
+        "The runtime cannot read the data as a `.pte`. The data is cut short, is "
+        "another kind of file, or was written by a much older release of ExecuTorch.",
+        "`optrail inspect model.pte` tells you which of these it is. Export with the "
+        "release that the runtime was built from, and give the loader the array's "
+        "full size.",
     ),
     "delegate-error": Advice(
         "A delegate failed, error 0x30 to 0x32",
-        "A backend refused its part of the file: it is of another version (0x30), "
-        "could not allocate (0x31), or lost its handle (0x32).",
-        "Export with the release that the backend was built from, and give it more "
-        "memory; or export without the partitioner.",
+        "A delegate's backend refused its part of the `.pte`. That part was written "
+        "for another version (0x30), or the backend could not allocate memory "
+        "(0x31), or its handle is invalid (0x32).",
+        "For 0x30, export with the release that the backend was built from. For "
+        "0x31, give the backend more memory. To do without the delegate, export "
+        "without the partitioner.",
     ),
     "runtime-code": Advice(
         "Other runtime codes",
-        "0x1 is an internal error, often of a delegate. 0x2 is a missing step, "
-        "such as loading without the `.ptd`. 0x11 is not implemented, 0x13 a "
-        "value of the wrong type, and 0x25 a lack of resources.",
-        "Build the runtime with logging, which names the check that failed, or run "
-        "`optrail inspect model.py`, which shows that log.",
+        "0x1 is an internal error, often in a delegate. 0x2 means that a step was "
+        "left out, such as giving the runtime its `.ptd` file. 0x11 means that a "
+        "feature is not implemented, 0x13 that a value has the wrong type, and 0x25 "
+        "that a resource ran out.",
+        "The runtime's log names the check that failed. Build the runtime with "
+        "logging, or run `optrail inspect model.py`, which shows the log from a run "
+        "on your computer.",
     ),
     "flash-overflow": Advice(
         "Region FLASH overflowed",
-        "The code and the model do not fit in flash. All portable kernels together "
-        "are larger than most microcontrollers.",
-        "Link only the model's kernels, with the flag that `optrail budget` prints, "
-        "and compile with `-Os`. `optrail fit model.py` needs no runtime.",
+        "The code and the model's weights do not fit in flash. A common reason is "
+        "linking all the portable kernels, which together need more flash than most "
+        "microcontrollers have.",
+        "Link only the kernels that the model calls, with the CMake flag that "
+        "`optrail budget` prints, and compile with `-Os`. Or use `optrail fit "
+        "model.py`, which writes C that needs no runtime.",
     ),
     "ram-overflow": Advice(
         "Region RAM overflowed",
-        "Static data does not fit in RAM: the pools, the kernel registry, or a model "
-        "array that is not `const`.",
-        "Declare the array `const`, size the pools by `optrail budget`, and set "
-        "`MAX_KERNEL_NUM`. `optrail fit model.py --ram 64K` seeks a form that fits.",
+        "The firmware's static data does not fit in RAM. The large parts are usually "
+        "ExecuTorch's pools, its kernel registry, and the array that holds the "
+        "`.pte`, if that array is not `const`.",
+        "Declare the array `const`, so that it stays in flash. Take the pools' sizes "
+        "from `optrail budget`, and set `MAX_KERNEL_NUM` to shrink the registry. Or "
+        "run `optrail fit model.py --ram 64K`, with your limit, to look for firmware "
+        "that fits.",
     ),
 }
