@@ -24,7 +24,7 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   }));
   const paneOf = (number) => panes.findLast((pane) => pane.first <= number);
 
-  /* The choice is one line, as `line=edge-12`, or an option of each chooser. */
+  /* The choice is an option of each chooser, and perhaps a line, as `line=edge-12`. */
   let choice = new URLSearchParams();
   let lit = new Set();
   let chosen;
@@ -71,10 +71,9 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   const chosenOptions = () =>
     Object.keys(sets).filter((name) => Object.hasOwn(sets[name], choice.get(name)));
 
-  /* The chosen line, or the lines that every chosen option has. */
-  function directlyChosen() {
-    if (chosen !== undefined) return members[chosen] || [chosen];
-    const [first = [], ...others] = chosenOptions().map((name) => sets[name][choice.get(name)]);
+  /* The lines that the chosen option of each of these choosers has. */
+  function linesOfOptions(choosers) {
+    const [first = [], ...others] = choosers.map((name) => sets[name][choice.get(name)]);
     const required = others.map((other) => new Set(other));
     return first.filter((number) => required.every((other) => other.has(number)));
   }
@@ -92,6 +91,29 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
       if (described.some((member) => found.has(member))) found.add(Number(number));
     }
     return found;
+  }
+
+  const trailOf = (number) => relatives(members[number] || [number]);
+
+  /* The options of a chooser, such as the time steps, that a trail passes through. */
+  const optionsOn = (trail, name) =>
+    Object.keys(sets[name]).filter((key) => sets[name][key].some((number) => trail.has(number)));
+
+  /* The choosers that narrow what is lit. A line that is in no gate ignores the gate. */
+  function appliedOptions() {
+    if (chosen === undefined) return chosenOptions();
+    const trail = trailOf(chosen);
+    return chosenOptions().filter((name) => optionsOn(trail, name).includes(choice.get(name)));
+  }
+
+  /* The trail of the chosen line, within the chosen options; or the options' own trail. */
+  function linesToLight() {
+    const inOptions = linesOfOptions(appliedOptions());
+    if (chosen === undefined) return relatives(inOptions);
+    const trail = trailOf(chosen);
+    const narrowed = relatives(inOptions.filter((number) => trail.has(number)));
+    if (!narrowed.has(chosen)) return trail;
+    return new Set([...trail].filter((number) => narrowed.has(number)));
   }
 
   const litIn = (pane) =>
@@ -122,8 +144,8 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
   }
 
   function showControls() {
-    const active = chosen === undefined ? chosenOptions() : [];
-    const words = [];
+    const [active, applied] = [chosenOptions(), appliedOptions()];
+    const words = chosen === undefined ? [] : [`a line of ${paneOf(chosen).title}`];
     for (const control of all("[data-chooser]")) {
       const name = control.dataset.chooser;
       const value = active.includes(name) ? choice.get(name) : "";
@@ -132,9 +154,8 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
         button.setAttribute("aria-pressed", button.value === value);
       }
       const option = control.querySelector(":checked, [aria-pressed=true]");
-      if (value) words.push(`${name} ${option.textContent}`);
+      if (applied.includes(name)) words.push(`${name} ${option.textContent}`);
     }
-    if (chosen !== undefined) words.push(`a line of ${paneOf(chosen).title}`);
     const reached = panes.filter((pane) => litIn(pane).length).map((pane) => pane.title);
     status.textContent = lit.size
       ? `Chosen: ${words.join(", ")}. Lit in ${reached.join(", ")}.`
@@ -160,7 +181,7 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
     const inPane = (line) => line.offsetTop - line.parentNode.scrollTop;
     const before = lines[chosen]?.offsetParent ? inPane(lines[chosen]) : undefined;
     unfold();
-    lit = relatives(directlyChosen());
+    lit = linesToLight();
     lit.forEach((number) => lines[number].classList.add("optrail-lit"));
     view.classList.toggle("optrail-brief", brief.checked && lit.size > 0);
     for (const pane of panes) {
@@ -187,14 +208,21 @@ document.querySelectorAll(".optrail-trail").forEach((view, position) => {
     writeAddress();
   }
 
+  /* Each chooser keeps its option, unless the line belongs only to other options. */
   function chooseLine(number) {
     const pane = paneOf(number);
-    choose({ line: `${pane.key}-${number - pane.first}` });
+    const next = { ...Object.fromEntries(choice), line: `${pane.key}-${number - pane.first}` };
+    const trail = trailOf(number);
+    for (const name of Object.keys(sets)) {
+      const options = optionsOn(trail, name);
+      if (options.length === 1) next[name] = options[0];
+      else if (options.length && !options.includes(next[name])) next[name] = "";
+    }
+    choose(next);
   }
 
   function chooseOption(name, value) {
-    const kept = chosen === undefined ? Object.fromEntries(choice) : {};
-    choose({ ...kept, line: "", [name]: value });
+    choose({ ...Object.fromEntries(choice), line: "", [name]: value });
   }
 
   /* Focuses the first of these panes that has a lit line, or else just the first. */

@@ -151,9 +151,10 @@ def to_html(panes: Sequence[Pane], choosers: Sequence[Chooser], opening: str) ->
         '<button type="button" class="optrail-clear">Clear</button>'
         '<p role="status"></p></div>'
         f'<div class="optrail-panes">{"".join(map(_pane, panes))}</div>'
-        '<p class="optrail-keys" hidden>Choose any line. In a pane, ↑ and ↓ move the '
-        "choice, ← and → follow it to the next pane, and Esc clears it. With unlit "
-        "lines hidden, ↑ and ↓ go through the lit ones, and Enter chooses. A dotted "
-        "rule stands for unlit lines that are folded away.</p>"
+        '<p class="optrail-keys" hidden>Choose any line to light the lines that it '
+        "came from and the lines that it became. With the keyboard, ↑ and ↓ choose "
+        "another line, ← and → move to the next pane, and Esc clears the choice. While "
+        "unlit lines are hidden, ↑ and ↓ move among the lit lines, and Enter chooses "
+        "one. A dotted rule marks where unlit lines are folded away.</p>"
         f"<script>{script}</script></div>"
     )

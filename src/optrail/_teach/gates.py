@@ -52,7 +52,8 @@ def equation_table(step: TimeStep) -> Table:
         )
         for part, calls in step.parts.items()
     ]
-    return Table(("Part", "Equation", "Nodes"), rows, f"Time step {step.time} (from 0)")
+    title = f"Time step {step.time} (the first is 0)"
+    return Table(("Part", "Equation", "Nodes"), rows, title)
 
 
 def gate_dump(stage: Stage, time: int | None = None) -> Dump:

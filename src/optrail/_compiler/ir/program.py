@@ -34,6 +34,8 @@ class Program:
     #: Layers whose input has an offset, and what was done to keep its digits.
     centred_layers: list[Layer] = field(default_factory=list)
     layers_kept_in_float: list[Layer] = field(default_factory=list)
+    #: For the .pte's instruction that became a cell, the others that it computes.
+    fused_instructions: dict[int, set[int]] = field(default_factory=dict)
     #: None until memory is planned.
     plan: MemoryPlan | None = None
 

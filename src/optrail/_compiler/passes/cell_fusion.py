@@ -69,9 +69,28 @@ def _replacements(fusions: list[_Fusion]) -> dict[Node, Node]:
 
 
 def _apply(program: Program, fusions: list[_Fusion]) -> None:
-    replacements = _replacements(fusions)
+    uses_before, replacements = Uses(program), _replacements(fusions)
     rewrite(program.run, lambda node: [replacements.get(node, node)])
     eliminate_dead_code(program, _FUSED)
+    kept = {*walk(program.run), *(op for each in fusions for op in each.replaced)}
+    for fusion in fusions:
+        instruction = fusion.cell.location.instruction
+        if instruction is not None:
+            fused = _instructions_behind(fusion.replaced, uses_before, kept)
+            program.fused_instructions[instruction] = fused - {instruction}
+
+
+def _instructions_behind(ops: list[Op], uses: Uses, kept: set[Node]) -> set[int]:
+    """The instructions of these operators, and of the dropped ones that fed them."""
+    found: set[Node] = set(ops)
+    waiting: list[Node] = list(ops)
+    while waiting:
+        for tensor in waiting.pop().reads:
+            dropped = set(uses.writers[tensor.buffer]) - kept - found
+            found |= dropped
+            waiting += dropped
+    instructions = (node.location.instruction for node in found)
+    return {number for number in instructions if number is not None}
 
 
 def _without_doubled_weights(program: Program, fusions: list[_Fusion]) -> list[_Fusion]:

@@ -24,6 +24,13 @@ class EquationCalls(NamedTuple):
     is_for_all_steps: bool = False
 
 
+class _Label(NamedTuple):
+    #: The equation, as a key of `EQUATIONS`.
+    part: str
+    #: The name of the time step, or ``all``.
+    when: str
+
+
 def calls_of_equations(stage: Stage) -> list[EquationCalls]:
     """Find the LSTM steps of every method and loop body, and split each by equation."""
     loop_bodies: set[int] = set()
@@ -54,7 +61,7 @@ def calls_of_equations(stage: Stage) -> list[EquationCalls]:
 
 def add_equations(sheet: Sheet) -> None:
     """Fill the pane of equations."""
-    sheet.notes["equations"] = "one step of an LSTM"
+    sheet.notes["equations"] = "one time step of an LSTM"
     for part, equation in EQUATIONS.items():
         sheet.add("equations", part, Line(equation, labels=(part_label(part),)))
 
@@ -64,14 +71,14 @@ def link_and_label(sheet: Sheet, equations: list[EquationCalls]) -> list[Chooser
 
     Return the choosers of a gate and of a time step.
     """
-    labels: dict[int, str] = {}
+    labels: dict[int, _Label] = {}
     lines_by_part: dict[str, list[int]] = defaultdict(list)
     lines_by_step: dict[str, list[int]] = defaultdict(list)
     for equation in equations:
         numbers = sheet.find("core", map(links.node, equation.calls))
         when = "all" if equation.is_for_all_steps else equation.step
         for number in numbers:
-            labels[number] = part_label(equation.part, when)
+            labels[number] = _Label(equation.part, when)
         lines_by_part[equation.part] += numbers
         lines_by_step[equation.step] += numbers
     for part, members in lines_by_part.items():
@@ -86,12 +93,14 @@ def link_and_label(sheet: Sheet, equations: list[EquationCalls]) -> list[Chooser
     return [Chooser("gate", "Gate", gates), Chooser("step", "Time step", steps)]
 
 
-def _add_labels(sheet: Sheet, core_labels: dict[int, str]) -> None:
+def _add_labels(sheet: Sheet, core_labels: dict[int, _Label]) -> None:
     """Label these lines, and each later line whose parents all have the same label."""
-    labels = dict(core_labels)
+    labels: dict[int, _Label | None] = dict(core_labels)
     for number, line in enumerate(sheet.lines):
-        parents_labels = {labels.get(parent, "") for parent in line.parents}
+        parents_labels = {labels.get(parent) for parent in line.parents}
         if number not in labels and len(parents_labels) == 1:
             labels[number] = parents_labels.pop()
-        if labels.get(number):
-            sheet.amend(number, labels=(*line.labels, labels[number]))
+        if label := labels.get(number):
+            # A fused call of C computes every equation of its time step.
+            text = label.when if line.members else part_label(label.part, label.when)
+            sheet.amend(number, labels=(*line.labels, text))

@@ -1,7 +1,7 @@
 """The panes from the file on: its instructions, their kernels' entries, and the C."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -107,17 +107,36 @@ def _add_c(sheet: Sheet, pte: Pte) -> None:
         sheet.notes["c"] = f"There is none: {reason}."
         return
     try:
-        written = translate(pte).lines
+        translation = translate(pte)
     except InputError as refusal:
         sheet.notes["c"] = f"There is none: {refusal}."
         return
+    written = translation.lines
+    fused = _fused_into_one_call(translation.program.fused_instructions)
     sheet.notes["c"] = "optrail fit" if written else "There is nothing to compute."
     method = method_to_run(pte).name
     for index, lines in written.items():
         if lines:
             code, comment = _code_and_last_comment(re.sub(" +", " ", lines))
             parents = sheet.find("pte", [(method, index)])
-            sheet.add("c", index, Line(code, aside=comment, parents=parents))
+            members: tuple[int, ...] = ()
+            if index in fused:
+                computed = [(method, number) for number in (*fused[index], index)]
+                members = sheet.find("pte", computed)
+            line = Line(code, aside=comment, parents=parents, members=members)
+            sheet.add("c", index, line)
+
+
+def _fused_into_one_call(fused: Mapping[int, set[int]]) -> dict[int, list[int]]:
+    """For each fused call, the instructions that no other call computes too.
+
+    A product for all time steps is left out, or each step would light every call.
+    """
+    callers = Counter(number for numbers in fused.values() for number in numbers)
+    return {
+        call: sorted(number for number in numbers if callers[number] == 1)
+        for call, numbers in fused.items()
+    }
 
 
 def _code_and_last_comment(c_text: str) -> tuple[str, str]:
