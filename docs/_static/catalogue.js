@@ -4,71 +4,18 @@
     .map((id) => document.getElementById(`catalogue-${id}`));
   const body = document.querySelector("#catalogue tbody");
   const rules = JSON.parse(document.getElementById("catalogue-spellings").textContent);
-  const aliases = new Map(Object.entries(rules.aliases));
   const entries = [...body.rows].map((row) => {
     const name = row.id.slice("op-".length);
-    const [family, overload] = name.split(".");
-    const verdict = row.cells[1].textContent;
-    return { row, name, family: family.toLowerCase(), overload, verdict };
+    return { row, name, verdict: row.cells[1].textContent };
   });
-
-  // The next five functions follow opnames.py and spellings.py; a test holds them to it.
-  function typed(query) {
-    const name = new RegExp(rules.typed, "i").exec(query)?.[1] ?? "";
-    for (const [home, pattern] of Object.entries(rules.homes)) {
-      const prefix = new RegExp(pattern, "i").exec(name);
-      if (prefix) return [home, name.slice(prefix[0].length)];
-    }
-    return ["", name];
-  }
-
-  function readings(query) {
-    const found = rules.inText.flatMap(([pattern, anyCase]) =>
-      [...query.matchAll(new RegExp(pattern, anyCase ? "gi" : "g"))]);
-    const inAten = found.filter((match) => match[1].toLowerCase() === "aten");
-    if (found.length) return inAten.map((match) => match.slice(2).filter(Boolean).join("."));
-    const bare = typed(query)[1];
-    return bare ? [bare, bare.replaceAll(".", "_")] : [];
-  }
-
-  function named(reading) {
-    const [family, ...rest] = reading.split(".");
-    const wanted = family.toLowerCase();
-    const squashed = (name) => name.replace(/(?<=.)_(?=.)/g, "");
-    let found = entries.filter((entry) => entry.family === wanted);
-    if (!found.length) found = entries.filter((entry) => squashed(entry.family) === wanted);
-    if (!rest.length) return found;
-    const overload = rest.join(".");
-    const exact = found.filter((entry) => entry.overload === overload);
-    if (exact.length) return exact;
-    return found.filter((entry) => entry.overload.toLowerCase() === overload.toLowerCase());
-  }
-
-  function exactMatches(query) {
-    const [home, name] = typed(query).map((part) => part.toLowerCase());
-    const alias = (path) =>
-      entries.filter((entry) => aliases.get(path)?.includes(`aten::${entry.name}`));
-    const attempts = [
-      alias(home + name),
-      ...readings(query).slice(0, 50).map(named),
-      ...Object.keys(rules.homes).map((place) => alias(place + name)),
-    ];
-    return attempts.find((found) => found.length) ?? [];
-  }
-
-  function respelt(query) {
-    const method = new RegExp(rules.methodCall).exec(query)?.[1];
-    if (method) return [`Tensor.${method}`];
-    const name = new RegExp(rules.words).exec(query)?.[1].replaceAll(" ", "_") ?? "";
-    const cuts = [...name.matchAll(/_/g)].map(({ index }) => index).reverse();
-    return [name, ...cuts.map((at) => `${name.slice(0, at)}.${name.slice(at + 1)}`)];
-  }
+  const { lookUp, readings } = overloadIndex(entries.map((entry) => entry.name), rules);
 
   function ranked(query) {
     if (!query) return { exact: [], all: entries };
     const rank = ({ row, verdict }) => (verdict === "not known") - ("lead" in row.dataset);
-    const spelling = [query, ...respelt(query)].find((each) => exactMatches(each).length) ?? query;
-    const exact = exactMatches(spelling).sort((a, b) => rank(a) - rank(b));
+    const { names, spelling } = lookUp(query);
+    const exact = entries.filter((entry) => names.includes(entry.name));
+    exact.sort((a, b) => rank(a) - rank(b));
     const bare = spelling.replace(/^.*aten(::|\.)/i, "").replaceAll(" ", "_");
     const part = (readings(spelling)[0] ?? bare).toLowerCase();
     const place = (entry) => entry.name.toLowerCase().indexOf(part);
@@ -93,8 +40,8 @@
     empty.hidden = shown.length > 0;
     empty.textContent = all.length
       ? "The other filters hide every match. Set Runs to any, and untick the box."
-      : "No ATen operator has this name. Try a part of it, or ask optrail why, which suggests "
-        + "similar names and also knows other namespaces.";
+      : "No ATen operator has this name. Try a part of the name. Or run the command optrail why, "
+        + "which suggests similar names and also knows operators outside ATen.";
   }
 
   function saveShownRows() {

@@ -36,7 +36,8 @@ _FACTS = {
 }
 _ABSENT = {
     "aten_list": (
-        f"The ATen list has no column in this build. For it, {kernel_lists.HOW_TO_GET}."
+        "This build of the site has no column for the ATen kernel list. To add it, "
+        f"{kernel_lists.HOW_TO_GET}."
     ),
     "onnx": "ONNX has no column in this build, because onnxscript is not installed.",
 }
@@ -46,7 +47,7 @@ _BLOCKED = {
     "executorch": "Refused by to_executorch",
     "kernels": "No portable kernel",
     "execute": "Fails in a kernel",
-    "compare": "Differs from eager",
+    "compare": "Differs from PyTorch",
 }
 _FILTER = """<p id="catalogue-filter" hidden>
 <label>Operator <input type="search" id="catalogue-text" placeholder="nn.LSTM"
@@ -121,8 +122,8 @@ def _provenance(rows: _Rows) -> str:
         return f"<p>The verdicts are for {escape(trials.libraries())}.</p>"
     text = (
         f"No sample calls have been lowered with {trials.libraries()}, so every "
-        "verdict here is not known. `optrail why` lowers one operator's. "
-        "`make verdicts` lowers them all, and the next build shows them."
+        "verdict here is not known. `optrail why NAME` finds one operator's verdict. "
+        "`make verdicts` finds them all, and the next build of the site shows them."
     )
     return html.fragment([Paragraph(text, tone="warning")])
 
@@ -182,9 +183,9 @@ def _row(row: dict[str, str], facts: list[str], leads: set[str | None]) -> str:
     )
 
 
-def _spellings() -> str:
-    """What the script needs to read a name as `why` does."""
-    rules = {
+def spelling_rules() -> dict[str, Any]:
+    """What spellings.js needs to read a name as `why` does."""
+    return {
         "inText": [
             [regex.pattern, bool(regex.flags & re.IGNORECASE)]
             for regex in opnames.IN_TEXT
@@ -197,8 +198,11 @@ def _spellings() -> str:
             name: match.overloads for name, match in spellings.aliases().items()
         },
     }
-    text = json.dumps(rules, separators=(",", ":")).replace("<", "\\u003c")
-    return f'<script type="application/json" id="catalogue-spellings">{text}</script>'
+
+
+def script_json(data: object) -> str:
+    """JSON that is safe inside a `script` element."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _table(rows: _Rows) -> str:
@@ -216,7 +220,10 @@ def _table(rows: _Rows) -> str:
         f'<table style="{labels}"><thead><tr>{head}</tr></thead>'
         f"<tbody>{body}</tbody></table></div></div>"
         f'<p><a id="catalogue-csv" href="{_CSV}" download>Download these rows as '
-        f"CSV</a>, which also has each sample call.</p>{_spellings()}"
+        "CSV</a>, which also has each sample call.</p>"
+        '<script type="application/json" id="catalogue-spellings">'
+        f"{script_json(spelling_rules())}</script>"
+        '<script defer src="_static/spellings.js"></script>'
         '<script defer src="_static/catalogue.js"></script>'
     )
 
@@ -232,7 +239,9 @@ class Catalogue(SphinxDirective):
             self.env.note_dependency(store.sweep_file())
         (part,) = self.arguments
         to_html = {"summary": _summary, "gaps": _gaps, "table": _table}[part]
-        return [nodes.raw("", to_html(read_rows(self.config)), format="html")]
+        text = to_html(read_rows(self.config))
+        # The search page gives an operator's verdict itself, in place of table cells.
+        return [nodes.raw("", text, format="html", classes=["no-search"])]
 
 
 def _link_stylesheet(

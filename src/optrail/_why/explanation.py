@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from optrail._base import opnames
+from optrail._base.errors import shortened
 from optrail._display.blocks import Block, Paragraph, Table, View
 from optrail._display.json import document, pick
 from optrail._display.values import code_list
-from optrail._inspect.findings.pasted import ErrorsPageEntry
+from optrail._inspect.findings.pasted import ANY_ERROR, ErrorsPageEntry
 from optrail._kernels import kernel_lists
 from optrail._why import trials
 from optrail._why.facts import OperatorFacts
@@ -16,6 +17,10 @@ from optrail._why.trials import SampleTrial
 from optrail._why.verdicts import Verdict
 
 _MOST_EXCEPTIONS = 3
+_UNKNOWN_ERROR = (
+    "optrail does not know this error. Run `optrail inspect` on the model to find the "
+    "stage and the line at which it stops."
+)
 _HEADERS = (
     "Overload",
     "Runs",
@@ -39,7 +44,7 @@ _OUTCOMES = {
     "executorch": "is refused by `to_executorch`",
     "kernels": "lowers, but does not load",
     "execute": "loads, but fails in a kernel",
-    "compare": "runs to the end, but with another result than eager PyTorch's",
+    "compare": "runs, but its result differs from eager PyTorch's",
 }
 _BEFORE_CULPRITS = {
     "edge": "Core ATen lacks",
@@ -97,27 +102,44 @@ def why_blocks(answers: list[Explanation]) -> list[Block]:
     read = answers[0].kernel_lists
     unread = [name for name in kernel_lists.IN_CHECKOUT if name not in read]
     if unread and any(answer.overloads for answer in answers):
-        text = f"Lists not read: {', '.join(unread)}."
-        blocks.append(Paragraph(f"{text} For those, {kernel_lists.HOW_TO_GET}."))
+        text = f"Kernel lists not read: {', '.join(unread)}."
+        blocks.append(Paragraph(f"{text} To read them, {kernel_lists.HOW_TO_GET}."))
     return blocks
 
 
 def _answer_blocks(answer: Explanation) -> list[Block]:
     if not answer.found:
         return [_not_found(answer)]
-    blocks: list[Block] = []
-    for index, entry in enumerate(answer._entries):
-        word = "Error" if index == 0 else "Or"
-        blocks.append(Paragraph(entry.cause, f"{word} ({entry.kind}):", "note"))
-        blocks.append(Paragraph(entry.fix, "Fix:"))
+    blocks = _entry_blocks(answer)
     if answer.overloads:
         blocks += _verdict_blocks(answer)
         blocks += [_overloads_paragraph(answer), _overloads_table(answer)]
     return blocks
 
 
+def _entry_blocks(answer: Explanation) -> list[Block]:
+    """Lay out the possible causes of a pasted error, and then its warnings."""
+    blocks: list[Block] = []
+    knows_the_error = any(not entry.is_warning for entry in answer._entries)
+    if ANY_ERROR.search(answer.query) and not knows_the_error:
+        blocks.append(Paragraph(_UNKNOWN_ERROR, "Unknown error:", "error"))
+    for index, entry in enumerate(answer._entries):
+        if entry.is_warning:
+            word = "Warning"
+        elif index == 0:
+            word = "Error"
+        else:
+            word = "Or"
+        blocks.append(Paragraph(entry.cause, f"{word} ({entry.kind}):", "note"))
+        if entry.fix:
+            blocks.append(Paragraph(entry.fix, "Fix:"))
+    return blocks
+
+
 def _not_found(answer: Explanation) -> Paragraph:
-    text = f"{answer.query[:200]!r}."
+    if ANY_ERROR.search(answer.query):
+        return Paragraph(_UNKNOWN_ERROR, "No such operator or message:", "error")
+    text = f"{shortened(answer.query, 200)!r}."
     if answer.suggestions:
         text += f" Did you mean {code_list(answer.suggestions)}?"
     what = "operator or message" if len(answer.query.split()) > 1 else "operator"
@@ -134,23 +156,32 @@ def _outcome_sentence(trial: SampleTrial) -> str:
 def _verdict_blocks(answer: Explanation) -> list[Block]:
     """Say whether the sample call runs, what it becomes, and which calls differ."""
     verdict = answer._verdict
-    label, tone = _LABELS[answer.runs]
     if verdict.trial is None:
         text = (
-            f"no sample call of `{answer.overloads[0].name}` was lowered. "
-            "`optrail inspect` tries a model that calls it."
+            f"no sample call of `{answer.overloads[0].name}` was lowered. To find out, "
+            "run `optrail inspect` on a model that calls the operator."
         )
-        return [Paragraph(text, label, tone)]
-    blocks: list[Block] = [Paragraph(_outcome_sentence(verdict.trial), label, tone)]
+        return [Paragraph(text, *_LABELS[None])]
+    blocks: list[Block] = [*verdict_paragraphs(verdict)]
+    if verdict.trial.outcome == "edge" and answer._culprit_has_kernel:
+        text = (
+            "The operator has a portable kernel, so you can tell `to_edge` to accept "
+            "it. `optrail why not-core` shows how."
+        )
+        blocks.append(Paragraph(text, "Fix:"))
+    return blocks
+
+
+def verdict_paragraphs(verdict: Verdict) -> list[Paragraph]:
+    """The outcome of a sample call, its operators, and the calls that end otherwise."""
+    assert verdict.trial
+    paragraphs = [Paragraph(_outcome_sentence(verdict.trial), *_LABELS[verdict.runs])]
     if verdict.becomes or verdict.runs:
         names = code_list(map(opnames.short, verdict.becomes)) or "no operator at all"
-        blocks.append(Paragraph(f"{names}.", "Becomes:"))
-    if verdict.trial.outcome == "edge" and answer._culprit_has_kernel:
-        text = "It has a portable kernel. `optrail why not-core` tells how to use that."
-        blocks.append(Paragraph(text, "Fix:"))
+        paragraphs.append(Paragraph(f"{names}.", "Becomes:"))
     for trial in verdict.exceptions[:_MOST_EXCEPTIONS]:
-        blocks.append(Paragraph(_outcome_sentence(trial), "But:"))
-    return blocks
+        paragraphs.append(Paragraph(_outcome_sentence(trial), "But:"))
+    return paragraphs
 
 
 def _overloads_paragraph(answer: Explanation) -> Paragraph:
@@ -201,14 +232,17 @@ def _description(facts: OperatorFacts) -> str:
     if "built in" in facts.lists:
         return "is built into every runtime, so no kernel list needs to have it."
     if facts.lists:
-        listed = f"is listed in: {', '.join(facts.lists)}."
+        listed = f"is in these kernel lists: {', '.join(facts.lists)}."
     else:
-        listed = "is in no list that was read."
+        listed = "is in none of the kernel lists that were read."
     if facts.out_variant == facts.name:
         of_what = f" of `{facts.out_variant_of}`" if facts.out_variant_of else ""
         return f"is the out variant{of_what}, the name that a `.pte` uses. It {listed}"
     if facts.decomposed:
-        return "is decomposed before any kernel is chosen, so only its parts need any."
+        return (
+            "is decomposed into simpler operators before any kernel is chosen, so only "
+            "those operators need kernels."
+        )
 
     is_core = "is Core ATen." if facts.core else "is not Core ATen."
     reaches_the_pte = facts.core and facts.out_variant
@@ -216,7 +250,7 @@ def _description(facts: OperatorFacts) -> str:
     if facts.composite and not reaches_the_pte:
         return f"{is_core} PyTorch defines it in terms of other operators."
     if is_in_place and not reaches_the_pte:
-        return f"{is_core} Lowering replaces an in-place call with one that returns."
+        return f"{is_core} Lowering replaces this in-place call with one that copies."
     if facts.out_variant:
         return f"{is_core} Its out variant, `{facts.out_variant}`, {listed}"
     if facts.lists:

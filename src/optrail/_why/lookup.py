@@ -15,7 +15,7 @@ from optrail._kernels.kernel_lists import KernelList
 from optrail._torch import schemas
 from optrail._why import store
 from optrail._why.explanation import Explanation
-from optrail._why.facts import OperatorFacts, describe
+from optrail._why.facts import describe
 from optrail._why.spellings import OverloadIndex, QueryMatch
 from optrail._why.verdicts import CAUSE_NEEDS, Verdicts
 
@@ -44,7 +44,7 @@ def explain(queries: Sequence[str], kernels: Any = ()) -> list[Explanation]:
 
     listed = [name for each in searched for name in each]
     index = _index_of((*schemas.registered(), *listed, *sorted(opnames.PRIMITIVES)))
-    entries = {query: pasted.entries_for(query) for query in queries}
+    entries = {query: _possible_entries(query, index, searched) for query in queries}
     matches = {}
     for query in queries:
         # A traceback may mention other operators before the one that it is about.
@@ -89,26 +89,35 @@ def _answer(
         kernel_lists=tuple(each.name for each in searched),
         _verdict=verdict,
         _overload_verdicts=tuple(verdicts.of(name) for name in match.overloads),
-        _entries=_possible_entries(entries, overloads),
+        _entries=tuple(entries),
         _culprit_has_kernel=any("portable" in facts.lists for facts in culprits),
     )
 
 
 def _possible_entries(
-    entries: Sequence[ErrorsPageEntry], overloads: Sequence[OperatorFacts]
-) -> tuple[ErrorsPageEntry, ...]:
-    """Drop the causes that the operator's facts rule out, unless none would stay."""
-    if not overloads:
-        return tuple(entries)
-    actual = {
-        "portable": any("portable" in facts.lists for facts in overloads),
-        "decomposed": any(facts.decomposed for facts in overloads),
-    }
-    ruled_out = [
-        kind for kind, (fact, needed) in CAUSE_NEEDS.items() if actual[fact] != needed
-    ]
-    possible = [entry for entry in entries if entry.kind not in ruled_out]
-    return tuple(possible or entries)
+    message: str, index: OverloadIndex, searched: Sequence[KernelList]
+) -> list[ErrorsPageEntry]:
+    """A message's entries, without the causes that its operators' facts rule out."""
+
+    def has(fact: str, operator: str) -> bool:
+        names = index.match(operator, [operator]).overloads
+        overloads = [describe(name, searched) for name in names]
+        if fact == "portable":
+            return any("portable" in facts.lists for facts in overloads)
+        return any(facts.decomposed for facts in overloads)
+
+    entries = pasted.entries_for(message)
+    possible = []
+    for entry in entries:
+        if entry.kind not in CAUSE_NEEDS or not entry.operators:
+            possible.append(entry)
+            continue
+        fact, needed = CAUSE_NEEDS[entry.kind]
+        fitting = [name for name in entry.operators if has(fact, name) == needed]
+        if fitting:
+            possible.append(pasted.entry(entry.kind, tuple(fitting)))
+    has_an_error_left = any(not entry.is_warning for entry in possible)
+    return possible if has_an_error_left else entries
 
 
 def _verdicts_for(matches: Sequence[QueryMatch]) -> Verdicts:

@@ -1,4 +1,4 @@
-"""Any spelling to the overloads that it names. catalogue.js follows the same steps."""
+"""Any spelling to the overloads that it names. spellings.js follows the same steps."""
 
 import difflib
 import functools

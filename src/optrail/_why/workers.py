@@ -26,7 +26,7 @@ def _replies(sources: Sequence[str]) -> Iterator[Any]:
     """Start a worker on these sources, and yield each of its replies."""
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
     has_replied = False
-    last_line = "the process stopped without a word"
+    last_line = "the process stopped without an error message"
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(

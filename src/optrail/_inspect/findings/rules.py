@@ -34,6 +34,8 @@ class Rule(NamedTuple):
     frame: str = ""
     #: True if there is a surer test than this rule when the model is at hand.
     pasted_only: bool = False
+    #: True if the message is only a warning, after which the script goes on.
+    is_warning: bool = False
 
     def matches(self, evidence: Evidence) -> bool:
         """Whether a live error has this rule's class, frame and message."""
@@ -97,6 +99,21 @@ _UNKNOWN_CLASS = r"Unsupported input type|in output, which is not a known type"
 _NAMELESS = r"No registered serialization name|TreeSpec of namedtuple class"
 _GRAD = r"leaf Variable that requires grad is being used in an in-place operation"
 _TOO_MANY = r"forward\(\) takes \d+ positional arguments? but \d+ were given"
+_ASSIGNED = "assigned during export"
+#: Export's list of assigned attributes, with one that is no recurrent layer's weight.
+_OWN_STATE = rf"\bself\.(?!(?:\S*\.)?_flat_weights\[)[^\s,]+"
+    rf"(?:, [^\s,]+)* (?:was|were) {_ASSIGNED}"
+#: What `torch.stft` and `torch.istft` are made of. Their errors name only these parts.
+_STFT_PARTS = (
+    rf"aten\.(?:unfold|view_as_real|_fft_r2c)\.default {_NOT_CORE}|"
+    r"(?:Missing operator|kernel)\S* (?:\[\d+\] )?'?aten::_fft_r2c|"
+    r"mismatched dtypes.*aten\.(?:abs|angle)\.default.*torch\.complex"
+)
+_ISTFT_PARTS = (
+    rf"aten\.(?:complex|view_as_complex|unfold_backward|_fft_c2r)\.default {_NOT_CORE}"
+)
+#: The condition on the length that framing adds, such as `1 % (1 + n // hop) != 0`.
+_FRAME_COUNT_GUARD = r"generated guard \(*1 % \(.{0,120}// \d+\)+ != 0"
 _NO_KERNEL = r"Missing operator|kernel '\S+' not found|corresponding operator regist"
 
 # fmt: off
@@ -105,6 +122,9 @@ RULES = (
          r"(?:import name|attribute) '?export_for_training|^export_for_training$"),
     Rule("fused-cell", r"Could not run '?aten::_thnn_fused_(?:lstm|gru)_cell"),
 
+    Rule("stft", _FRAME_COUNT_GUARD, pasted_only=True),
+    Rule("stft", _STFT_PARTS, frame=r"\bstft\(", pasted_only=True),
+    Rule("istft", _ISTFT_PARTS, frame=r"\bistft\(", pasted_only=True),
     Rule("causal-mask", _DATA, _TRACING, r"in _detect_is_causal_mask"),
     Rule("distribution-checks", _DATA, _TRACING,
          r"distributions.distribution\.py\W+line \d+, in (?:__init__|_validate)"),
@@ -120,6 +140,9 @@ RULES = (
          r"Unsupported input type <class 'numpy\."),
     Rule("eager-quantization", r"(?:PackedParams|CellParams)Base.*__obj_flatten__"),
     Rule("eager-quantization", r"__obj_flatten__", pasted_only=True),
+    Rule("example-count",
+         r"TypeError: (?:too many positional arguments|missing a required argument)|"
+         r"^too many positional arguments$", pasted_only=True),
     Rule("extra-argument", _TOO_MANY, pasted_only=True),
     Rule("scripted-part", _TOO_MANY, pasted_only=True),
     Rule("no-fake-kernel", r"no fake impl(?:ementation)? (?:or Meta kernel )?regist"),
@@ -136,9 +159,10 @@ RULES = (
          r"dynamic-shapes-validation|When .?dynamic_shapes.? is specified|"
          r"structure of .inputs. and .dynamic_shapes|\d+ not in range \[", _CONSTRAINT),
     Rule("python-state", r"is mutated in the forward method|Mutating module attribute"),
-    Rule("harmless-weights", r"_flat_weights.*assigned during export"),
-    Rule("python-state", r"^(?!.*_flat_weights).*assigned during export",
-         pasted_only=True),
+    Rule("python-state", rf"{_OWN_STATE}|^(?!.*_flat_weights).*{_ASSIGNED}",
+         pasted_only=True, is_warning=True),
+    Rule("harmless-weights", rf"^(?!.*{_OWN_STATE})(?=.*_flat_weights).*{_ASSIGNED}",
+         is_warning=True),
 
     Rule("training-mode", rf"batch_norm_legit_functional\S* {_NOT_CORE}",
          pasted_only=True),
@@ -150,7 +174,7 @@ RULES = (
     Rule("edge-dtype", r"Tensor inputs with mismatched dtypes"),
 
     Rule("quantized-import", rf"{_NO_OUT}.*quantized_decomposed::", pasted_only=True),
-    Rule("not-decomposed", rf"{_NO_OUT}.*aten::(?:lstm|gru|rnn_)", pasted_only=True),
+    Rule("not-decomposed", rf"{_NO_OUT}[^}}]*aten::", pasted_only=True),
     Rule("no-out-variant", _NO_OUT),
     Rule("state-requires-grad", _GRAD, "RuntimeError"),
     Rule("written-input", _GRAD, pasted_only=True),
@@ -165,6 +189,8 @@ RULES = (
     Rule("old-file", r"constant_buffer"),
     Rule("needs-ptd", r"(?:external|named)_data_map is null"),
     Rule("missing-kernel", _NO_KERNEL),
+    Rule("stft", _STFT_PARTS, pasted_only=True),
+    Rule("istft", _ISTFT_PARTS, pasted_only=True),
     Rule("kernel-dtype", r"Unhandled dtype"),
     Rule("kernel-layout", r"Check failed.{0,200}dim[ _]order|different dim orders"),
     Rule("static-size",
