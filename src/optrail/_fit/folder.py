@@ -10,8 +10,9 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from optrail._base import files
+from optrail._base import files, progress
 from optrail._base.errors import InputError
+from optrail._fit.interface_changes import interface_changes
 from optrail._fit.project_files import second_names
 
 #: Every release has put this in the first line of each text file.
@@ -82,12 +83,29 @@ def write_folder(
         if file not in contents and _owner(folder / file, name) is _Owner.THIS_MODEL
     ]
     require_free(folder, [*wanted, *stale], source, overwrite)
+    header = f"{name}.h"
+    changes = _changes_by_replacing(folder / header, wanted.get(header, b""))
     try:
         _change_all_or_none(folder, {**wanted, **dict.fromkeys(stale)})
     except OSError as error:
         raise InputError(
             f"{folder} cannot be written: {error.strerror}; nothing in it was changed"
         ) from None
+    if changes:
+        progress.notice(
+            f"warning: the new {folder / header} has a different C interface from the "
+            f"one that it replaced: {'; '.join(changes)}. Update the code that calls "
+            f"{name}_run."
+        )
+
+
+def _changes_by_replacing(header: Path, new: bytes) -> list[str]:
+    """How the C interface changes if ``new`` replaces a header, if there is one."""
+    try:
+        old = header.read_bytes() if header.is_file() else b""
+    except OSError:
+        return []
+    return interface_changes(old.decode(errors="replace"), new.decode())
 
 
 def _renamed_where_taken(

@@ -166,6 +166,7 @@ class Fit(Figures, View):
         """Write :attr:`files` and the ``.pte`` into a folder: all of them, or none.
 
         With ``overwrite``, it replaces them and removes the other runtime's sources.
+        It warns on stderr if that changes the C interface.
         """
         contents = {name: text.encode() for name, text in self.files.items()}
         contents[f"{self._interface.name}.pte"] = self.pte
