@@ -4,8 +4,8 @@ The whole script
 
 Train an LSTM, list its :term:`operators <operator>` at every stage, look them up in
 ``functions.yaml``, and save ``model.pte``. The script needs only torch, Lightning and
-executorch. ``CHANGED`` and ``NEW`` mark where it differs from the older workflow, which
-called ``export_for_training``.
+executorch. If you have an older script that calls ``export_for_training``, the comments
+``CHANGED`` and ``NEW`` mark the lines that differ from yours.
 """
 
 # sphinx_gallery_thumbnail_flow = ["train", "export", "model.pte"]
@@ -67,7 +67,10 @@ trainer.fit(model, DataLoader(data, batch_size=3))
 # %%
 # Export, and list the ATen operators
 # -----------------------------------
-# A graph is a list of :term:`nodes <node>`, and a call's ``target`` is its operator.
+# Exporting records the model as a graph, which is a list of :term:`nodes <node>`. If a
+# node calls an operator, its ``target`` is that operator. Code under
+# ``torch.no_grad()``, and each branch of a ``torch.cond``, goes into a subgraph, so
+# ``operators()`` below reads the subgraphs too.
 
 x = torch.randn(1, 5, INPUTS)
 model.eval()  # CHANGED: leave training mode first.
@@ -78,7 +81,8 @@ exported = torch.export.export(model, (x,))
 
 # NEW: the operators of any stage's graph.
 def operators(program):
-    targets = (node.target for node in program.graph.nodes)
+    graphs = [module.graph for module in program.graph_module.modules()]
+    targets = [node.target for graph in graphs for node in graph.nodes]
     return sorted({t.name() for t in targets if hasattr(t, "namespace")})
 
 
@@ -89,10 +93,12 @@ assert trainer.global_step == 20
 # sphinx_gallery_end_ignore
 
 # %%
-# This :term:`ATen` graph does hold an LSTM operator, but no device runs it.
+# This :term:`ATen` graph does have an LSTM operator, but no device runs this graph.
 #
 # Lower it, and list them again
 # -----------------------------
+# :term:`Lowering <lowering>` takes the graph through two more stages, and then writes
+# the program that ExecuTorch runs.
 
 import textwrap
 
@@ -113,13 +119,15 @@ for graph in (core, edge.exported_program()):
 program = edge.to_executorch()
 
 # %%
-# The LSTM is :term:`decomposed <decomposition>` into :term:`Core ATen` operators, some
-# of which :term:`Edge` renames. List them before ``to_executorch()``, which rewrites
-# the Edge graph in place.
+# The LSTM operator is gone: it was :term:`decomposed <decomposition>` into simpler
+# :term:`Core ATen` operators. :term:`Edge` then renamed some of those, such as ``view``
+# to ``view_copy``. List Edge's operators before you call ``to_executorch()``, because
+# that call rewrites the Edge graph in place.
 #
 # Look up the file's operators
 # ----------------------------
-# Only the last stage's names count. Their :term:`kernel list` comes with executorch.
+# Only the operators in the final ``.pte`` file need kernels. The code below looks each
+# one up in the portable :term:`kernel list`, which is installed with executorch.
 
 from importlib.resources import files
 
@@ -146,9 +154,10 @@ assert not any("lstm" in name for name in kernels)
 # sphinx_gallery_end_ignore
 
 # %%
-# Each has a :term:`kernel`. Other models may also call operators that are built into
-# the runtime and are in no list, such as ``executorch_prim::et_view``;
-# :doc:`optrail inspect </inspect>` knows those.
+# Every operator has a :term:`kernel`. Another model may also call operators that are
+# built into the runtime, such as ``executorch_prim::et_view``. Those are in no kernel
+# list, so this loop would wrongly print ``MISSING`` for them.
+# :doc:`optrail inspect </inspect>` knows which operators are built in.
 #
 # Save it, and check the file
 # ---------------------------
@@ -175,8 +184,11 @@ assert torch.allclose(y, model(x), atol=1e-6)
 # %%
 # What about to_edge_transform_and_lower?
 # ---------------------------------------
-# It is ``to_edge``, plus your own passes and a ``partitioner``, which hands operators
-# to a :term:`delegate` and so takes them off the list. With neither, nothing changes.
+# Many examples call this function in place of ``to_edge``. It does the same work, and
+# takes two more optional arguments: your own graph passes, and a ``partitioner``. A
+# partitioner hands some operators to a :term:`delegate`, and those operators then need
+# no kernel from ``functions.yaml``. If you give no passes and no partitioner, you get
+# the same file as from ``to_edge``:
 
 other = exir.to_edge_transform_and_lower(exported).to_executorch()
 print("The same bytes:", other.buffer == program.buffer)
@@ -189,14 +201,15 @@ for name in LOGGERS:
 # %%
 # The warnings
 # ------------
-# This page leaves out these harmless messages.
+# When you run the script, it also prints the warnings below. All of them are harmless.
 #
 # ``The tensor attributes self.lstm._flat_weights[0], ... were assigned during export``
-#     ``nn.LSTM`` renews its list of weights when ``export`` swaps them for stand-ins.
-#     They are exported as usual; do not register them as buffers.
+#     ``export`` swaps the weights for stand-ins while it traces, and ``nn.LSTM`` then
+#     rebuilds its list of them. The weights are exported correctly, so do not register
+#     them as buffers.
 #
 # ``isinstance(treespec, LeafSpec) ... is deprecated``
-#     PyTorch and Lightning use a class that is being retired.
+#     PyTorch and Lightning use a deprecated class of PyTorch.
 #
 # ``Failed to load ... torchao``, and ``is an Enum subclass``
 #     executorch imports a quantization library, which this model does not use.
@@ -204,5 +217,7 @@ for name in LOGGERS:
 # ``[cpuinfo_utils.cpp ...``
 #     The runtime probes your computer's cores.
 #
-# Lightning may suggest more workers, which ten samples do not need. Next, each stage
-# slowly, from :doc:`the ATen graph <1_export>`.
+# Lightning may also suggest more workers, which ten short recordings do not need.
+#
+# The next tutorials go through the same stages one at a time, starting with
+# :doc:`the ATen graph <1_export>`.

@@ -3,7 +3,8 @@ All stages side by side
 =======================
 
 Follow one :term:`gate` from its equation to the C that computes it. Choose a gate, a
-time step or any line, and its relatives in every stage light up.
+time step or any line. The view then lights the lines that your choice came from, and
+the lines that it became, in every stage.
 """
 
 # sphinx_gallery_thumbnail_flow = ["f = sigmoid(a1)", "sigmoid.out", "C"]
@@ -47,6 +48,8 @@ for pane in ("core", "edge"):
 (instruction,), (statement,) = marked("pte", "t1 forget"), marked("c", "t1 forget")
 assert instruction.startswith("sigmoid.out(") and "fused" in statement
 assert count("c", "op_lstm_gates") == 5
+(call,) = marked("c", "t1")
+assert "op_lstm_gates" in call
 assert count("yaml", "sigmoid.out") == 1 and count("pte", "sigmoid.out") == 3 * 5
 assert count("edge", "= view_copy") > 0 and count("pte", "view") == 0
 assert any("addmm" in text for text in marked("pte", "all sum"))
@@ -56,24 +59,33 @@ assert core.counts["aten::full.default"] == aten.counts["aten::zeros.default"] =
 # %%
 # Read it
 # -------
-# It opens on the forget gate of the second step, ``t1``: *f* = σ(*a*\ ₁).
+# The view opens on the forget gate, *f* = σ(*a*\ ₁), of the second time step. Time
+# steps are counted from 0, so that one is ``t1``.
 #
 # 1. In :term:`ATen`, every gate leads back to the one call ``lstm.input``.
-# 2. In :term:`Core ATen` and :term:`Edge`, ``getitem`` picks part 1 of the split sum,
-#    and ``sigmoid`` squashes it.
-# 3. In the :term:`.pte`, one instruction is left, since picking is no work.
+# 2. In :term:`Core ATen` and :term:`Edge`, the sum *a* has been split into one part for
+#    each gate. ``getitem`` selects the forget gate's part, and ``sigmoid`` turns it
+#    into values between 0 and 1.
+# 3. In the :term:`.pte`, only ``sigmoid`` is left. It reads the split's result
+#    directly, so ``getitem`` needs no instruction.
 # 4. ``functions.yaml`` names that instruction's :term:`kernel`.
-# 5. In :doc:`plain C <../cortex_m4/6_run>`, it is fused with the rest of its step into
-#    one call, ``op_lstm_gates``.
+# 5. In :doc:`plain C <../cortex_m4/6_run>`, two lines are lit. One is a comment, which
+#    marks where the instruction was. The other is the call ``op_lstm_gates``, which
+#    computes all four gates of the time step at once.
 #
 # Things to try
 # -------------
-# - ``sigmoid.out`` in ``functions.yaml``: one kernel serves three gates in five steps.
-# - The first ``zeros`` in ATen: it becomes ``full``, which you never called.
-# - A ``view_copy`` in Edge: it needs no instruction, so nothing lights after it.
-# - The ``sum`` equation: lines marked ``all`` multiply the input once for all steps.
+# When you choose a line, the view keeps to the chosen gate and time step if it can.
+# Press *Clear* before each of these, to see every gate and time step.
 #
-# The page's address keeps your choice, so you can share it.
+# - Choose ``sigmoid.out`` in ``functions.yaml``. That one kernel computes three gates
+#   in each of the five time steps.
+# - Choose the first ``zeros`` in ATen. It becomes ``full``, which you never called.
+# - Choose a ``view_copy`` in Edge. It needs no instruction, so no later pane lights up.
+# - Choose the ``sum`` equation. The lines marked ``all`` multiply the input by its
+#   weights once, for all time steps together.
+#
+# The page's address records your choice, so you can share it as a link.
 #
 # The same for your own model
 # ---------------------------

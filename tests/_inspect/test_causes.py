@@ -68,7 +68,7 @@ def test_dataclasses_nested_and_as_an_output():
     given = Outer(Inner(X.clone()))
     report = inspect(lambda state: state.inner.h.add_(1) * 2, given)
     fix = only(report, "unregistered-class", "export").fix
-    assert "the same for `Inner`" in fix and torch.equal(given.inner.h, X)
+    assert fix.endswith("Also register `Inner`.") and torch.equal(given.inner.h, X)
     run(fix, "torch.export.register", Outer=Outer)
     fix = only(inspect(lambda x: Inner(x + 1), X), "unregistered-class", "export").fix
     run(fix, "torch.export.register", Inner=Inner)
@@ -174,7 +174,7 @@ REWRITTEN = {
 def test_a_replacement_is_for_the_very_call_and_has_been_tried(model, x, then):
     fix = inspect(model, x).findings[0].fix
     assert "matches eager" in fix
-    result = value(fix.partition("write it as")[2], "", x=x)
+    result = value(fix.partition("Replace the call with")[2], "", x=x)
     torch.testing.assert_close(then(result) if then else result, model(x))
 
 

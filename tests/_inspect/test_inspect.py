@@ -188,7 +188,7 @@ def test_a_delegate_is_opened_for_a_model_but_not_for_a_file():
         exported, partitioner=[XnnpackPartitioner()]
     )
     pte = edge.to_executorch().buffer
-    assert "the file does not tell" in str(optrail.inspect(pte))
+    assert "the file does not say" in str(optrail.inspect(pte))
     statuses = {(c.figure, c.status) for c in optrail.budget(pte).caveats}
     assert ("method_allocator_bytes", "lower bound") in statuses
 

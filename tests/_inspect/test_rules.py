@@ -2,6 +2,7 @@
 
 import re
 
+import pasted_messages
 import pytest
 from docutils.nodes import make_id
 from support import ROOT
@@ -34,6 +35,15 @@ MESSAGES = {
     NOT_CORE.format("_native_batch_norm_legit_functional.default"): "training-mode",
     "RuntimeError: Missing out variants: {'mylib::fused_gate'}": "no-out-variant",
     "Missing out variants: {'aten::lstm'}": "not-decomposed",
+    "Missing out variants: {'aten::layer_norm'}": "not-decomposed",
+    "TypeError: too many positional arguments": "example-count",
+    "TypeError: missing a required argument: 'x'": "example-count",
+    "The tensor attributes self.h, self.rnn._flat_weights[0] were assigned during "
+    "export.": "python-state",
+    "The tensor attributes self._flat_weights[0], self.my_flat_weights[1] were "
+    "assigned during export.": "python-state",
+    "x = torch.stft(audio, 8)\n" + NOT_CORE.format("unfold.default"): "stft",
+    "x = torch.istft(z, 8)\n" + NOT_CORE.format("complex.default"): "istft",
     "Missing out variants: {'quantized_decomposed::add'}": "quantized-import",
     "The tensor attributes self.rnn._flat_weights[0] were assigned during export.":
         "harmless-weights",
@@ -86,6 +96,28 @@ def test_a_near_miss_finds_nothing(text):
     assert pasted.entries_for(text) == []
 
 
+WARNINGS = [
+    "UserWarning: The tensor attributes self.rnn._flat_weights[0], "
+    "self.rnn._flat_weights[1] were assigned during export.",
+    "UserWarning: The tensor attribute self.h was assigned during export.",
+    "Warning (unrolled): the layer",
+]
+
+
+@pytest.mark.parametrize("warning", WARNINGS)
+def test_no_warning_outranks_any_error(warning):
+    for kind, message in pasted_messages.MESSAGES:
+        (alone, *_) = pasted.entries_for(message)
+        for text in (f"{warning}\n{message}", f"{message}\n{warning}"):
+            found = pasted.entries_for(text)
+            assert found[0] == alone, kind
+            assert pasted.HARMLESS not in [entry.kind for entry in found]
+
+
+def test_the_fix_for_plain_c_offers_no_flag_that_fit_lacks():
+    assert "--kernels" not in pasted.entry("no-c-kernel").fix
+
+
 def test_an_entry_names_the_operators_and_words_its_fix_for_them():
     found = pasted.entries_for("Missing out variants: {'my::a', 'my::b'}")[0]
     assert found.operators == ("my::a", "my::b") and "`my::a`, `my::b`" in found.cause
@@ -108,7 +140,8 @@ def test_patterns_use_nothing_that_javascript_reads_differently():
     assert {rule.pasted for rule in RULES} <= {row["pattern"] for row in table}
     for row in table:
         assert not re.search(r"\(\?[^:=!]|\\[AZz]|[*+?}]\+|\{,", row["pattern"])
-        assert "{" not in row["cause"] + row["fix"]
+    for entry in pasted.search_entries().values():
+        assert "{" not in entry["cause"] + entry["fix"]
 
 
 def test_every_kind_has_its_entry_under_its_own_heading():

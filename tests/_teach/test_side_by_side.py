@@ -318,6 +318,19 @@ def test_gates_keep_their_labels_down_to_the_c(lstm):
             assert last.labels[-1].colour == guide.gate_label(gate.key).colour
 
 
+def test_a_fused_call_stands_for_every_gate_of_its_own_step(lstm):
+    calls = [line for line in lstm.panes["c"] if "op_lstm_gates(" in line.text]
+    assert [call.labels for call in calls] == [
+        (step.label,) for step in lstm.view.choosers[1].options
+    ]
+    for call in calls:
+        labels = {lstm.panes["pte"][index].labels[-1] for _, index in call.members}
+        gates = ("input", "forget", "cell", "output")
+        assert {f"{call.labels[0]} {gate}" for gate in gates} <= labels
+    members = [member for call in calls for member in call.members]
+    assert len(set(members)) == len(members)
+
+
 def test_stages_of_another_export_are_refused(walk, lstm):
     with pytest.raises(optrail.InputError, match="export once"):
         guide.side_by_side(walk.aten, walk.core, walk.edge, lstm.program)

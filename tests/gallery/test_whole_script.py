@@ -67,6 +67,34 @@ def test_the_page_explains_every_warning_that_it_prints(run):
     assert all(words in result.stderr for words in EXPLAINED[:2])
 
 
+def test_its_function_sees_into_subgraphs():
+    class Frozen(torch.nn.LSTM):
+        def forward(self, x):
+            with torch.no_grad():
+                return super().forward(x)[0]
+
+    names = {}
+    exec(re.search(r"def operators.*?\n\n", SOURCE, re.DOTALL)[0], names)
+    exported = torch.export.export(Frozen(1, 3), (torch.ones(2, 1),))
+    assert "lstm" not in exported.graph_module.code
+    assert "aten::lstm.input" in names["operators"](exported)
+
+
+def test_the_front_page_explains_every_warning_of_its_recipes(tmp_path):
+    page = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    recipes = re.findall(r"```\{testcode\}\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "script.py").write_text("\n".join(recipes))
+    result = python("script.py", cwd=tmp_path)
+    assert result.returncode == 0 and result.stdout.count(".") > 13, result.stderr
+    explained = EXPLAINED[:4]
+    section = page.partition("### The warnings")[2]
+    assert all(words in section for words in explained)
+    assert "were assigned during export" in result.stderr
+    for line in result.stderr.splitlines():
+        is_quoted_code = line.startswith(" ")
+        assert is_quoted_code or any(words in line for words in explained), line
+
+
 def test_it_marks_each_change_from_the_old_workflow():
     changes = " ".join(re.findall("# CHANGED: (.*)", remove_ignore_blocks(SOURCE)))
     for old in ("export_for_training", "training mode", "SimpleLSTM()", "kernels/aten"):

@@ -40,7 +40,7 @@ def test_the_step_has_one_set_of_figures():
     front = figures("index.html")
     assert front == figures("tutorials/cortex_m4/6_run.html")
     flash, ram, cycles = (plain for _, plain in front)
-    step = f"{flash} bytes of flash, {ram} bytes of RAM and {cycles} modelled cycles"
+    step = f"{flash} bytes of flash, {ram} bytes of RAM and {cycles} estimated cycles"
     assert step in (ROOT / "README.md").read_text()
 
 

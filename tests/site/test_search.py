@@ -1,6 +1,8 @@
 """The site's search in Chromium, for words and for messages pasted whole."""
 
 import re
+import subprocess
+import sys
 from urllib.parse import urlencode
 
 import pytest
@@ -108,37 +110,109 @@ def test_each_message_gets_the_causes_that_why_gives(searching):
         assert shown == anchors_by_why(message), kind
 
 
+@pytest.fixture(scope="module")
+def terminal(tmp_path_factory):
+    """All that a user's script prints for each case, from its first import on."""
+    folder = tmp_path_factory.mktemp("terminal")
+    command = [sys.executable, real_failures.__file__, folder]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return {name: imports + (folder / name).read_text() for name in real_failures.CASES}
+
+
+def kinds_shown(page, message):
+    """The kinds that the search page lists, which must be those that `why` lists."""
+    causes(page, message)
+    items = page.locator(".pasted li")
+    kinds = items.evaluate_all("all => all.map(item => item.dataset.kind)")
+    assert kinds == [entry.kind for entry in optrail.why(message)._entries]
+    return kinds
+
+
+#: `torch.stft` and a call of `unfold` print the same error, so both get both causes.
+ALIKE = {"stft": ["not-core", "stft"], "unfold": ["not-core", "stft"]}
+
+
+@pytest.mark.pinned
+@pytest.mark.parametrize("name", real_failures.DIAGNOSED)
+def test_whole_output_gets_the_cause_that_inspect_gives(searching, terminal, name):
+    case = real_failures.DIAGNOSED[name]
+    report = optrail.inspect(
+        case.model().eval(),
+        case.args,
+        edge_config=case.edge_config,
+        dynamic_shapes=case.dynamic_shapes,
+    )
+    cause = report.findings[0]
+    assert cause.severity == "error"
+    assert name.startswith("stft") or "_flat_weights" in terminal[name]
+    shown = kinds_shown(searching, terminal[name])
+    if name in ALIKE:
+        assert shown == ALIKE[name] and cause.kind in shown
+    else:
+        assert shown[0] == cause.kind
+    expect(searching.locator(".pasted")).not_to_contain_text("harmless")
+
+
 @pytest.mark.pinned
 @pytest.mark.parametrize(
-    ("failure", "kind", "says"),
+    ("name", "kinds", "heading"),
     [
-        (real_failures.unfold, "not-core", "_core_aten_ops_exception_list"),
-        (real_failures.inverse, "not-core-no-kernel", "kernel"),
-        (real_failures.kept_lstm, "not-decomposed", "decompos"),
-        (real_failures.branch, "data-dependent", "torch.cond"),
-        (real_failures.sort, "missing-kernel", "kernel"),
+        ("no-failure", ["harmless-weights"], "This is a warning"),
+        ("own-state", ["python-state"], "This is a warning"),
+        ("kept-norm", ["not-decomposed"], "The likeliest cause"),
+        ("extra-example", ["example-count"], "The likeliest cause"),
+        ("extra-in-a-call", ["extra-argument", "scripted-part"], "Possible causes"),
+        ("unknown", [], "This error is not known"),
     ],
 )
-def test_a_real_traceback_shows_its_one_cause(searching, failure, kind, says):
-    message = real_failures.traceback_of(failure)
-    assert causes(searching, message) == [pasted.entry(kind).anchor]
-    expect(searching.locator(".pasted li > a")).to_have_text(pasted.entry(kind).title)
-    expect(searching.locator(".pasted li")).to_contain_text(says)
+def test_whole_output_gets_no_other_cause(searching, terminal, name, kinds, heading):
+    assert kinds_shown(searching, terminal[name]) == kinds
+    expect(searching.locator(".pasted h2")).to_contain_text(heading)
 
 
-def test_one_argument_too_many_is_not_blamed_on_torchscript(searching):
-    message = real_failures.traceback_of(real_failures.extra_argument)
-    assert "takes 2 positional arguments but 3 were given" in message
-    assert causes(searching, message)
-    first = searching.locator(".pasted li").first
-    expect(first).to_contain_text("argument")
-    expect(first).not_to_contain_text("TorchScript")
-
-
-def test_an_unknown_error_gets_no_cause_but_a_way_on(searching):
-    assert causes(searching, real_failures.traceback_of(real_failures.unrelated)) == []
-    expect(searching.locator(".pasted")).to_contain_text("not known")
+@pytest.mark.pinned
+def test_a_warning_follows_the_error_and_never_stands_in_for_it(searching, terminal):
+    known = terminal["own-state"] + terminal["cumprod"]
+    assert kinds_shown(searching, known) == ["not-core-no-kernel", "python-state"]
+    unknown = terminal["own-state"] + terminal["unknown"]
+    assert kinds_shown(searching, unknown) == ["python-state"]
+    headings = ["This error is not known", "Your text also has a warning"]
+    expect(searching.locator(".pasted h2")).to_have_text(headings)
     assert "inspect.html" in hrefs(searching.locator(".pasted a"))
+    assert str(optrail.why(unknown)).startswith("Unknown error:")
+
+
+def test_each_operator_of_one_message_gets_its_own_cause(searching):
+    message = "RuntimeError: Missing out variants: {'aten::layer_norm', 'mylib::gate'}"
+    assert kinds_shown(searching, message) == ["not-decomposed", "no-out-variant"]
+    blamed = [entry.operators for entry in optrail.why(message)._entries]
+    assert blamed == [("aten::layer_norm",), ("mylib::gate",)]
+
+
+@pytest.mark.pinned
+@pytest.mark.parametrize(
+    "query",
+    ["nn.BatchNorm1d", "F.interpolate", "nn.MultiheadAttention", "nn.LSTM", "argsort"]
+    + ["layer norm", "aten::sort.values", "torch.stft"],
+)
+def test_an_operator_gets_the_verdict_that_why_gives(visit, base, query):
+    answer = optrail.why(query)
+    verdict = answer._blocks()[0]
+    with visit(base, search_for(query)) as page:
+        sentence = f"{verdict.label} {verdict.text}".replace("`", "")
+        expect(page.locator(".pasted p").first).to_have_text(sentence)
+        with page.expect_navigation():
+            page.locator(".pasted a").click()
+        rows = page.locator("#catalogue tr[data-exact]")
+        expect(rows).to_have_count(len(answer.overloads))
+
+
+def test_no_result_quotes_the_catalogues_cells(visit, base):
+    with visit(base, search_for("argsort")) as page:
+        assert "catalogue" in pages_found(page)
+        result = page.locator("#search-results li:has(> a[href^='catalogue.html'])")
+        expect(result.locator(".context")).to_have_count(1)
+        expect(result.locator(".context")).to_be_hidden()
 
 
 def test_a_word_that_finds_nothing_gets_a_way_on(visit, base):
@@ -176,7 +250,8 @@ def test_only_words_are_lit_on_the_next_page(visit, base, query, is_lit):
 
 
 def test_every_pattern_works_in_javascript_and_has_an_entry(visit, base):
-    table = pasted.search_table()
+    entries = pasted.search_entries()
+    table = [row | entries[row["kind"]] for row in pasted.search_table()]
     with visit(base, "errors.html") as page:
         absent = """rows => rows.filter(row => !new RegExp(row.pattern, "i") ||
             !document.getElementById(row.anchor)).map(row => row.kind)"""

@@ -40,7 +40,10 @@ def counts(page):
 @pytest.mark.site
 def test_it_opens_on_a_gate_and_any_gate_or_step_can_be_chosen(visit, base):
     with visit(base, PAGE) as page:
-        assert counts(page) == [1, 1, 1, 2, 2, 1, 1, 1]
+        assert counts(page) == [1, 1, 1, 2, 2, 1, 1, 2]
+        comment, call = lit(page, "c")
+        assert "sigmoid" in comment and call.startswith("t1 ")
+        assert "op_lstm_gates(" in call
         assert lit(page, "equations") == ["forget f = σ(a₁)"]
         assert page.evaluate(ALL_IN_SIGHT) == [True] * 8
         page.get_by_role("button", name="forget").click()
@@ -48,12 +51,14 @@ def test_it_opens_on_a_gate_and_any_gate_or_step_can_be_chosen(visit, base):
 
         page.get_by_role("button", name="cell").click()
         page.get_by_label("Time step").select_option(label="t4")
-        for key in ("core", "edge", "pte", "yaml", "c"):
+        for key in ("core", "edge", "pte", "yaml"):
             assert "tanh" in lit(page, key)[-1]
-        assert all("t4 cell" in text for text in lit(page, "pte") + lit(page, "c"))
+        comment, call = lit(page, "c")
+        assert all("t4 cell" in text for text in [*lit(page, "pte"), comment])
+        assert call.startswith("t4 ") and "op_lstm_gates(" in call
 
         page.get_by_label("Time step").select_option(label="all")
-        assert counts(page) == [1, 1, 1, 10, 10, 5, 1, 5]
+        assert counts(page) == [1, 1, 1, 10, 10, 5, 1, 10]
         page.get_by_role("button", name="all").click()
         assert counts(page) == [0] * 8
         page.get_by_label("Time step").select_option(label="t2")
@@ -64,8 +69,9 @@ def test_it_opens_on_a_gate_and_any_gate_or_step_can_be_chosen(visit, base):
 @pytest.mark.site
 def test_the_things_to_try_are_as_the_page_says(visit, base):
     with visit(base, PAGE) as page:
+        page.get_by_role("button", name="Clear").click()
         line(page, "yaml", "sigmoid.out").click()
-        assert counts(page) == [1, 3, 1, 15, 15, 15, 1, 15]
+        assert counts(page) == [1, 3, 1, 15, 15, 15, 1, 20]
         line(page, "aten", "zeros = ").click()
         assert counts(page) == [1, 0, 1, 1, 1, 1, 1, 1]
         assert "full.out" in lit(page, "yaml")[0]
@@ -77,8 +83,35 @@ def test_the_things_to_try_are_as_the_page_says(visit, base):
 
         page.get_by_role("button", name="Clear").click()
         line(page, "c", "t3 output").click()
-        assert counts(page) == [1, 1, 1, 1, 1, 1, 1, 1]
+        assert counts(page) == [1, 1, 1, 1, 1, 1, 1, 2]
         assert lit(page, "equations") == ["output o = σ(a₃)"]
+
+
+def gate_and_step(page):
+    gate = page.locator("[data-chooser=gate] [aria-pressed=true]").inner_text()
+    return gate, page.get_by_label("Time step").locator(":checked").inner_text()
+
+
+@pytest.mark.site
+def test_choosing_a_line_keeps_the_gate_and_the_step(visit, base):
+    def labels():
+        return [" ".join(text.split()[1:3]) for text in lit(page, "pte")]
+
+    with visit(base, f"{PAGE}?gate=forget&step=3") as page:
+        for key, text in [("aten", "lstm.input"), ("yaml", "sigmoid.out")]:
+            line(page, key, text).click()
+            assert gate_and_step(page) == ("forget", "t3")
+            assert labels() == ["t3 forget"]
+        line(page, "equations", "output").click()
+        assert gate_and_step(page) == ("output", "t3") and labels() == ["t3 output"]
+        line(page, "pte", "t2 input").click()
+        assert gate_and_step(page) == ("input", "t2")
+        line(page, "aten", "zeros = ").click()
+        assert gate_and_step(page) == ("input", "t2")
+        assert "full.out" in lit(page, "pte")[0]
+        page.reload()
+        page.get_by_role("button", name="cell").click()
+        assert labels() == ["t2 cell"]
 
 
 @pytest.mark.site
@@ -86,7 +119,7 @@ def test_the_address_keeps_the_choice(visit, base):
     with visit(base, f"{PAGE}?gate=output&step=3#read-it") as page:
         assert "t3 output" in lit(page, "pte")[0]
         line(page, "aten", "zeros_1 = ").click()
-        assert page.url.endswith("?line=aten-1")
+        assert page.url.endswith("?gate=output&step=3&line=aten-1")
         before = [lit(page, key) for key in KEYS]
         page.reload()
         assert [lit(page, key) for key in KEYS] == before
@@ -101,6 +134,9 @@ def test_the_address_keeps_the_choice(visit, base):
 def test_a_shared_link_opens_on_the_view(visit, base):
     with visit(base, f"{PAGE}?gate=output&step=3", 390) as page:
         expect(page.locator(".optrail-controls")).to_be_in_viewport(ratio=1)
+        page.evaluate("scrollBy({top: -20, behavior: 'instant'})")
+        expect(page.locator("html")).to_have_class(re.compile("show-back-to-top"))
+        expect(page.locator(".back-to-top")).to_be_hidden()
         page.goto(f"{base}/{PAGE}")
         assert page.evaluate("scrollY") == 0
 
@@ -146,7 +182,7 @@ def test_a_phone_shows_a_whole_trail_on_one_screen(visit, base):
     with visit(base, PAGE, 390, has_touch=True, color_scheme="dark") as page:
         line(page, "pte", "t1 input").tap()
         page.get_by_label("Hide unlit lines").tap()
-        assert page.locator(".optrail-pane pre > span:visible").count() == 8
+        assert page.locator(".optrail-pane pre > span:visible").count() == 9
         height = page.locator(".optrail-panes").bounding_box()["height"]
         assert height < page.viewport_size["height"]
         assert_reads_well(page)

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import re
 from typing import Any
 
@@ -38,6 +39,14 @@ def _add_to_page(
         context["body"] = context["body"].replace(style(), "")
 
 
+def _name_the_repository(app: Sphinx, docname: str, source: list[str]) -> None:
+    """Give `git clone` the real address, if GitHub Actions is building the site."""
+    server = os.environ.get("GITHUB_SERVER_URL")
+    repository = os.environ.get("GITHUB_REPOSITORY")
+    if server and repository:
+        source[0] = source[0].replace("REPOSITORY_URL", f"{server}/{repository}.git")
+
+
 def _load_code_colours() -> None:
     """Import the colour schemes without letting them turn on INFO logging for all.
 
@@ -53,4 +62,5 @@ def setup(app: Sphinx) -> None:
     _load_code_colours()
     app.add_css_file(STYLESHEET.name)
     app.connect("builder-inited", _copy_stylesheet)
+    app.connect("source-read", _name_the_repository)
     app.connect("html-page-context", _add_to_page, priority=900)  # After furo.

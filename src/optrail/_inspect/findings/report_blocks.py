@@ -49,7 +49,7 @@ def _verdict(report: Report) -> Paragraph:
             text += f" Caused by: {code_list(report.culprits)}."
         return Paragraph(text, f"Blocked at {report.blocked_at}:", "error")
     if report.operators:
-        lists = code_list(report.kernel_lists)
+        lists = " or ".join(f"`{name}`" for name in report.kernel_lists)
         needed = counted(len(report.operators), "operator")
         text = f"{target} needs {needed}, and each has a kernel in {lists}."
     else:

@@ -101,8 +101,10 @@ _GRAD = r"leaf Variable that requires grad is being used in an in-place operatio
 _TOO_MANY = r"forward\(\) takes \d+ positional arguments? but \d+ were given"
 _ASSIGNED = "assigned during export"
 #: Export's list of assigned attributes, with one that is no recurrent layer's weight.
-_OWN_STATE = rf"\bself\.(?!(?:\S*\.)?_flat_weights\[)[^\s,]+"
+_OWN_STATE = (
+    rf"\bself\.(?!(?:\S*\.)?_flat_weights\[)[^\s,]+"
     rf"(?:, [^\s,]+)* (?:was|were) {_ASSIGNED}"
+)
 #: What `torch.stft` and `torch.istft` are made of. Their errors name only these parts.
 _STFT_PARTS = (
     rf"aten\.(?:unfold|view_as_real|_fft_r2c)\.default {_NOT_CORE}|"
