@@ -336,7 +336,7 @@ def test_the_suggested_buffer_name_is_the_one_that_works(inspect_once):
 
 def test_a_layer_in_training_mode_is_named_once(inspect_once):
     (finding,) = inspect_once(TRAINING_NORM).findings
-    assert "so `aten::batch_norm.default` would not" in finding.cause
+    assert "so `aten::batch_norm.default` would behave" in finding.cause
 
 
 def test_a_custom_operator_needs_an_out_variant_and_then_a_list(tmp_path):

@@ -161,7 +161,7 @@ RULES = (
          r"dynamic-shapes-validation|When .?dynamic_shapes.? is specified|"
          r"structure of .inputs. and .dynamic_shapes|\d+ not in range \[", _CONSTRAINT),
     Rule("python-state", r"is mutated in the forward method|Mutating module attribute"),
-    Rule("python-state", rf"{_OWN_STATE}|^(?!.*_flat_weights).*{_ASSIGNED}",
+    Rule("python-state", rf"{_OWN_STATE}|^(?!.*flat.weights).*{_ASSIGNED}",
          pasted_only=True, is_warning=True),
     Rule("harmless-weights", rf"^(?!.*{_OWN_STATE})(?=.*_flat_weights).*{_ASSIGNED}",
          is_warning=True),
