@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from optrail._api import targets
+from optrail._api.onnx_files import Shapes, Values
 from optrail._api.targets import MAX_STEPS
 from optrail._base.quantities import parse_size
 from optrail._executorch.budget import Budget
@@ -25,6 +26,8 @@ def budget(
     wait_states: int | str | None = None,
     flash_width: int | str | None = None,
     method: str | None = None,
+    shape: Shapes | None = None,
+    set: Values | None = None,
     max_steps: int = MAX_STEPS,
     verbose: bool = False,
     **settings: Any,
@@ -36,13 +39,14 @@ def budget(
     call: ``"20ms"``, a rate such as ``"16kHz"``, or a number of seconds.
     ``wait_states`` and ``flash_width``, 64 or 128 bits, describe the flash; by default
     they are those of the common part whose flash is slowest at that clock.
+    ``shape`` and ``set`` are for an ONNX file, as in :func:`from_onnx`.
     ``method`` counts one method in place of all. A model that does not lower raises
     :class:`InputError`.
     """
     ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
     chip = CORTEX_M4
     clock = parse_clock(mhz, deadline, wait_states, chip, flash_width)
-    with targets.resolved(target, args, kwargs, settings, verbose) as found:
+    with targets.resolved(target, args, kwargs, settings, verbose, shape, set) as found:
         source, unbounded = targets.as_exported(found, max_steps)
     return budget_of(
         load_pte(source), chip, ram_bytes, flash_bytes, method, clock, unbounded

@@ -14,6 +14,7 @@ from optrail._compiler.translation import Translation
 from optrail._display.blocks import Table
 from optrail._display.values import code_list
 from optrail._executorch.glue import flags, sources
+from optrail._fit import kept_state
 from optrail._fit.accuracy import for_the_self_test
 from optrail._fit.advice import advice_on
 from optrail._fit.blockers import for_fit
@@ -70,7 +71,7 @@ def fitted(
         changes=(*spec.changes, *_about_rounding(options, plain.translation)),
         warnings=tuple(warnings),
         largest=chosen.largest,
-        advice=advice,
+        advice=(*advice, *kept_state.suggestion(spec.interface)),
         weight_errors=errors_by_layer(spec, plain),
         files=_files(built, chosen),
         pte=built.pte.storage.data,

@@ -58,7 +58,7 @@ def _verdict(report: Report) -> Paragraph:
         text += " It was not run."
     else:
         error = f"largest error {report.max_abs_error:.1g}"
-        text += f" It runs and matches eager PyTorch ({error})."
+        text += f" It runs and matches {report._reference} ({error})."
     warnings = [found for found in report.findings if found.severity == "warning"]
     if warnings:
         label = f"OK, with {counted(len(warnings), 'warning')}:"
