@@ -83,28 +83,37 @@ assert "malloc" not in "".join(fit.files.values())
 #    optrail fit -o firmware --stream --compiler zig
 #    cc firmware/*.c firmware/selftest/*.c -o selftest && ./selftest && echo passed
 #
-# Run it on your board too: it leaves the true cycles in ``model_selftest_cycles``. Then
-# :doc:`add the files to your project </projects>`, with the :term:`FPU` on, and call:
+# To get the true cycles, :ref:`run the self-test on your board <self-test>`. Then
+# :doc:`add the files to your project </projects>`, with the :term:`FPU` on, and call
+# the model with this loop:
 #
 # .. code-block:: c
 #
 #    #include "model.h"
 #
-#    bool read_sample(float *x);       /* Yours: false to stop. */
-#    void use_output(const float *y);  /* Yours. */
+#    /* You write these two. read_input gives the next MODEL_HOP
+#       time steps, or returns false at the end of the recording. */
+#    bool read_input(float *x);
+#    void use_output(const float *y);
 #
-#    int stream(void) {
-#        float x[MODEL_X_SIZE], y[MODEL_Y_SIZE];
+#    /* Call model_init once, before the first recording. */
+#    int run_recording(void) {
+#        static float x[MODEL_X_SIZE];
+#        static float y[MODEL_Y_SIZE];
+#        int calls_to_skip = MODEL_DELAY;
 #
-#        int error = model_init();
-#        while (!error && read_sample(x)) {
-#            error = model_run(x, y);
-#            if (!error) use_output(y);
+#        model_reset();
+#        while (read_input(x)) {
+#            int error = model_run(x, y);
+#            if (error) return error;
+#            if (calls_to_skip > 0) calls_to_skip--;
+#            else use_output(y);
 #        }
-#        return error;
+#        return 0;
 #    }
 #
-# ``model_reset`` starts a new sequence.
+# This LSTM has no delay, but other models do. :ref:`Run a stream <stream-loop>`
+# explains the delay, and when to reset.
 #
 # Why it needs no runtime
 # -----------------------

@@ -87,7 +87,7 @@ def test_a_project_adds_two_models_as_the_readme_says(fits, tmp_path, language, 
     start = f'"{NATIVE}/mps2.c"' * on_m4
     text = f"""add_executable(firmware main.{suffix} {start})
         {block(readme, "cmake").replace("path/to/this/folder", f'"{folder.name}"')}
-        {block(readme, "cmake", 1)}
+        {block(readme, "cmake", 2)}
         target_compile_definitions(model PRIVATE MODEL_WEIGHTS_SECTION=".qspi")
         add_executable(check check.{suffix} {start})
         target_link_libraries(check PRIVATE model relu)
@@ -117,7 +117,7 @@ def test_the_cmake_lines_of_the_page_work_as_printed(fits, tmp_path):
     text = "add_executable(firmware out/example/model_main.c)\n"
     run(firmware := cmake(tmp_path, text + block(page, "cmake"), "C"))
     assert {".qspi", ".ccmram"}.isdisjoint(sections(firmware).values())
-    run(cmake(tmp_path, text + block(page, "cmake") + block(page, "cmake", 1), "C"))
+    run(cmake(tmp_path, text + block(page, "cmake") + block(page, "cmake", 2), "C"))
     assert {".qspi", ".ccmram"} < set(sections(firmware).values())
 
 

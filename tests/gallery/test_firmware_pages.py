@@ -23,7 +23,7 @@ SENSOR = f"""
 #include <string.h>
 float samples[{STEPS}], outputs[{STEPS}][3];
 static int count;
-bool read_sample(float *x) {{
+bool read_input(float *x) {{
     if (count < {STEPS}) *x = samples[count];
     return count < {STEPS};
 }}
@@ -72,10 +72,14 @@ def application(folder, *defines):
 def assert_follows_eager(app):
     signal = torch.randn(1, STEPS, 1, generator=torch.Generator().manual_seed(0))
     (ctypes.c_float * STEPS).in_dll(app, "samples")[:] = signal.flatten().tolist()
-    assert app.stream() == 0
+    assert app.model_init() == 0 and app.run_recording() == 0
     outputs = np.ctypeslib.as_array((ctypes.c_float * 3 * STEPS).in_dll(app, "outputs"))
     expected = optrail.example.trained_lstm()(signal)[0].detach()
     np.testing.assert_allclose(outputs, expected, atol=1e-5)
+
+
+def test_the_guide_has_one_loop():
+    assert APPLICATION in (ROOT / "docs/projects.md").read_text()
 
 
 def test_run_it_on_a_cortex_m4(typed, tmp_path):
@@ -119,7 +123,7 @@ def test_firmware_for_executorch(typed, tmp_path):
     app = application(folder)
     assert app.model_run(*[(ctypes.c_float * 3)()] * 2) == 0x2
     assert_follows_eager(app)
-    assert application(folder, "-DMODEL_METHOD_POOL_BYTES=512").stream() == 0x21
+    assert application(folder, "-DMODEL_METHOD_POOL_BYTES=512").model_init() == 0x21
 
 
 def test_the_error_codes_have_the_runtimes_names():

@@ -3,7 +3,7 @@
 from axe_playwright_python.sync_playwright import Axe
 
 SMALLEST_DIAGRAM_TEXT = """Math.min(99,
-    ...[...document.querySelectorAll(".optrail svg text")]
+    ...[...document.querySelectorAll("article svg text")]
         .map(text => text.getAttribute("font-size") * text.getScreenCTM().a))"""
 TALLEST_PANE = """Math.max(0,
     ...[...document.querySelectorAll(".optrail-pane pre")].map(p => p.clientHeight))"""

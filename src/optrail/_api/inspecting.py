@@ -49,7 +49,7 @@ def inspect(
             lists = Libraries(chosen, found.known_lists)
             report, lowered = report_on(found.job, found.label, lists, max_steps, atol)
             view = html_views.ModelView(lowered, report, chosen)
-            reference = "ONNX Runtime" if found.job.onnx else "eager"
+            reference = "ONNX Runtime" if found.job.onnx else "eager PyTorch"
             return replace(report, _side_by_side=view, _reference=reference)
         source, _ = targets.as_exported(found, max_steps)
     pte = read_pte(source)

@@ -6,7 +6,7 @@ from pathlib import Path
 from optrail._base.ctext import filled
 from optrail._display.values import code_list
 from optrail._target.chip import Chip
-from optrail._target.interface import Interface
+from optrail._target.interface import Interface, Port
 
 _TEMPLATES = Path(__file__).with_name("project")
 _CMAKE_ON_A_PC = """
@@ -21,10 +21,11 @@ target_compile_features({name} PRIVATE cxx_std_17)
 target_link_libraries({name} PRIVATE {libraries})
 """
 _README_ON_A_PC = """\
-With GCC, `{name}.c` asks for `-O2` itself, so a debug build takes at most about 100
-bytes more stack than reported. Clang has no way to ask: at its `-O0`, allow 512 more.
+Under GCC, `{name}.c` selects `-O2` for itself, so a debug build needs only about 100
+bytes more stack than reported. Clang does not let a file do that, so at its `-O0`,
+allow 512 bytes more.
 
-To try it on a PC, in this folder:
+To try the model on a PC, run this in this folder:
 
 ```sh
 cc -O2 {example} {sources} -o {name}_example && ./{name}_example
@@ -32,6 +33,13 @@ cc -O2 {example} {sources} -o {name}_example && ./{name}_example
 _README_WITH_EXECUTORCH = (
     "Your project must also build ExecuTorch: see `{name}_build.md`."
 )
+_WINDOWED_RECORDING = """\
+The PyTorch model starts afresh for each window of {window} time steps. To get the same
+results, end each recording after one window. If you let a recording go on, the firmware
+gives what the model would give for one longer input."""
+_ENDLESS_RECORDING = """\
+The PyTorch model keeps its state from one call to the next. So for a continuous signal,
+let `read_input` always return true, and the firmware is never reset."""
 _INCLUDE_FROM_SUBFOLDER = """\
 /* The header is on the include path, or else in the folder above. */
 #ifndef __has_include
@@ -86,6 +94,7 @@ def project_files(
             prototypes="\n".join(f"{it};" for it in interface.prototypes.values()),
             example=example,
             main=shown_main,
+            stream=_stream_section(interface) if interface.hop else "",
             sources=code_list(sources),
             flags=f"{chip.flags} -{level}",
             closing=readme_end.format(**fields),
@@ -112,14 +121,42 @@ def _example_path(name: str) -> str:
     return f"example/{name}_main.c"
 
 
+def _buffer(interface: Interface, port: Port) -> str:
+    """The C that declares a buffer for one input or output."""
+    # C has no empty array.
+    size = interface.macro(port, "size") if port.numel else 1
+    return f"static {port.c_type} {port.name}[{size}];"
+
+
+def _names(ports: Sequence[Port]) -> str:
+    return ", ".join(port.name for port in ports)
+
+
+def _stream_section(interface: Interface) -> str:
+    """The README's loop for a streamed model, and where its recordings should end."""
+    inputs, outputs = interface.inputs, interface.outputs
+    ports = (*inputs, *outputs)
+    recordings = _ENDLESS_RECORDING
+    if interface.window:
+        recordings = _WINDOWED_RECORDING.format(window=interface.window)
+    return filled(
+        _TEMPLATES / "stream.md",
+        interface.name,
+        hop=interface.hop,
+        delay=interface.delay,
+        inputs=", ".join(f"{port.c_type} *{port.name}" for port in inputs),
+        outputs=", ".join(f"const {port.c_type} *{port.name}" for port in outputs),
+        buffers="\n".join(f"    {_buffer(interface, port)}" for port in ports),
+        input_names=_names(inputs),
+        output_names=_names(outputs),
+        arguments=_names(ports),
+        recordings=recordings,
+    )
+
+
 def _main(interface: Interface, include: str) -> str:
     ports = (*interface.inputs, *interface.outputs)
-    buffers = []
-    for port in ports:
-        size = (
-            interface.macro(port, "size") if port.numel else 1
-        )  # C has no empty array.
-        buffers.append(f"static {port.c_type} {port.name}[{size}];")
+    buffers = [_buffer(interface, port) for port in ports]
     calls, waiting = "10", ""
     if interface.delay:
         delay = f"{interface.name.upper()}_DELAY"
@@ -132,7 +169,7 @@ def _main(interface: Interface, include: str) -> str:
         buffers="\n".join(buffers),
         calls=calls,
         waiting=waiting,
-        inputs=", ".join(port.name for port in interface.inputs) or "nothing",
-        outputs=", ".join(port.name for port in interface.outputs) or "nothing",
-        arguments=", ".join(port.name for port in ports),
+        inputs=_names(interface.inputs) or "nothing",
+        outputs=_names(interface.outputs) or "nothing",
+        arguments=_names(ports),
     )

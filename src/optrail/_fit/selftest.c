@@ -1,10 +1,10 @@
 /* Written by optrail. Replays recorded calls of the model and checks each output.
 
-   Build it with the sources of the model. To call ${name}_selftest from your
-   own main, define ${NAME}_SELFTEST_NO_MAIN.
+   Build this file with the sources of the model. To call ${name}_selftest from your
+   own main, define ${NAME}_SELFTEST_NO_MAIN. The folder's README has the steps.
 
-   It also times the calls with the core's DWT cycle counter. Unprivileged code may not
-   touch that: there, define ${NAME}_SELFTEST_NO_CYCLES. */
+   The test also times the calls with the core's DWT cycle counter. Unprivileged code
+   may not use that counter, so in such code define ${NAME}_SELFTEST_NO_CYCLES. */
 
 ${include}
 

@@ -10,6 +10,6 @@ int main(void) {
         if (${name}_run(${arguments}) != 0) return 2;
 ${waiting}        /* Use ${outputs} here. */
     }
-    ${name}_reset(); /* Before an unrelated signal. */
+    ${name}_reset(); /* Do this before each new recording. */
     return 0;
 }
