@@ -35,7 +35,7 @@ class Report(View):
         default=None, repr=False, compare=False
     )
     # What the outputs were compared with.
-    _reference: str = field(default="eager", repr=False)
+    _reference: str = field(default="eager PyTorch", repr=False)
 
     @property
     def blocked_at(self) -> str | None:
