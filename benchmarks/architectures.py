@@ -1,4 +1,4 @@
-"""Recurrent architectures that are common on microcontrollers, with random weights.
+"""Architectures that are common on microcontrollers, with random weights.
 
 Each function is a target: ``optrail fit benchmarks/architectures.py:activity -o out``.
 """
@@ -106,6 +106,41 @@ class CellAmplifier(nn.Module):
         return torch.stack(played), h, c
 
 
+class Spotter(nn.Module):
+    """The layer sizes of MLPerf Tiny's keyword spotter: separable convolutions."""
+
+    def __init__(self, channels=64, words=12):
+        super().__init__()
+        convolutions = [nn.Conv2d(1, channels, (10, 4), stride=2, padding=(5, 1))]
+        for _ in range(4):
+            depthwise = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+            convolutions += [depthwise, nn.Conv2d(channels, channels, 1)]
+        self.features = nn.Sequential()
+        for convolution in convolutions:
+            self.features.extend([convolution, nn.BatchNorm2d(channels), nn.ReLU()])
+        self.head = nn.Linear(channels, words)
+
+    def forward(self, spectrogram):
+        features = self.features(spectrogram)
+        return self.head(functional.avg_pool2d(features, features.shape[2:]).flatten(1))
+
+
+class AnomalyDetector(nn.Module):
+    """The layer sizes of MLPerf Tiny's anomaly detector: a dense autoencoder."""
+
+    def __init__(self):
+        super().__init__()
+        widths = (640, 128, 128, 128, 128, 8, 128, 128, 128, 128)
+        self.layers = nn.Sequential()
+        for before, after in itertools.pairwise(widths):
+            dense = nn.Linear(before, after)
+            self.layers.extend([dense, nn.BatchNorm1d(after), nn.ReLU()])
+        self.layers.append(nn.Linear(widths[-1], widths[0]))
+
+    def forward(self, spectra):
+        return self.layers(spectra)
+
+
 def _built(architecture, shape, state=0):
     torch.manual_seed(0)
     given = [torch.zeros(1, state) for _ in "hc" if state]
@@ -139,6 +174,14 @@ def attention():
 
 def keywords():
     return _built(Keywords, (1, 1, 49, 10))
+
+
+def spotter():
+    return _built(Spotter, (1, 1, 49, 10))
+
+
+def anomaly_detector():
+    return _built(AnomalyDetector, (1, 640))
 
 
 def voice():

@@ -1,8 +1,9 @@
 """Fit ExecuTorch's cost tables to the counts that were measured.
 
 budget_calls.csv has a row for each measured kernel call: how often each of the kernel's
-loops ran, and the instructions, modelled cycles and flash misses (weights aside) at
-each level. budget_images.csv has the code of ten linked firmwares, and their operators.
+loops ran, and the instructions, estimated cycles and flash misses (weights aside) at
+each level. Those cycles are by Arm's manual alone, without the cycle rules' exceptions.
+budget_images.csv has the code of ten linked firmwares, and their operators.
 docs/measurements.md has the method. This prints how well the tables explain the counts,
 and with --write saves them in the package.
 """

@@ -1,7 +1,7 @@
-"""Hold plain C against its targets and its peers, in modelled Cortex-M4 cycles.
+"""Hold plain C against its targets and its peers, in estimated Cortex-M4 cycles.
 
 Every figure is from the emulator, with GCC and no wait states. Each peer is built and
-measured in this run, by every route and with three sets of flags, and its fastest
+measured in this run, by every route and with five sets of flags, and its fastest
 counts. CMSIS-DSP's sources come from Arm's package, which pip downloads.
 """
 
@@ -40,7 +40,16 @@ from optrail._torch import runtime  # noqa: E402
 ERRORS = {"float32": 1e-4, "int16": 5e-4, "int8": 1e-2}
 STEPS = 1000
 SIZE_OVER_SPEED = 1.15
-PEER_LEVELS = ("-O2", "-O3 -ffast-math", "-O3 -ffast-math -funroll-loops")
+#: The cycles are those of the slowest call, and one has its inputs times this.
+SATURATING = 1000
+#: The last two forbid fused multiply-adds, which are slower than the pair on an M4.
+PEER_LEVELS = (
+    "-O2",
+    "-O3 -ffast-math",
+    "-O3 -ffast-math -funroll-loops",
+    "-O3 -ffast-math -ffp-contract=off",
+    "-O3 -ffast-math -funroll-loops -ffp-contract=off",
+)
 
 
 class Limits(NamedTuple):
@@ -53,9 +62,9 @@ class Limits(NamedTuple):
 
 #: The layer, its inputs and units, and whether a linear head follows.
 LAYERS = {
-    (nn.LSTM, 16, 64, False): Limits((82_000, 39_000, 38_000), 87_260, 2_104),
-    (nn.GRU, 16, 64, False): Limits((62_000, 29_000, 28_000), 67_300, 2_872),
-    (nn.LSTM, 1, 20, True): Limits((9_500, 5_500, 5_500), 11_748, 744),
+    (nn.LSTM, 16, 64, False): Limits((80_000, 39_000, 37_000), 87_260, 2_104),
+    (nn.GRU, 16, 64, False): Limits((61_000, 30_500, 29_000), 67_300, 2_872),
+    (nn.LSTM, 1, 20, True): Limits((9_500, 6_000, 6_000), 11_748, 744),
     (nn.LSTM, 1, 3, False): Limits((700,), 4_000, 144),
 }
 WINDOWS = {
@@ -110,7 +119,8 @@ class Table(Targets):
                 continue
             files, name = translate(pte, weights=weights).files, f"{what}, {weights}"
             images = [image_of(pte, files, level) for level in ("-O2", "-Os")]
-            run, small = (measure(i, interface_of(pte), [inputs] * 2) for i in images)
+            calls = [inputs, inputs, [SATURATING * x for x in inputs]]
+            run, small = (measure(i, interface_of(pte), calls) for i in images)
             cycles, target = f"{run.cycles:,}", f"at most {most:,}"
             self.row(
                 f"{name}: cycles", figures(run), cycles, target, run.cycles <= most

@@ -122,7 +122,7 @@ def _builds_table(budget: Budget) -> Table:
         )
         for level in LEVELS
     ]
-    headers = ("Build", "Code", "Flash", "Cycles (modelled)", "Instructions")
+    headers = ("Build", "Code", "Flash", "Estimated cycles", "Instructions")
     return Table(headers, rows, "Estimates for each build, and one call")
 
 
@@ -138,7 +138,7 @@ def _methods_table(budget: Budget) -> Table:
 def _verdict(budget: Budget) -> tuple[str, str]:
     """The words that open the report, and their tone."""
     if budget.fits is None:
-        return "On a Cortex-M4.", "note"
+        return "What it needs on a Cortex-M4.", "note"
     if not budget.fits:
         return "Does not fit.", "error"
     if _is_in_doubt(budget):
