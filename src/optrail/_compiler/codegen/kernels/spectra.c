@@ -1,5 +1,5 @@
 /* The FFT of n real points, as a complex one of n / 2. sines[k] is sin(2 pi k / n). */
-#include "common.c"
+#include "tuning.c"
 
 struct pair { float re, im; };
 
@@ -15,7 +15,9 @@ INLINE struct pair twiddle(const float *sines, int k, int n) {
 }
 
 INLINE struct pair rotated(struct pair z, struct pair w) {
-    struct pair product = {z.re * w.re - z.im * w.im, z.re * w.im + z.im * w.re};
+    float re_re = times(z.re, w.re), im_im = times(z.im, w.im);
+    float re_im = times(z.re, w.im), im_re = times(z.im, w.re);
+    struct pair product = {minus(re_re, im_im), plus(re_im, im_re)};
     return product;
 }
 
@@ -56,9 +58,10 @@ KERNEL void complex_fft(float *y, const float *x, const float *sines, int n) {
             struct pair thrice = twiddle(sines, 3 * k, n);
             for (int at = i; at < n; at += 4 * done) {
                 float *z = y + at;
-                butterfly(z, done, pair_at(z), rotated(pair_at(z + done), twice),
-                          rotated(pair_at(z + 2 * done), once),
-                          rotated(pair_at(z + 3 * done), thrice));
+                start_loads();
+                struct pair a = pair_at(z), b = pair_at(z + done);
+                struct pair c = pair_at(z + 2 * done), d = pair_at(z + 3 * done);
+                butterfly(z, done, a, rotated(b, twice), rotated(c, once), rotated(d, thrice));
             }
         }
     /* If two halves are left, join those. */
