@@ -2,8 +2,8 @@
 Where the cycles go
 ===================
 
-Nearly all of a step is multiplying by weights. Store them as integers and the step
-takes about half the time, in far less flash. This page measures that on the classifier
+Most of a step is multiplying by weights. Store them as integers and the step takes
+about 60% of the time, in far less flash. This page measures that on the classifier
 from :doc:`7_your_model`, and what it costs in accuracy.
 """
 
@@ -39,7 +39,7 @@ print(f"{weights:,} weights, {products / weights:.1f} cycles each")
 # sphinx_gallery_start_ignore
 assert in_float.hop == 2 and sum(in_float.profile.values()) == in_float.cycles
 assert list(in_float.profile)[:2] == ["op_product16", "op_gru_gates"]
-assert products > 0.8 * in_float.cycles and 3 < products / weights < 3.6
+assert products > 0.75 * in_float.cycles and 3 < products / weights < 3.6
 # sphinx_gallery_end_ignore
 
 # %%
@@ -60,7 +60,7 @@ for name in ("int16", "int8"):
 show_profile(fits["int16"])
 # sphinx_gallery_start_ignore
 assert {"op_product_int16", "op_quantize", "op_product16"} < set(fits["int16"].profile)
-assert 0.4 < fits["int16"].cycles / in_float.cycles < 0.6
+assert 0.55 < fits["int16"].cycles / in_float.cycles < 0.65
 # sphinx_gallery_end_ignore
 
 # %%

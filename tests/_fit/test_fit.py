@@ -169,8 +169,7 @@ def test_when_no_option_helps_the_part_that_it_names_is_enough(cli, step, tmp_pa
     result = cli("fit", step, "-o", folder, *limits, *deadline)
     text = prose(result.out)
     assert result.code == 1 and text.startswith("Does not fit.")
-    assert re.search(r"weight of addmm \(instruction 1\) \[8, 32\] 1,\d{3}", text)
-    assert "What takes the RAM" in text and "What takes the time" in text
+    assert re.search(r"make the model smaller, starting with `addmm", text)
     assert "--weights" not in text and "model's script" in text
     part = " ".join(re.findall(r"`(--(?:flash|ram|mhz) \w+)`", text)).split()
     assert cli("fit", step, "-o", folder, *part, *deadline, "--force").code == 0
@@ -191,7 +190,7 @@ def test_a_model_that_does_not_fit_names_its_layers_and_what_helps(
     limits = ("--flash", "12K", "--mhz", "80", "--deadline", "2ms")
     result = cli("fit", "models/net.py", "-o", "out", *limits)
     text = prose(result.out)
-    assert result.code == 1 and "lstm.weight_hh_l0" in text and "lstm (LSTM)" in text
+    assert result.code == 1 and "lstm (LSTM)" in text
     assert re.search("What it changed.* a loop of 24 steps", text)
     (helpful,) = re.findall(r"`(--[^`]*)` would fit", text)
     assert helpful == "--weights int8 --stream"

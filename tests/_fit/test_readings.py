@@ -101,6 +101,7 @@ def test_readings_in_any_units_pass_and_are_right(
     data[4, 0, 3, 1] += glitch
     fit = optrail.fit(model, (data[0],), weights=weights, data=data)
     assert not fit.exceeds and fit.errors[0].relative_error < ERRORS[weights]
+    assert weights in {layer.weights for layer in fit.layers}
     actual = built(fit).outputs(fresh, (1, 10, 4))
     assert worst_error(actual, model(fresh)) < ERRORS[weights]
 
@@ -117,7 +118,10 @@ def test_an_error_of_a_third_of_one_channels_variation_never_passes(
     with torch.no_grad():
         nn.init.orthogonal_(layer.weight, gain=spread)
         layer.weight[torch.arange(32) != channel] *= 1000
-    model = Function(lambda self, x: self.layer(x) + offset * spread, layer=layer)
+    # The clamp keeps the offset from looking like a bias, which would stay float.
+    model = Function(
+        lambda self, x: self.layer(x).clamp(-1e30) + offset * spread, layer=layer
+    )
     data = torch.randn(200, 32)
     data[9, 5] += glitch
     data[10:, 0] = 0.125
@@ -157,6 +161,7 @@ def test_a_stream_that_passes_is_right_for_long(
     signal = spread * (offset + torch.randn(1, 30_000, 2))
     fit = optrail.fit(model, (signal[:, :50],), stream=True, weights=weights)
     assert not fit.exceeds or weights == "int8", fit._excess
+    assert weights in {layer.weights for layer in fit.layers}
     error = worst_error(built(fit).outputs(signal[0], (2,)), model(signal))
     assert error > 0.05 if fit.exceeds else error < 3 * ERRORS[weights]
 
