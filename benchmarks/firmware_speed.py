@@ -64,6 +64,8 @@ WINDOWS = {
     architectures.keywords: Limits((5_500_000,), 129_552, 39_256),
     architectures.voice: Limits((2_800_000, None, 1_400_000), 1_242_708, 8_976),
 }
+#: By the number of points.
+SPECTRA = {512: Limits((30_000,), 6_000, 8_192), 400: Limits((32_000,), 7_000, 8_192)}
 
 
 class Spectrum(nn.Module):
@@ -167,9 +169,10 @@ def steps(table: Table) -> None:
 
 def windows(table: Table) -> None:
     cases = [(make.__name__, *make(), limits) for make, limits in WINDOWS.items()]
-    for name, shape in (("rfft", [512]), ("irfft", [257, 2])):
-        limits = Limits((30_000,), 6_000, 8_192)
-        cases.append((f"{name} of 512", Spectrum(), (torch.randn(shape),), limits))
+    for size, limits in SPECTRA.items():
+        for name, shape in (("rfft", [size]), ("irfft", [size // 2 + 1, 2])):
+            inputs = (torch.randn(shape),)
+            cases.append((f"{name} of {size}", Spectrum(), inputs, limits))
     for name, model, inputs, limits in cases:
         pte = load_pte(optrail.fit(model, inputs, runtime="c").pte)
         table.plain_c(f"`{name}`", pte, inputs, limits)

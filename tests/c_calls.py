@@ -275,6 +275,8 @@ def reductions(d, call):
         call(name, x * d.choice([1, 1000]), d.dim(x), False)
     dim = d.dim(x)
     call("topk.values", x, d.randint(1, x.shape[dim]), dim, d.flag())
+    for terms in (x * d.choice([1, 1000]), d.wild()):
+        call("logcumsumexp.out", terms, d.dim(terms))
 
 
 def norms(d, call):

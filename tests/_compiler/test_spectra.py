@@ -29,42 +29,52 @@ def irfft(calls, pairs, size, axis=-1, norm=2):
 def test_every_size_scale_and_axis_matches_pytorch(tmp_path):
     torch.manual_seed(0)
     calls, outputs = Assembler(), []
-    for power in range(1, 12):
-        size, norm = 2**power, power % 3
+    other_sizes = 1, 3, 5, 6, 9, 10, 12, 20, 30, 48, 75, 250, 320, 400, 405, 480, 960
+    for number, size in enumerate(
+        [*(2**power for power in range(1, 12)), *other_sizes]
+    ):
+        norm = number % 3
         outputs.append(rfft(calls, torch.randn(2, size) / size**0.5, norm=norm))
         pairs = torch.randn(2, size // 2 + 1, 2) / size**0.5
         outputs.append(irfft(calls, pairs, size, norm=norm))
     outputs.append(rfft(calls, torch.randn(16, 2, 3), axis=0))
     outputs.append(irfft(calls, torch.randn(2, 9, 3, 2), 16, axis=1))
+    outputs.append(rfft(calls, torch.randn(2, 15, 3), axis=1))
+    outputs.append(irfft(calls, torch.randn(7, 2, 3, 2), 12, axis=0))
     assert_same(*run_c(tmp_path, calls.pte(outputs), [calls.inputs]), outputs)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("inverse", [False, True])
-def test_512_points_on_the_m4(inverse):
+@pytest.mark.parametrize(
+    ("size", "flash_bytes", "cycles"), [(512, 6000, 30_000), (400, 7000, 32_000)]
+)
+def test_the_usual_sizes_on_the_m4(size, flash_bytes, cycles, inverse):
     calls = Assembler(constants=0)
-    y = (
-        irfft(calls, torch.randn(257, 2), 512)
-        if inverse
-        else rfft(calls, torch.rand(512))
-    )
+    if inverse:
+        y = irfft(calls, torch.randn(size // 2 + 1, 2), size)
+    else:
+        y = rfft(calls, torch.rand(size))
     pte = calls.pte([y])
     assert set(load_pte(pte).operators) < ON_COMPLEX
     tool("arm-none-eabi-gcc")
     image = build(sources(pte), "model", find_compiler("gcc"))
-    run = measure(image, interface_of(load_pte(pte)), [calls.inputs])
+    interface = interface_of(load_pte(pte))
+    run = measure(image, interface, [calls.inputs])
     assert_same(run.outputs[0], [y])
-    assert run.flash_bytes < 6000 and run.cycles < 30_000
+    assert run.flash_bytes < flash_bytes and run.cycles < cycles
+    silence = [torch.zeros_like(x) for x in calls.inputs]
+    assert measure(image, interface, [silence]).cycles == run.cycles
 
 
-def test_what_is_no_real_transform_of_a_power_of_two_is_named():
+def test_what_is_no_real_transform_with_small_factors_is_named():
     calls, x = Assembler(constants=0), torch.ones(4, 8)
-    odd = rfft(calls, torch.ones(400))
+    odd = rfft(calls, torch.ones(441))
     both = calls.call("_fft_r2c.out", x, [1], 0, False)
     calls.call("_fft_r2c.out", x, [0, 1], 0, True)
     calls.call("abs.out", both)
     assert set(refusals(load_pte(calls.pte([odd])))) == {
-        "the operator aten::_fft_r2c.out of 400 points, which is no power of two",
+        "the operator aten::_fft_r2c.out of 441 points, which has a prime factor above 5",
         "the operator aten::_fft_r2c.out with both sides of the spectrum",
         "the operator aten::_fft_r2c.out over 2 axes",
         "the operator aten::abs.out on complex numbers",

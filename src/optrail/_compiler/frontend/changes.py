@@ -7,9 +7,14 @@ from torch.fx import Graph
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.original import Original
+from optrail._compiler.frontend.passes.still_unrolled import still_unrolled
 from optrail._compiler.frontend.passes.streaming import Stream
+from optrail._compiler.frontend.passes.streaming.refusals import described
 from optrail._display.values import code_list, counted
 from optrail._torch.job import Job, flatten
+
+#: Fewer parts of a tensor are more likely a cell's gates than the steps of a loop.
+_FEWEST_STEPS_TO_TELL = 5
 
 
 def of_the_call(job: Job, original: Original) -> Iterator[str]:
@@ -40,7 +45,20 @@ def of_the_loops(graph: Graph) -> Iterator[str]:
     """Which layers became loops. A layer with several alike is named once."""
     loops = ((dag.layer_name(loop.origin), loop.length) for loop in dag.loops_of(graph))
     for name, length in dict.fromkeys(loops):
-        yield f"Made `{name}` a loop of {length:,} steps, with one step in the file."
+        yield (
+            f"Made `{name}` a loop of {length:,} steps, so the firmware has the code "
+            "of one step."
+        )
+
+
+def of_the_unrolled_loops(graph: Graph) -> Iterator[str]:
+    """Which Python loops stay unrolled, and why."""
+    for loop in still_unrolled(graph, _FEWEST_STEPS_TO_TELL):
+        yield (
+            f"Left the Python loop in {described(loop.origin)} unrolled, so the "
+            f"firmware has code for each of its {loop.length:,} steps. It could not be "
+            f"made one loop, because {loop.reason}."
+        )
 
 
 def of_the_state(graph: Graph) -> Iterator[str]:
@@ -57,11 +75,11 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
         for node, axis in zip(dag.inputs_of(graph), stream.input_axes, strict=True)
         if axis is not None
     ]
-    hop = "one sample" if stream.hop == 1 else f"{stream.hop:,} samples"
+    hop = "one time step" if stream.hop == 1 else f"{stream.hop:,} time steps"
     yield (
-        f"Streamed it: a call takes {hop} of {', and of '.join(sampled)}, and the "
-        f"state stays in the firmware. Over the example's {stream.length:,} samples it "
-        "gives what the original does."
+        f"Streamed the model: a call takes {hop} of {', and of '.join(sampled)}, and "
+        f"the state stays in the firmware. Over the example's {stream.length:,} time "
+        "steps, the calls give what the model does."
     )
     if stream.length % stream.hop:
         if stream.count_of_calls * stream.hop > stream.length:
@@ -71,13 +89,16 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
         yield f"Such a window takes {stream.count_of_calls:,} calls, {ending}."
     if stream.delay:
         calls = "call" if stream.delay == 1 else f"{stream.delay:,} calls"
-        yield f"The outputs of the first {calls} after a reset mean nothing."
+        yield (
+            f"The model's first output needs more time steps than one call brings, so "
+            f"ignore the outputs of the first {calls} after a reset."
+        )
     ports = zip(outputs, stream.outputs, strict=True)
     finals = [name for name, port in ports if isinstance(port, int)]
     if finals:
         yield (
-            f"Each call gives {code_list(finals)} for all the samples since the last "
-            "reset."
+            f"Each call gives {code_list(finals)} for all the time steps since the "
+            "last reset."
         )
     if stream.starters:
         yield f"Only the first call after a reset reads {code_list(stream.starters)}."
@@ -86,9 +107,12 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
 def of_the_memory(graph: Graph, folded_calls: int) -> Iterator[str]:
     """What folding and fusing saved."""
     if folded_calls:
-        yield f"Folded {counted(folded_calls, 'call')} on constants into the weights."
+        yield (
+            f"Computed {counted(folded_calls, 'operation')} ahead of time, since no "
+            "input affects the result."
+        )
     if dag.loops_of(graph):
         yield (
-            "Moved what works sample by sample into the loop, and planned no RAM for "
-            "its weights."
+            "Moved the layers that work on one step at a time into the loop, which "
+            "saves RAM. The loop reads its weights from flash."
         )

@@ -126,8 +126,11 @@ def lower(
             graph, contract, output_names(original.result)
         )
     elif stream:
-        sentences.append("Each call took one sample already, so it streams as it is.")
+        sentences.append(
+            "The model takes one time step a call already, so it streams as it is."
+        )
     sentences += changes.of_the_loops(graph_before["fuse"])
+    sentences += changes.of_the_unrolled_loops(graph_before["slice"])
     sentences += changes.of_the_memory(graph, found["fold"])
 
     progress.step("lowering")

@@ -1,6 +1,7 @@
 """A model to the front end's graph, with its inputs, its weights and its kept state."""
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Hashable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ from optrail._compiler.frontend.original import Original
 from optrail._compiler.frontend.state import find_state
 from optrail._graph.stages import Origin
 from optrail._torch.snapshots import fingerprint
+
+_MADE_UP_NAME = re.compile(r"lifted_tensor_\d+$")
 
 
 def trace(original: Original) -> Graph:
@@ -84,7 +87,7 @@ class _Weights:
                 nodes.append(next(user_inputs))
             else:
                 weight = stored[spec.target].detach()
-                nodes.append(self._node(weight, users_name(spec.target)))
+                nodes.append(self._node(weight, _name_of(spec.target, stored)))
         return dict(zip(dag.inputs_of(program.graph), nodes, strict=True))
 
     def _node(self, weight: Tensor, name: str) -> Node:
@@ -92,6 +95,21 @@ class _Weights:
         if key not in self._nodes:
             self._nodes[key] = dag.add_constant(self._graph, weight, name)
         return self._nodes[key]
+
+
+def _name_of(target: str, stored: Mapping[str, Tensor]) -> str:
+    """The user's name for a program's weight, or "" if the model has none for it.
+
+    Export makes up a new name each time that `forward` reads a tensor from a plain
+    dict or a list. The steps of a loop would then seem to have different weights.
+    """
+    if not _MADE_UP_NAME.search(target):
+        return users_name(target)
+    weight = stored[target]
+    for name, other in stored.items():
+        if not _MADE_UP_NAME.search(name) and other.is_set_to(weight):
+            return users_name(name)
+    return ""
 
 
 def _copy_programs(

@@ -19,7 +19,7 @@ _SLOW_INPUTS = {
     "op_any": each_of(0),
     **dict.fromkeys(("op_amax", "op_amin", "op_argmax", "op_argmin"), ORDERS),
     **dict.fromkeys(("op_sum", "op_mean", "op_var", "op_cumsum"), SPREADS),
-    **dict.fromkeys(("op_softmax", "op_log_softmax"), SPREADS),
+    **dict.fromkeys(("op_softmax", "op_log_softmax", "op_logcumsumexp"), SPREADS),
 }
 
 
@@ -210,6 +210,12 @@ def cumsum(
 ) -> Tensor:
     kernel = "op_cumsum" if out.dtype == FLOAT else "op_cumsum_whole"
     return _line_by_line(builder, kernel, cast(builder, x, out.dtype), dim)
+
+
+@operator("logcumsumexp.out")
+def logcumsumexp(builder: Builder, out: TensorType, x: Tensor, dim: int) -> Tensor:
+    require_float(x)
+    return _line_by_line(builder, "op_logcumsumexp", x, dim)
 
 
 @operator("topk.values")

@@ -7,6 +7,12 @@ from optrail._compiler.ir.builder import Builder
 from optrail._compiler.ir.nodes import Pointer
 from optrail._compiler.ir.tensors import Tensor, TensorType
 from optrail._compiler.literals import literal
+from optrail._compiler.operators.mixed_spectra import (
+    irfft_rows,
+    require_small_factors,
+    rfft_rows,
+    shared_table,
+)
 from optrail._compiler.operators.registry import operator, require_float
 
 
@@ -26,16 +32,14 @@ def _only_axis(dims: list[int], rank: int) -> int:
     return range(rank)[dims[0]]
 
 
+def _is_power_of_two(size: int) -> bool:
+    """These sizes have kernels of their own, which need fewer tables."""
+    return size > 1 and size.bit_count() == 1
+
+
 def _sines(builder: Builder, size: int) -> Tensor:
     """A whole turn of the sine, in ``size`` steps."""
-    if size < 2 or size.bit_count() != 1:
-        raise UnsupportedCall(f"of {size} points, which is no power of two")
-    # Rounded, so that the sine of half a circle is zero.
-    sines = np.sin(2 * np.pi * np.arange(size) / size).round(15).astype(np.float32)
-    # Every transform of one size shares the table.
-    key = "sines", size
-    buffer = builder.program.constants.setdefault(key, builder.constant(sines).buffer)
-    return Tensor.whole(buffer, [size])
+    return shared_table(builder, np.sin(2 * np.pi * np.arange(size) / size))
 
 
 def _scale(size: int, normalization: int) -> str:
@@ -56,13 +60,17 @@ def rfft(
     if not onesided:
         raise UnsupportedCall("with both sides of the spectrum")
     axis = _only_axis(dims, x.rank)
+    size = x.shape[axis]
+    require_small_factors(size)
     x = builder.dense(_moved_last(x, axis, is_complex=False))
-    size = x.shape[-1]
-    sines = _sines(builder, size)
-    y = builder.empty((*x.shape[:-1], size // 2 + 1, 2))
-    pointers = Pointer(y, (size + 2,)), Pointer(x, (size,))
-    frames = x.size // size
-    builder.call("op_rfft", *pointers, sines, size, _scale(size, norm), loops=(frames,))
+    frames, scale = x.size // size, _scale(size, norm)
+    shape = (*x.shape[:-1], size // 2 + 1, 2)
+    if _is_power_of_two(size):
+        sines, y = _sines(builder, size), builder.empty(shape)
+        pointers = Pointer(y, (size + 2,)), Pointer(x, (size,))
+        builder.call("op_rfft", *pointers, sines, size, scale, loops=(frames,))
+    else:
+        y = rfft_rows(builder, x.reshaped(frames, size), scale).reshaped(*shape)
     return _moved_last(y, axis, is_complex=True)
 
 
@@ -70,16 +78,17 @@ def rfft(
 def irfft(
     builder: Builder, out: TensorType, x: Tensor, dims: list[int], norm: int, size: int
 ) -> Tensor:
-    sines, axis = _sines(builder, size), _only_axis(dims, x.rank - 1)
-    x = builder.dense(
-        _moved_last(x, axis, is_complex=True).sliced(-2, 0, size // 2 + 1)
-    )
-    x = x.reshaped(*x.shape[:-2], size + 2)
-    y = builder.empty((*x.shape[:-1], size))
-    scratch = Pointer(builder.empty([size]), written=True)
-    pointers = Pointer(y, (size,)), Pointer(x, (size + 2,)), scratch
-    frames = y.size // size
-    builder.call(
-        "op_irfft", *pointers, sines, size, _scale(size, norm), loops=(frames,)
-    )
+    require_small_factors(size)
+    axis, bins = _only_axis(dims, x.rank - 1), size // 2 + 1
+    x = builder.dense(_moved_last(x, axis, is_complex=True).sliced(-2, 0, bins))
+    frames, scale = x.size // (2 * bins), _scale(size, norm)
+    shape = (*x.shape[:-2], size)
+    x = x.reshaped(frames, 2 * bins)
+    if _is_power_of_two(size):
+        sines, y = _sines(builder, size), builder.empty(shape)
+        scratch = Pointer(builder.empty([size]), written=True)
+        pointers = Pointer(y, (size,)), Pointer(x, (size + 2,)), scratch
+        builder.call("op_irfft", *pointers, sines, size, scale, loops=(frames,))
+    else:
+        y = irfft_rows(builder, x, size, scale).reshaped(*shape)
     return _moved_last(y, axis, is_complex=False)

@@ -116,6 +116,24 @@ KERNEL void op_cumsum_whole_T(T *y, const T *x, int n, int step) {
     }
 }
 
+/* `total` is the sum of e^(x - largest) so far, so that no exponential overflows. */
+KERNEL void op_logcumsumexp(float *y, const float *x, int n, int step) {
+    float largest = -INFINITE;
+    struct wide total = {0.0f, 0.0f};
+    for (int i = 0; i < n; i++) {
+        float next = x[i * step];
+        /* The difference of two equal infinities would be NaN. */
+        bool is_same = bits_of(next) == bits_of(largest);
+        float term = exp_of(is_same ? 0.0f : -abs_of(minus(next, largest)));
+        if (next > largest) {
+            total.high *= term, total.low *= term;
+            largest = next, term = 1.0f;
+        }
+        total = carried(wide_plus(total, term));
+        y[i * step] = plus(largest, log_of(total.high));
+    }
+}
+
 INLINE float largest_of(const float *x, int n, int step) {
     float largest = -INFINITE;
     for (int i = 0; i < n; i++)

@@ -61,13 +61,18 @@ def upstream(starts: Iterable[Node]) -> set[Node]:
     return reachable(starts, needs)
 
 
+def _brings_change(node: Node) -> bool:
+    return node.op != "call_function" or node.target in MARKERS or is_random(node)
+
+
 def varying(graph: Graph) -> set[Node]:
     """The nodes that are not the same on every call and every step."""
-    return downstream(
-        node
-        for node in graph.nodes
-        if node.op != "call_function" or node.target in MARKERS or is_random(node)
-    )
+    return downstream(filter(_brings_change, graph.nodes))
+
+
+def is_fixed(node: Node) -> bool:
+    """Whether the node is the same on every call and every step."""
+    return not any(map(_brings_change, upstream([node])))
 
 
 def weight_names(node: Node) -> str:

@@ -173,6 +173,14 @@ def span_of(node: Node) -> Span | None:
     return Span(axis, start, start + count)
 
 
+def counts_from_end(node: Node) -> bool:
+    """Whether the node is a slice with a negative start, as in ``x[-10:]``."""
+    if node.target is not aten.slice.Tensor:
+        return False
+    start = settings(node)["start"]
+    return isinstance(start, int) and start < 0
+
+
 def run_operator(target: Any, args: Sequence[Any], kwargs: Any) -> Any:
     """Call an operator as if every tensor were contiguous, as it is in ExecuTorch."""
     if target is aten.as_strided.default:

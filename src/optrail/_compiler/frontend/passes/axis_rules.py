@@ -36,8 +36,14 @@ RESAMPLERS = operator_families(
 #: These have sizes of their result among their arguments.
 SIZED = (aten.view.default, aten.expand.default, aten.native_group_norm.default)
 _BATCH_NORM = aten._native_batch_norm_legit_no_training
+_INSTANCE_NORM = aten._native_batch_norm_legit
 #: The other results of these are statistics, or places in the whole window.
-_FIRST_RESULT_ONLY = (aten.native_group_norm, _BATCH_NORM, aten.max_pool2d_with_indices)
+_FIRST_RESULT_ONLY = (
+    aten.native_group_norm,
+    _BATCH_NORM,
+    _INSTANCE_NORM,
+    aten.max_pool2d_with_indices,
+)
 
 
 def matching_axes(node: Node, axis: int) -> dict[Node, int] | None:
@@ -170,6 +176,25 @@ def _index(node: Node, axis: int) -> _Axes:
     return (axis - rank_of(node) + rank_of(source),)
 
 
+def _index_put(node: Node, axis: int) -> _Axes:
+    """``x[:, table] = values``, where the values broadcast against ``x[:, table]``."""
+    _, tables, values = node.args[:3]
+    indexed = [own for own, table in enumerate(tables) if table is not None]
+    given = [tables[own] for own in indexed]
+    start = indexed[0]
+    if any(dag.dtype_of(table) in (torch.bool, torch.uint8) for table in given):
+        if len(given) > 1 or dag.size_of(values) > 1:
+            return _MIXES
+        is_masked = start <= axis < start + rank_of(given[0])
+        return (axis, axis - start if is_masked else None)
+    if axis in indexed or indexed[-1] - start >= len(indexed):
+        return _MIXES
+    added_axes = max(map(rank_of, given)) - len(indexed)
+    own = axis if axis < start else axis + added_axes
+    values_axis = _broadcast_axis(values, rank_of(node) + added_axes, own)
+    return [axis, *(None for _ in given), values_axis]
+
+
 def _index_select(node: Node, axis: int) -> _Axes:
     return (None, 0) if axis in dims_of(node) else (axis,)
 
@@ -221,6 +246,12 @@ def _group_norm(node: Node, axis: int) -> _Axes:
 def _batch_norm(node: Node, axis: int) -> _Axes:
     """Each channel has statistics of its own, so only other axes can be time."""
     return _same_axis_if(axis != 1, axis)
+
+
+def _instance_norm(node: Node, axis: int) -> _Axes:
+    """Export merges its batch into the channels, each with its own weight and bias."""
+    _, *per_channel = dag.arguments(node)
+    return [1, *(0 for _ in per_channel)] if axis == 1 else _MIXES
 
 
 def _view_as_real(node: Node, axis: int) -> _Axes:
@@ -283,18 +314,23 @@ def _axes_in_branch(node: Node, axis: int | None) -> dict[Node, int] | None:
 
 
 _RULE_GROUPS: list[tuple[Sequence[Any], _Rule]] = [
-    (operator_families("_to_copy copy expand full_like"), _elementwise),
-    (operator_families("_softmax _log_softmax cumsum sort topk flip"), _along_dims),
+    (
+        operator_families("_to_copy copy expand fill floor_divide full_like"),
+        _elementwise,
+    ),
+    (operator_families("_softmax _log_softmax sort topk flip"), _along_dims),
+    (operator_families("cumsum cumprod cummax cummin logcumsumexp"), _along_dims),
     (operator_families("slice unfold _fft_r2c _fft_c2r"), _along_dims),
     (operator_families("cat gather slice_scatter scatter scatter_add"), _joined),
     (operator_families("select sum mean prod var any linalg_vector_norm"), _reduction),
-    (operator_families("amax amin max min argmax argmin"), _reduction),
+    (operator_families("amax amin max min argmax argmin var_mean"), _reduction),
     (operator_families("mm addmm bmm"), _product),
     (operator_families("convolution avg_pool2d max_pool2d_with_indices"), _sliding),
     (RESAMPLERS, _resampled),
     ([aten.native_layer_norm], _layer_norm),
     ([aten.native_group_norm], _group_norm),
     ([_BATCH_NORM], _batch_norm),
+    ([_INSTANCE_NORM], _instance_norm),
     ([aten.view_as_real], _view_as_real),
     ([aten.view_as_complex], _view_as_complex),
     ([aten.permute], _permute),
@@ -303,6 +339,7 @@ _RULE_GROUPS: list[tuple[Sequence[Any], _Rule]] = [
     ([aten.repeat], _repeat),
     ([aten.constant_pad_nd], _pad),
     ([aten.index], _index),
+    ([aten.index_put], _index_put),
     ([aten.index_select], _index_select),
     ([torch.ops.higher_order.cond], _cond),
 ]

@@ -67,6 +67,19 @@ class Arithmetic:
             self.plus(self.times(a.re, b.im), self.times(a.im, b.re)),
         )
 
+    def matrix_product(self, operator: Any, a: Parts, b: Parts) -> Parts:
+        """``operator`` is ``mm`` or ``bmm``. Each part is a tensor, or zero."""
+
+        def times(left: Real, right: Real) -> Real:
+            if isinstance(left, Node) and isinstance(right, Node):
+                return self.call(operator, left, right)
+            return 0.0
+
+        return Parts(
+            self.minus(times(a.re, b.re), times(a.im, b.im)),
+            self.plus(times(a.re, b.im), times(a.im, b.re)),
+        )
+
     def squared_magnitude(self, z: Parts) -> Real:
         return self.plus(self.times(z.re, z.re), self.times(z.im, z.im))
 

@@ -129,6 +129,15 @@ class _Splitter:
                 return math.difference(parts(a), parts(b))
             case "mul", a, b:
                 return math.product(parts(a), parts(b))
+            case (("mm" | "bmm"), a, b):
+                return math.matrix_product(
+                    self._node.target, self._dense(a), self._dense(b)
+                )
+            case "addmm", bias, a, b:
+                product = math.matrix_product(
+                    aten.mm.default, self._dense(a), self._dense(b)
+                )
+                return math.sum(parts(bias), product)
             case "pow", z, 2:
                 return math.product(parts(z), parts(z))
             case "div", a, b:
@@ -166,6 +175,12 @@ class _Splitter:
         """Both parts as real tensors with the shape of ``z``."""
         parts = self._parts(z)
         return self._tensor(parts.re, like=z), self._tensor(parts.im, like=z)
+
+    def _dense(self, z: Node) -> Parts:
+        """The parts as tensors with the shape of ``z``, but for one that is zero."""
+        parts = self._parts(z)
+        re, im = self._tensors(z)
+        return Parts(0.0 if parts.re == 0 else re, 0.0 if parts.im == 0 else im)
 
     def _pairs(self, z: Node) -> Node:
         """``view_as_real(z)``, which has the two parts along a last axis."""

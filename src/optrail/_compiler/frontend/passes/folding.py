@@ -1,4 +1,7 @@
-"""Computing ahead of time what is the same on every call, unless flash would grow."""
+"""Computing ahead of time what is the same on every call.
+
+A call that would make the flash grow is left to the firmware, if that can run it.
+"""
 
 from collections.abc import Iterable
 
@@ -6,6 +9,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.c_kernels import has_c_kernel
 from optrail._compiler.frontend.schedule import nodes_in_order
 
 #: Bytes by which a constant may grow: less than the code of a kernel that makes it.
@@ -51,8 +55,14 @@ def _fold_small_calls(group: list[Node]) -> None:
     """Fold each call whose result is little larger than the constants that it frees.
 
     That leaves a large ``full`` or ``expand``, and the transpose of a tied weight.
+    A call that plain C has no kernel for is folded whatever its size.
     """
+    for node in reversed(group):
+        if node.users and not has_c_kernel(node):
+            _store(node)
     for node in group:
+        if not node.users:
+            continue
         sources = node.all_input_nodes
         if any(source.target is not dag.constant for source in sources):
             continue

@@ -17,6 +17,7 @@ from optrail._compiler.frontend.dag import (
     size_of,
     source_of,
 )
+from optrail._compiler.frontend.passes.index_tables import index_axis_by_axis
 from optrail._compiler.frontend.schedule import nodes_in_order
 from optrail._compiler.frontend.time_layout import with_size
 
@@ -78,12 +79,19 @@ def _as_view(node: Node) -> Node | None:
         return None
     if node.target is aten.permute.default and _moves_elements(node):
         return None
+    if _would_crop_a_longer_axis(node):
+        return None
     source = _before_views(source_of(node))
     if shape_of(source) == shape_of(node):
         return source
     if node.target is aten.view.default and node.args == (source, shape_of(node)):
         return None
     return dag.reshaped_as(node, source)
+
+
+def _would_crop_a_longer_axis(node: Node) -> bool:
+    """Streaming must see ``x[-10:]`` of ten elements. `slice_tables` then drops it."""
+    return dag.counts_from_end(node) and shape_of(node)[dag.dims_of(node)[0]] > 1
 
 
 def _moves_elements(permute: Node) -> bool:
@@ -204,5 +212,6 @@ _RULES: list[tuple[tuple[Any, ...], Callable[[Node], Node | None]]] = [
     ((aten.select_scatter.default,), _assignments_as_cat),
     ((aten.cat.default,), _one_cat),
     ((aten.bmm.default,), _bmm_as_mm),
+    ((aten.index.Tensor,), index_axis_by_axis),
     ((dag.last,), _view_after_loop),
 ]

@@ -18,6 +18,10 @@ _MOST_SLICES = 4
 
 def slice_tables(graph: Graph) -> None:
     """Replace each such index whose table is a few regular stretches."""
+    for node in dag.marked(graph, aten.slice.Tensor):
+        # Only streaming has a use for a slice that takes everything.
+        if dag.shape_of(node) == dag.shape_of(dag.source_of(node)):
+            node.replace_all_uses_with(dag.source_of(node))
     for node in dag.marked(graph, aten.index.Tensor):
         if slices := _as_slices(node):
             node.replace_all_uses_with(slices)

@@ -16,7 +16,7 @@ from optrail._compiler.frontend.dag import call_key, shape_of
 from optrail._compiler.frontend.schedule import enclosing_loops, nodes_in_order
 
 #: With fewer steps, the second cannot be told from what follows the loop.
-_FEWEST_STEPS = 3
+FEWEST_STEPS = 3
 
 
 class SplitWindow(NamedTuple):
@@ -28,7 +28,15 @@ class SplitWindow(NamedTuple):
 
 
 class _StepsDiffer(Exception):
-    """The steps do not all do the same, so they are no loop."""
+    """The steps do not all do the same, so they are no loop. The message says how."""
+
+
+def _call_differs(node: Node) -> _StepsDiffer:
+    operator = getattr(dag.family_of(node), "__name__", "a call")
+    return _StepsDiffer(
+        f"`{operator}` in `{dag.layer_of(node)}` is not the same call in every step, "
+        "as when a number, a weight or a branch depends on the loop's index"
+    )
 
 
 class UnrolledLoop:
@@ -58,8 +66,13 @@ class UnrolledLoop:
         }
         calls = self._calls_by_step(graph)
         self.body = calls[1]
-        if len(calls[0]) != len(self.body) or not _can_be_a_body(graph, self.body):
-            raise _StepsDiffer
+        if not _can_be_a_body(graph, self.body):
+            raise _StepsDiffer(
+                "its steps hold another loop, such as a recurrent layer, or draw "
+                "random numbers"
+            )
+        if len(calls[0]) != len(self.body):
+            raise _StepsDiffer("its first step does other work than its second")
         self.steps[0].update(zip(self.body, calls[0], strict=True))
         self.steps[1].update(zip(self.body, self.body, strict=True))
         self._match_first_step()
@@ -84,30 +97,27 @@ class UnrolledLoop:
         for node in self.body:
             first = self.steps[0][node]
             if call_key(first, shape_of) != call_key(node, shape_of):
-                raise _StepsDiffer
+                raise _call_differs(node)
             pairs = zip(dag.arguments(node), dag.arguments(first), strict=True)
             for in_body, in_first in pairs:
                 if in_body in body_node_of and in_first not in self._step_of:
                     self._add_state(in_body, in_first, body_node_of[in_body])
-                else:
-                    self._require_counterparts(in_body, in_first)
+                elif not self._are_counterparts(in_body, in_first):
+                    raise _call_differs(node)
         if not self.initial:
-            raise _StepsDiffer
+            raise _StepsDiffer("no step hands any state on to the next")
 
     def _add_state(self, state: Node, initial: Node, renewer: Node) -> None:
         self.renewed_by[state] = renewer
         has_other_initial = self.initial.setdefault(state, initial) is not initial
         if has_other_initial or dag.dtype_of(state) != dag.dtype_of(initial):
-            raise _StepsDiffer
+            raise _StepsDiffer("its first state has another form than the later ones")
 
-    def _require_counterparts(self, in_body: Node, in_first: Node) -> None:
-        """Two arguments must be each step's own, or one value from before the loop."""
+    def _are_counterparts(self, in_body: Node, in_first: Node) -> bool:
+        """Whether two arguments are each step's own, or one from before the loop."""
         if in_body in self._step_of:
-            do_match = in_first is self.steps[0].get(in_body)
-        else:
-            do_match = in_first is in_body
-        if not do_match:
-            raise _StepsDiffer
+            return in_first is self.steps[0].get(in_body)
+        return in_first is in_body
 
     def _match_later_step(self, step: int, calls: Sequence[Node]) -> None:
         """Find the step's node for each of the body's."""
@@ -126,7 +136,7 @@ class UnrolledLoop:
             if twin := call_with_key.get(call_key(node, counterpart)):
                 found[node] = twin
             elif step < self.length - 1:  # The last may drop what nothing reads.
-                raise _StepsDiffer
+                raise _call_differs(node)
 
 
 def find_unrolled_loop(graph: Graph) -> UnrolledLoop | None:
@@ -140,6 +150,20 @@ def find_unrolled_loop(graph: Graph) -> UnrolledLoop | None:
     return None
 
 
+def reasons_by_sample(graph: Graph) -> dict[Node, str]:
+    """For each sample that a loop might read, why that loop cannot be rolled up."""
+    reasons: dict[Node, str] = {}
+    for windows in _candidates(_split_windows(graph)):
+        samples = windows[0].samples
+        try:
+            # Nodes compare by their place in the graph.
+            UnrolledLoop(graph, windows, backwards=samples[-1] < samples[0])
+        except _StepsDiffer as reason:
+            for split in windows:
+                reasons = dict.fromkeys(split.samples, str(reason)) | reasons
+    return reasons
+
+
 def _split_windows(graph: Graph) -> list[SplitWindow]:
     """The windows of which every sample is taken outside a loop, the longest first."""
     taken: dict[Any, dict[int, Node]] = defaultdict(dict)
@@ -151,7 +175,7 @@ def _split_windows(graph: Graph) -> list[SplitWindow]:
     windows = []
     for (window, axis, _), samples in taken.items():
         length = shape_of(window)[axis]
-        if len(samples) == length and length >= _FEWEST_STEPS:
+        if len(samples) == length and length >= FEWEST_STEPS:
             windows.append(
                 SplitWindow(window, axis, [samples[t] for t in sorted(samples)])
             )

@@ -10,7 +10,13 @@ from torch.fx import Node
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
-from optrail._compiler.frontend.passes.streaming import overlap_add, padding, sliding
+from optrail._compiler.frontend.passes.axis_rules import per_axis
+from optrail._compiler.frontend.passes.streaming import (
+    overlap_add,
+    padding,
+    sliding,
+    totals,
+)
 from optrail._compiler.frontend.passes.streaming.builder import StreamBuilder
 from optrail._compiler.frontend.passes.streaming.signals import Signal
 
@@ -35,9 +41,12 @@ def along_time(
 def _convolution(builder: StreamBuilder, node: Node, signal: Signal) -> Signal | None:
     if signal.axis < 2:  # Time is the batch or the channels.
         return None
-    if dag.settings(node)["transposed"]:
-        return overlap_add.stream_transposed_convolution(builder, node, signal)
-    return sliding.stream_convolution(builder, node, signal)
+    given = dag.settings(node)
+    if not given["transposed"]:
+        return sliding.stream_convolution(builder, node, signal)
+    if per_axis(given["stride"], signal.axis_from_end) == 1:
+        return sliding.stream_unstrided_transposed(builder, node, signal)
+    return overlap_add.stream_transposed_convolution(builder, node, signal)
 
 
 _RULES: dict[Any, Callable[[StreamBuilder, Node, Signal], Signal | None]] = {
@@ -50,4 +59,6 @@ _RULES: dict[Any, Callable[[StreamBuilder, Node, Signal], Signal | None]] = {
     aten.unfold.default: sliding.stream_unfold,
     aten.slice.Tensor: sliding.stream_slice,
     aten.index_put.default: overlap_add.stream_fold,
+    aten.logcumsumexp.default: totals.refuse_logcumsumexp,
+    **dict.fromkeys(totals.RUNNING, totals.stream_total),
 }

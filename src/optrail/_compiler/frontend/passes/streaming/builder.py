@@ -100,12 +100,12 @@ class StreamBuilder:
         """Add state between calls. The caller adds its ``update``."""
         return dag.named(self.add(dag.carry, initial, None), name)
 
-    def _history(self, initial: Tensor) -> Node:
-        """Add kept state for some past columns. The caller adds its ``update``."""
+    def history(self, initial: Tensor, kind: str = "history") -> Node:
+        """Add kept state for a signal's past. The caller adds its ``update``."""
         if self.is_in_loop:
             self.refuse("reads along time inside a loop over another axis")
         self.layers_with_history.append(dag.origin(self.node))
-        name = f"history of {dag.layer_of(self.node)}"
+        name = f"{kind} of {dag.layer_of(self.node)}"
         history = self.kept_state(self.constant(initial), name)
         history.meta["is_history"] = True
         return history
@@ -122,6 +122,21 @@ class StreamBuilder:
         self.add(dag.update, count, self.add(aten.add.Tensor, count, 1))
         return count
 
+    @cached_property
+    def _exact_call_number(self) -> Node:
+        """The same as an int64, which is slower, but never stops."""
+        zero = self.constant(torch.zeros(1, dtype=torch.int64))
+        count = self.kept_state(zero, "count of time steps")
+        self.add(dag.update, count, self.add(aten.add.Tensor, count, 1))
+        return count
+
+    def column_numbers(self, signal: Signal) -> Node:
+        """The number of each column of the call. During the warm-up that is 0."""
+        passed = self.add(aten.mul.Tensor, self._exact_call_number, signal.width)
+        in_first_call = self.constant(torch.arange(signal.width) - signal.lag)
+        numbers = self.add(aten.add.Tensor, passed, in_first_call)
+        return self.add(aten.clamp.default, numbers, 0) if signal.lag > 0 else numbers
+
     def is_valid(self, signal: Signal) -> Node:
         """For each column of the call, whether it is past the warm-up."""
         calls = [
@@ -134,9 +149,12 @@ class StreamBuilder:
         """The chunk, with ``fill`` in the columns before the first."""
         if signal.lag <= 0:
             return signal.chunk
-        later_axes = signal.whole.dim() - signal.axis - 1
-        is_valid = self.view(self.is_valid(signal), [signal.width] + [1] * later_axes)
-        return self.add(aten.where.self, is_valid, signal.chunk, self.constant(fill))
+        is_valid = self.view(self.is_valid(signal), [signal.width, 1])
+        columns = self.view(signal.chunk, [-1, signal.width, signal.stride])
+        if fill.dim():
+            fill = fill.reshape(-1, 1, signal.stride)
+        columns = self.add(aten.where.self, is_valid, columns, self.constant(fill))
+        return self.view(columns, shape_of(signal.chunk))
 
     def with_history(self, signal: Signal, count: int) -> Node:
         """The chunk, after the ``count`` columns that came before it.
@@ -144,7 +162,7 @@ class StreamBuilder:
         A negative count drops the chunk's first columns.
         """
         columns = self.view(signal.chunk, [-1, signal.width, signal.stride])
-        history = self._history(_initial_history(signal, count)) if count > 0 else None
+        history = self.history(_initial_history(signal, count)) if count > 0 else None
         if history:
             columns = self.cat(1, history, columns)
         if signal.edge:
@@ -174,7 +192,7 @@ class StreamBuilder:
         if signal.edge or count < _RING_RATIO * len(places):
             return None
         width, size = signal.width, count + signal.width
-        ring = self._history(_initial_history(signal, size))
+        ring = self.history(_initial_history(signal, size))
         # First come the places of the oldest columns, which the chunk replaces, and
         # then those to read. After each call, every place moves on.
         first_places = [*range(width), *((place + width) % size for place in places)]
@@ -220,8 +238,13 @@ class StreamBuilder:
 
         return [self.delayed(signal, latest_lag(signal.width)) for signal in signals]
 
-    def overlapped(self, columns: Node, axis: int, width: int) -> Node:
-        """Overlap-add: give the first ``width`` columns, and keep the rest to add."""
+    def overlapped(
+        self, columns: Node, axis: int, width: int, earlier: Tensor | None
+    ) -> Node:
+        """Overlap-add: give the first ``width`` columns, and keep the rest to add.
+
+        The end of ``earlier`` is what there is to add in the first call.
+        """
         extra = shape_of(columns)[axis] - width
         if not extra:
             return columns
@@ -230,7 +253,8 @@ class StreamBuilder:
         )
         if extra < 0:  # The frames leave gaps.
             return self.cat(axis, columns, self.constant(zeros))
-        unfinished = self._history(zeros)
+        initial = zeros if earlier is None else earlier.narrow(axis, -extra, extra)
+        unfinished = self.history(initial)
         sums = self.add(
             aten.add.Tensor, self.slice(columns, axis, 0, extra), unfinished
         )

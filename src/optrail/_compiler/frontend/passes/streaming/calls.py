@@ -6,9 +6,9 @@ signals get new nodes.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
@@ -18,6 +18,7 @@ from optrail._compiler.frontend.dag import aten, example, shape_of
 from optrail._compiler.frontend.passes.streaming.along_time import along_time
 from optrail._compiler.frontend.passes.streaming.builder import StreamBuilder
 from optrail._compiler.frontend.passes.streaming.crops import joined
+from optrail._compiler.frontend.passes.streaming.gathers import stream_gather
 from optrail._compiler.frontend.passes.streaming.refusals import (
     blame,
     described,
@@ -28,9 +29,12 @@ from optrail._compiler.frontend.passes.streaming.signals import (
     divided_width,
     least_known,
 )
-from optrail._compiler.frontend.passes.time_axis import on_fewer_samples, strides_in
-from optrail._compiler.frontend.schedule import constant_value
-from optrail._compiler.frontend.time_layout import join_time, split_time, stride_along
+from optrail._compiler.frontend.passes.streaming.untimed import (
+    UntimedColumns,
+    call_on_chunks,
+)
+from optrail._compiler.frontend.passes.time_axis import strides_in
+from optrail._compiler.frontend.time_layout import stride_along
 
 
 class FinalValue(NamedTuple):
@@ -42,34 +46,21 @@ class FinalValue(NamedTuple):
     due_call: int
 
 
-class NarrowedState(NamedTuple):
-    """State of a loop along another axis, cut down to one call's columns."""
-
-    old: Node
-    new: Node
-    #: Time's stride in it, and a signal that has its timing.
-    stride: int
-    timing: Signal
-
-
 class CallStreamer:
     """Streams calls in running order, for a window of ``length`` and a ``hop``."""
 
-    def __init__(self, graph: Graph, length: int, hop: int) -> None:
-        self.length, self.hop = length, hop
+    def __init__(
+        self, graph: Graph, length: int, hop: int, is_tail: Callable[[Node], bool]
+    ) -> None:
+        """``is_tail`` says whether a slice along time is a tail that is returned."""
+        self.length, self.hop, self._is_tail = length, hop, is_tail
         self.builder = StreamBuilder(graph.output_node())
+        self.untimed = UntimedColumns(graph, self.builder)
         self.signals: dict[Node, Signal] = {}
         self.finals: dict[Node, FinalValue] = {}
-        self.varying = dag.varying(graph)
+        self.varying = self.untimed.varying
         #: Whether a layer has slid along time, or padded it.
         self.has_worked_along_time = False
-        #: After a refusal, the inputs that might have to run along time too.
-        self.suspected_inputs: list[Node] = []
-        #: The narrowed state whose ``update`` is still to be added.
-        self.unfinished_state: list[NarrowedState] = []
-        self._inputs = dag.inputs_of(graph)
-        #: By node, time's stride and width, the results of `_repeated_columns`.
-        self._repeated: dict[tuple[Node, int, int], Node] = {}
 
     def stream(self, node: Node) -> None:
         """Add the node's streamed form, or refuse."""
@@ -79,26 +70,34 @@ class CallStreamer:
         if not timed:
             self.pass_on_finals(sources, [node])
             return
-        self.refuse_finals(sources, "feeds the window's end back to its start")
+        self.refuse_finals(
+            sources, "applies a result from the window's end to earlier time steps"
+        )
         signal = self.signals[timed[0]]
         span = dag.span_of(node)
+        if span and signal.shape(1)[span.axis] != 1:
+            span = None  # It runs along an axis that holds more than time.
         if node.target is aten.view.default:
             self.signals[node] = self._reshaped(node, signal)
         elif strides := strides_in(node, timed[0], signal.stride, signal.length):
             self.signals[node] = self._column_by_column(node, timed, strides)
-        elif span and span.size == 1 and signal.shape(1)[span.axis] == 1:
-            self.make_final(node, signal, span.start)
+        elif _is_stack(node, signal):
+            strides = dict.fromkeys([node, *sources], signal.stride)
+            self.signals[node] = self._column_by_column(node, timed, strides)
+        elif span and (span.size == 1 or self._is_tail(node)):
+            self.make_final(node, signal, span.stop - 1, span.size)
         else:
             self.signals[node] = self._along_time(node, timed)
 
     def _along_time(self, node: Node, timed: Sequence[Node]) -> Signal:
-        """Stream a call that reads several columns for one of its own."""
+        """Stream a call that may read several columns for one of its own."""
         if len(timed) > 1 or self._has_other_varying_argument(node, timed):
             blame(node)
         (source,) = timed
-        result = along_time(self.builder, node, source, self.signals[source])
+        arguments = self.builder, node, source, self.signals[source]
+        result = along_time(*arguments)
         if result is None:
-            blame(node)
+            return stream_gather(*arguments) or blame(node)
         if node.target not in (aten.slice.Tensor, aten.cat.default):
             self.has_worked_along_time = True
         return result
@@ -163,72 +162,23 @@ class CallStreamer:
         chunks = {it: signal.chunk for it, signal in zip(timed, signals, strict=True)}
         for source in node.all_input_nodes:
             if source in strides and source not in timed:
-                chunks[source] = self._repeated_columns(source, strides[source], timing)
-        chunk = _call_on_chunks(node, chunks, strides[node], timing)
+                chunks[source] = self.untimed.of(source, strides[source], timing)
+        chunk = call_on_chunks(node, chunks, strides[node], timing)
         return timing.timing_for(node, strides[node], chunk)
 
     def columns_of(self, node: Node, stride: int, timing: Signal) -> Node:
         """One call's columns of any node that has a time axis."""
         if node in self.signals:
             return self.signals[node].chunk
-        return self._repeated_columns(node, stride, timing)
+        return self.untimed.of(node, stride, timing)
 
-    def _repeated_columns(self, node: Node, stride: int, timing: Signal) -> Node:
-        """One call's columns of a value that has a time axis, but is no signal.
+    def make_final(
+        self, node: Node, signal: Signal, column: int, count: int = 1
+    ) -> None:
+        """Replace a node that is ``count`` columns of a signal, up to ``column``.
 
-        Its columns must all be alike, as those of ``gain.repeat(1, length)`` are.
+        That column must be at the signal's end.
         """
-        key = node, stride, timing.width
-        if key in self._repeated:
-            return self._repeated[key]
-        if node not in self.varying:
-            columns = self._constant_columns(node, stride, timing)
-        elif node.target is dag.carry and self.builder.is_in_loop:
-            initial = self._repeated_columns(dag.initial_value(node), stride, timing)
-            columns = dag.add_beside(node, dag.carry, initial, dag.loop_of(node))
-            self.unfinished_state.append(NarrowedState(node, columns, stride, timing))
-        else:
-            columns = self._computed_columns(node, stride, timing)
-        self._repeated[key] = columns
-        return columns
-
-    def _constant_columns(self, node: Node, stride: int, timing: Signal) -> Node:
-        columns = split_time(constant_value(node), stride, timing.length)
-        names = dag.weight_names(node)
-        if not (columns == columns[0]).all():
-            subject = f"`{names}`" if names else "a constant"
-            self.builder.refuse(f"reads {subject} by the position in the window")
-        shape = timing.chunk_shape_of(node, stride)
-        return self.builder.constant(
-            join_time(columns[: timing.width], stride, shape), names
-        )
-
-    def _computed_columns(self, node: Node, stride: int, timing: Signal) -> Node:
-        strides = strides_in(node, node, stride, timing.length)
-        if strides is None:
-            self._refuse_by_position(node)
-        chunks = {
-            source: self._repeated_columns(source, strides[source], timing)
-            for source in node.all_input_nodes
-            if source in strides
-        }
-        return _call_on_chunks(node, chunks, stride, timing)
-
-    def _refuse_by_position(self, node: Node) -> NoReturn:
-        """Refuse a value whose columns differ, and suspect the inputs behind it."""
-        needed = dag.upstream([node])
-        self.suspected_inputs = [
-            x for x in self._inputs if x in needed and x not in self.signals
-        ]
-        name = (
-            dag.name_of(self.suspected_inputs[0])
-            if self.suspected_inputs
-            else "a value"
-        )
-        self.builder.refuse(f"reads `{name}` by the position in the window")
-
-    def make_final(self, node: Node, signal: Signal, column: int) -> None:
-        """Replace a node that is one column of a signal, which must be at its end."""
         signal = self.builder.delayed(signal)
         due_call, place = divmod(column + signal.lag, signal.width)
         if column >= signal.known and signal.padder:
@@ -242,17 +192,29 @@ class CallStreamer:
         if due_call * self.hop >= self.length:
             refuse(
                 dag.origin(node),
-                "reads the window's end, which would come out calls too late",
+                "reads the window's end, which a stream would give only after further "
+                "time steps, and so too late",
                 "To stream, pad with zeros, or return the whole sequence.",
             )
         last_full_call = self.length // self.hop - 1
         if due_call < last_full_call:
             blame(node)
-        part = self.builder.slice(signal.chunk, signal.axis, place, place + 1)
-        final = dag.reshaped_as(node, part)
+        final = dag.reshaped_as(node, self._columns_up_to(signal, place, count))
         node.replace_all_uses_with(final)
         first_call = ceiling(signal.lag - place, signal.width)
         self.finals[final] = FinalValue(first_call, due_call)
+
+    def _columns_up_to(self, signal: Signal, place: int, count: int) -> Node:
+        """So many columns, of which the last is at ``place`` in the call."""
+        builder, columns = self.builder, signal.chunk
+        earlier_count = max(count - place - 1, 0)
+        if count > 1:  # Columns from before the signal's start are zeros.
+            columns = builder.filled(signal, signal.whole.new_zeros(()))
+            columns = builder.with_history(
+                replace(signal, chunk=columns), earlier_count
+            )
+        stop = earlier_count + place + 1
+        return builder.slice(columns, signal.axis, stop - count, stop)
 
     def pass_on_finals(self, sources: Iterable[Node], results: Iterable[Node]) -> None:
         """Mark ``results`` as final if any of their ``sources`` is."""
@@ -270,9 +232,21 @@ class CallStreamer:
             self.builder.refuse(reason)
 
 
-def _call_on_chunks(
-    node: Node, chunks: Mapping[Node, Node], stride: int, timing: Signal
-) -> Node:
-    """Add the node's call again, with ``chunks`` for its arguments along time."""
-    shape = timing.chunk_shape_of(node, stride)
-    return on_fewer_samples(node, lambda source: chunks.get(source, source), shape)
+def _is_stack(node: Node, signal: Signal) -> bool:
+    """Whether a ``cat`` along time's axis only stands for a ``stack`` before that axis.
+
+    Export writes such a stack as a ``cat``, and a view that splits the parts again.
+    """
+    if node.target is not aten.cat.default or dag.cat_axis(node) != signal.axis:
+        return False
+    part_shape = list(signal.whole.shape)
+    if any(shape_of(part) != part_shape for part in dag.cat_parts(node)):
+        return False
+    part_size = math.prod(part_shape[signal.axis :])
+
+    def splits_the_parts(reader: Node) -> bool:
+        shape = shape_of(reader)
+        sizes = (math.prod(shape[axis:]) for axis in range(len(shape)))
+        return reader.target is aten.view.default and part_size in sizes
+
+    return all(map(splits_the_parts, node.users))

@@ -19,7 +19,8 @@ class Crop(NamedTuple):
     """A call that drops the first columns of a signal."""
 
     origin: Origin
-    #: The columns that it drops, and those that the signal had before.
+    #: The columns that it drops, and those that the signal had before. ``x[-10:]``
+    #: drops -2 of 8.
     dropped: int
     length: int
     #: Whether this graph alone suggests a fixed start: the crop drops only padding,
@@ -53,13 +54,22 @@ def check_crops(crops: Sequence[Crop], when_longer: Sequence[Crop] | None) -> No
             _refuse_moving_start(crop)
 
 
+def _what_it_keeps(crop: Crop) -> str:
+    kept = crop.length - crop.dropped
+    if crop.dropped > 0:
+        return f"keeps only the last {kept:,} of {crop.length:,} time steps"
+    return (
+        f"keeps only the last {kept:,} time steps of a window longer than the example"
+    )
+
+
 def _refuse_moving_start(crop: Crop) -> NoReturn:
     refuse(
         crop.origin,
-        f"keeps only the last {crop.length - crop.dropped:,} of {crop.length:,} time "
-        "steps. Where they start depends on the window's length, so a stream would "
-        "equal the model at only one position",
-        "To stream, take the crop out of forward, so that the layers see every sample.",
+        f"{_what_it_keeps(crop)}. Where they start depends on the window's length, so "
+        "a stream would equal the model at only one position",
+        "To stream, take the crop out of forward, so that the layers see every time "
+        "step.",
         without=_WITHOUT_STREAM,
     )
 
@@ -67,9 +77,8 @@ def _refuse_moving_start(crop: Crop) -> NoReturn:
 def _refuse_unconfirmed(crop: Crop) -> NoReturn:
     refuse(
         crop.origin,
-        f"keeps only the last {crop.length - crop.dropped:,} of {crop.length:,} time "
-        "steps. A stream is right only if they start at the same step in a longer "
-        "window, and the model could not be traced on one",
+        f"{_what_it_keeps(crop)}. A stream is right only if they start at the same "
+        "time step in a longer window, and the model could not be traced on one",
         "To stream, take the crop out of forward, or give an nn.Module that takes a "
         "window of any length.",
         without=_WITHOUT_STREAM,

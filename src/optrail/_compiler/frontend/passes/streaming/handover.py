@@ -16,7 +16,7 @@ from optrail._compiler.frontend.dag import aten
 from optrail._compiler.frontend.passes.streaming.refusals import refuse
 from optrail._compiler.frontend.time_layout import join_time, split_time
 
-_AS_IT_IS = "Without --stream it keeps its state too, and takes a window in each call."
+_AS_IT_IS = "Without --stream the firmware keeps that state, and takes a window a call."
 _MOVES = (
     aten.cat.default,
     aten.expand.default,

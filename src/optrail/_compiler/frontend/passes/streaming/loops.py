@@ -9,12 +9,10 @@ from torch.fx import Node
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import StepLoop, aten, example, shape_of
-from optrail._compiler.frontend.passes.streaming.calls import (
-    CallStreamer,
-    NarrowedState,
-)
+from optrail._compiler.frontend.passes.streaming.calls import CallStreamer
 from optrail._compiler.frontend.passes.streaming.refusals import blame
 from optrail._compiler.frontend.passes.streaming.signals import Signal, least_known
+from optrail._compiler.frontend.passes.streaming.untimed import NarrowedState
 from optrail._compiler.frontend.schedule import LoopBody
 from optrail._compiler.frontend.time_layout import stride_along, time_axis_of
 
@@ -40,7 +38,7 @@ class LoopStreamer:
             self._calls.pass_on_finals(outer, body.nodes)
             return
         self._calls.refuse_finals(
-            outer, "starts from where another layer ends, or reads that"
+            outer, "reads a result that another layer has only at the window's end"
         )
 
         # Only this loop reads the signals with their delays.
@@ -94,8 +92,8 @@ class LoopStreamer:
             elif node.target in dag.BOUNDS and dag.source_of(node) in self._signals:
                 self._stream_marker(node)
         # Finishing one state may narrow another.
-        while calls.unfinished_state:
-            self._finish_state(calls.unfinished_state.pop())
+        while calls.untimed.unfinished_state:
+            self._finish_state(calls.untimed.unfinished_state.pop())
         builder.is_in_loop = False
 
     def _stream_marker(self, marker: Node) -> None:
@@ -111,7 +109,7 @@ class LoopStreamer:
         chunk = self._builder.add(marker.target, *arguments)
         self._signals[marker] = replace(signal, chunk=chunk)
         if marker.target is dag.carry:
-            self._calls.unfinished_state.append(
+            self._calls.untimed.unfinished_state.append(
                 NarrowedState(marker, chunk, source.stride, source)
             )
 

@@ -33,9 +33,8 @@ def stream_transposed_convolution(
 
     result = _overlap_add(builder, signal, signal.axis, step, spread)
     chunk = result.chunk
-    if (
-        given["bias"] is not None
-    ):  # Only now, or overlapping columns would get it twice.
+    # The bias comes only now, or overlapping columns would get it twice.
+    if given["bias"] is not None:
         bias = builder.view(given["bias"], [-1] + [1] * (signal.whole.dim() - 2))
         chunk = builder.add(aten.add.Tensor, chunk, bias)
     known = min(signal.known * step - trimmed, result.length)
@@ -70,7 +69,8 @@ def stream_fold(builder: StreamBuilder, node: Node, signal: Signal) -> Signal | 
         return None
 
     def spread(chunk: Node) -> Node:
-        first_places = places.narrow(time_in_table, 0, signal.width)
+        frame_count = dag.shape_of(chunk)[signal.axis]
+        first_places = places.narrow(time_in_table, 0, frame_count)
         shape = with_size(dag.shape_of(node), time_axis, int(first_places.max()) + 1)
         zeros = builder.add(aten.full.default, shape, 0, dtype=signal.whole.dtype)
         indices = list(given["indices"])
@@ -102,13 +102,17 @@ def _overlap_add(
     ``spread`` gives the sum of what one call's columns add to the result.
     """
     builder.depends_on_start(signal)
-    signal = builder.delayed(signal, least_lag=0)
+    signal = builder.delayed(signal)
+    from_padding = None
+    if signal.lag < 0:
+        padding = builder.constant(signal.whole.narrow(signal.axis, 0, -signal.lag))
+        from_padding = constant_value(spread(padding))
     width = signal.width * step
     columns = spread(builder.filled(signal, signal.whole.new_zeros(())))
     result = signal.result_of(builder.node, axis=axis, known=signal.known * step)
     return replace(
         result,
-        chunk=builder.overlapped(columns, axis, width),
+        chunk=builder.overlapped(columns, axis, width, from_padding),
         width=width,
         lag=signal.lag * step,
         padder=dag.origin(builder.node),

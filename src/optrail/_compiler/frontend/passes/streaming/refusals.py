@@ -8,11 +8,12 @@ from optrail._base import opnames
 from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
+from optrail._compiler.frontend.passes.still_unrolled import StillUnrolled
 from optrail._graph.stages import Origin
 
 _LOSES_HISTORY = (
-    "Without --stream a call takes a whole window, but a continuous signal then loses "
-    "its history at the start of every window."
+    "Without --stream, each call of the firmware takes a whole window. A continuous "
+    "signal then loses its history at the start of every window."
 )
 
 
@@ -44,25 +45,42 @@ def blame(node: Node) -> NoReturn:
     if node.target is aten.flip.default and is_recurrent:
         refuse(
             where,
-            "is bidirectional, so each of its outputs needs later samples",
+            "is bidirectional, so each of its outputs needs later time steps",
             "To stream, train it with bidirectional=False.",
         )
     if node.target is aten.flip.default:
         refuse(where, "reads the window backwards")
     if node.target in dag.MARKERS:
-        refuse(where, "runs along an axis that mixes time with another")
+        refuse(where, "loops over an axis that holds both time and something else")
     operator = str(dag.operator_of(node))
     if "." in operator:  # Not so for `cond`.
         operator = opnames.base(opnames.from_dotted(operator))
     refuse(where, f"reads across the window, with `{operator}`")
 
 
+def refuse_position(where: Origin, subject: str) -> NoReturn:
+    """Refuse because a layer reads another part of ``subject`` at each time step."""
+    refuse(where, f"reads {subject} by the position in the window")
+
+
+def refuse_unrolled(loop: StillUnrolled) -> NoReturn:
+    """Refuse because a Python loop over time could not be made one loop."""
+    refuse(
+        loop.origin,
+        f"is in a Python loop of {loop.length:,} steps that stays unrolled, because "
+        f"{loop.reason}",
+        "A loop streams if every step reads the next time step, does the same work, "
+        "and hands state on. Work without state needs no loop: apply the layer to the "
+        "whole window.",
+    )
+
+
 def refuse_without_time(first_input: Node) -> NoReturn:
     """Refuse because no layer works along any axis of the first input."""
     raise Refused(
-        "The model cannot be streamed: no recurrent layer, convolution or pool runs "
-        f"along an axis of `{dag.name_of(first_input)}`, of shape "
-        f"{tuple(dag.shape_of(first_input))}, so there is no window to prove a stream "
-        "on. If the example has one sample, give it three or more. If each call is one "
-        "step already, leave out --stream."
+        "The model cannot be streamed: no recurrent layer, convolution, pooling layer "
+        f"or running total works along an axis of `{dag.name_of(first_input)}`, of "
+        f"shape {tuple(dag.shape_of(first_input))}, so no axis is known to be time. If "
+        "the example has one time step, give it three or more. If the model is meant "
+        "to take one time step in each call, leave out --stream."
     )

@@ -1,6 +1,6 @@
 """Streaming a whole graph, given the time axes of its inputs and a hop."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from torch.fx import Graph, Node
 
@@ -11,19 +11,31 @@ from optrail._compiler.frontend.passes.streaming.contract import Columns, Stream
 from optrail._compiler.frontend.passes.streaming.loops import LoopStreamer
 from optrail._compiler.frontend.passes.streaming.refusals import blame, refuse
 from optrail._compiler.frontend.passes.streaming.signals import Signal
+from optrail._compiler.frontend.passes.streaming.tails import ReturnedEnd, returned_end
 from optrail._compiler.frontend.schedule import LoopBody, schedule
 
 
 class StreamRewrite:
     """Rewrites a graph in place. After a refusal, that graph is of no further use."""
 
-    def __init__(self, graph: Graph, time_axes: Mapping[int, int], hop: int) -> None:
-        """``time_axes`` has time's axis for some inputs, by their number."""
+    def __init__(
+        self,
+        graph: Graph,
+        time_axes: Mapping[int, int],
+        hop: int,
+        ends_at_other_length: Callable[[], set[ReturnedEnd] | None],
+    ) -> None:
+        """``time_axes`` has time's axis for some inputs, by their number.
+
+        ``ends_at_other_length`` gives the model's `returned_ends` on a window of
+        another length, or None if the model takes no other.
+        """
+        self._ends_at_other_length = ends_at_other_length
         self.graph, self.time_axes, self.hop = graph, time_axes, hop
         self.inputs = dag.inputs_of(graph)
         self.length = dag.shape_of(self.inputs[0])[time_axes[0]]
         _forget_kept_state(graph)
-        self.calls = CallStreamer(graph, self.length, hop)
+        self.calls = CallStreamer(graph, self.length, hop, self._is_tail)
         self.loops = LoopStreamer(self.calls)
         self.builder = self.calls.builder
         #: How many calls and loops it has reached, to tell how far a refused one came.
@@ -48,6 +60,19 @@ class StreamRewrite:
                 blame(next(iter(window.users)))
             self.graph.erase_node(window)
         return stream
+
+    def _is_tail(self, node: Node) -> bool:
+        """Whether a slice is only returned, and as long in a window of any length."""
+        end = returned_end(node)
+        if end is None:
+            return False
+        ends_elsewhere = self._ends_at_other_length()
+        if ends_elsewhere is not None:
+            return end in ends_elsewhere
+        # With one length to go by, `x[-n:]` is a tail unless it only cuts padding off.
+        signal = self.calls.signals[dag.source_of(node)]
+        dropped = signal.length - end.shape[end.axis]
+        return dag.counts_from_end(node) and dropped > max(-signal.lag, 0)
 
     def _add_short_input(self, window: Node, axis: int) -> None:
         """Add the input of one hop that takes the place of a window."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from torch.fx import Node
@@ -13,6 +14,7 @@ from optrail._compiler.frontend.passes.streaming.builder import (
     StreamBuilder,
     plan_window,
 )
+from optrail._compiler.frontend.passes.streaming.crops import Crop
 from optrail._compiler.frontend.passes.streaming.padding import cropped, padded
 from optrail._compiler.frontend.passes.streaming.refusals import refuse
 from optrail._compiler.frontend.passes.streaming.signals import Signal, divided_width
@@ -25,6 +27,58 @@ def stream_convolution(builder: StreamBuilder, node: Node, signal: Signal) -> Si
     given = dag.settings(node)
     size = shape_of(given["weight"])[signal.axis_from_end]
     return _pad_and_slide(builder, signal, given, size, fill=0.0)
+
+
+def stream_unstrided_transposed(
+    builder: StreamBuilder, node: Node, signal: Signal
+) -> Signal:
+    """A transposed convolution with a stride of 1 along time, as a sliding window.
+
+    Its ``padding`` takes columns off both ends of the fully padded result.
+    """
+    given, from_end = dag.settings(node), signal.axis_from_end
+    size = shape_of(given["weight"])[from_end]
+    dilation = per_axis(given["dilation"], from_end) if size > 1 else 1
+    left = (size - 1) * dilation - per_axis(given["padding"], from_end)
+    right = left + per_axis(given["output_padding"], from_end)
+
+    def add_call(columns: Node, step: int, dilation: int) -> Node:
+        arguments = with_settings(
+            node,
+            given | {"input": columns},
+            from_end,
+            dilation=dilation,
+            padding=(size - 1) * dilation,
+            output_padding=0,
+        )
+        plain = _as_plain_convolution(builder, arguments)
+        return builder.add(node.target, *(plain or arguments).values())
+
+    signal = padded(builder, signal, left, right, signal.whole.new_zeros(()))
+    return slide(builder, signal, add_call, size, 1, dilation)
+
+
+def _as_plain_convolution(
+    builder: StreamBuilder, given: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The arguments of a transposed convolution for a plain one, if one will do."""
+    inputs, outputs_a_group, *kernel = shape_of(given["weight"])
+    paddings = [
+        (size - 1) * dilation - padding
+        for size, dilation, padding in zip(
+            kernel, given["dilation"], given["padding"], strict=True
+        )
+    ]
+    if max(given["stride"]) > 1 or any(given["output_padding"]) or min(paddings) < 0:
+        return None
+    # Within each group, the weight swaps its inputs and outputs, and is read backwards.
+    inputs_a_group = inputs // given["groups"]
+    by_group = [given["groups"], inputs_a_group, outputs_a_group, math.prod(kernel)]
+    weight = builder.view(given["weight"], by_group)
+    weight = builder.add(aten.permute.default, weight, [0, 2, 1, 3])
+    weight = builder.add(aten.flip.default, weight, [3])
+    weight = builder.view(weight, [-1, inputs_a_group, *kernel])
+    return given | {"weight": weight, "padding": paddings, "transposed": False}
 
 
 def stream_pool(builder: StreamBuilder, node: Node, signal: Signal) -> Signal | None:
@@ -51,7 +105,7 @@ def stream_unfold(builder: StreamBuilder, node: Node, signal: Signal) -> Signal:
     def add_call(columns: Node, step: int, dilation: int) -> Node:
         return builder.add(node.target, columns, signal.axis, given["size"], step)
 
-    return _slide(builder, signal, add_call, given["size"], given["step"])
+    return slide(builder, signal, add_call, given["size"], given["step"])
 
 
 def stream_slice(builder: StreamBuilder, node: Node, signal: Signal) -> Signal:
@@ -59,6 +113,10 @@ def stream_slice(builder: StreamBuilder, node: Node, signal: Signal) -> Signal:
     given = dag.settings(node)
     bounds = slice(given["start"], given["end"], given["step"])
     start, end, step = bounds.indices(signal.length)
+    if start == 0 and dag.counts_from_end(node):  # It would crop a longer window.
+        dropped = signal.length + given["start"]
+        crop = Crop(dag.origin(node), dropped, signal.length, looks_fixed=False)
+        signal = replace(signal, crops=(*signal.crops, crop))
     signal = cropped(builder, signal, start, end)
     if step == 1:
         return signal.result_of(node)
@@ -67,23 +125,31 @@ def stream_slice(builder: StreamBuilder, node: Node, signal: Signal) -> Signal:
         count = shape_of(columns)[signal.axis]
         return builder.add(node.target, columns, signal.axis, 0, count, step)
 
-    return _slide(builder, signal, add_call, size=1, step=step)
+    return slide(builder, signal, add_call, size=1, step=step)
+
+
+def with_settings(
+    node: Node, given: dict[str, Any], from_end: int, **along_time: int
+) -> dict[str, Any]:
+    """The arguments of a convolution or pool, with other settings along one axis.
+
+    ``given`` has all its arguments. A setting that it does not take is ignored.
+    """
+    is_convolution = "weight" in given
+    spatial_rank = dag.rank_of(node) - 2 if is_convolution else 2
+    given = dict(given)
+    for name in along_time.keys() & given.keys():
+        given[name] = [per_axis(given[name], axis) for axis in range(-spatial_rank, 0)]
+        given[name][from_end] = along_time[name]
+    return given
 
 
 def add_with_settings(
     builder: StreamBuilder, given: dict[str, Any], from_end: int, **along_time: int
 ) -> Node:
-    """Add the convolution or pool again, with other settings along one axis.
-
-    ``given`` has all its arguments. A setting that it does not take is ignored.
-    """
-    is_convolution = "weight" in given
-    spatial_rank = dag.rank_of(builder.node) - 2 if is_convolution else 2
-    given = dict(given)
-    for name in along_time.keys() & given.keys():
-        given[name] = [per_axis(given[name], axis) for axis in range(-spatial_rank, 0)]
-        given[name][from_end] = along_time[name]
-    return builder.add(builder.node.target, *given.values())
+    """Add the convolution or pool again, on its arguments `with_settings`."""
+    arguments = with_settings(builder.node, given, from_end, **along_time)
+    return builder.add(builder.node.target, *arguments.values())
 
 
 def _pad_and_slide(
@@ -106,18 +172,22 @@ def _pad_and_slide(
         )
 
     signal = padded(builder, signal, padding, padding, signal.whole.new_full((), fill))
-    return _slide(builder, signal, add_call, size, step, dilation)
+    return slide(builder, signal, add_call, size, step, dilation)
 
 
-def _slide(
+def slide(
     builder: StreamBuilder,
     signal: Signal,
     add_call: _AddCall,
     size: int,
     step: int,
     dilation: int = 1,
+    axis: int | None = None,
 ) -> Signal:
-    """Stream a window of ``size`` taps, ``dilation`` apart, that moves by ``step``."""
+    """Stream a window of ``size`` taps, ``dilation`` apart, that moves by ``step``.
+
+    ``axis`` is time's in the result, if that is not the signal's own.
+    """
     span = (size - 1) * dilation + 1
     width = divided_width(signal.width, step)
     plan = plan_window(signal, span, step)
@@ -135,6 +205,7 @@ def _slide(
     return signal.result_of(
         builder.node,
         chunk=chunk,
+        axis=signal.axis if axis is None else axis,
         width=width,
         lag=plan.lag,
         known=(signal.known - span) // step + 1,
