@@ -67,7 +67,7 @@ def test_the_usual_sizes_on_the_m4(size, flash_bytes, cycles, inverse):
     assert measure(image, interface, [silence]).cycles == run.cycles
 
 
-def test_what_is_no_real_transform_with_small_factors_is_named():
+def test_a_transform_that_has_no_kernel_is_named():
     calls, x = Assembler(constants=0), torch.ones(4, 8)
     odd = rfft(calls, torch.ones(441))
     both = calls.call("_fft_r2c.out", x, [1], 0, False)

@@ -1,7 +1,7 @@
 """What the compiler refuses."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from optrail._base.errors import InputError
 
@@ -15,16 +15,29 @@ class Refused(InputError):
         self.report = report
 
 
+class RefusedCall(NamedTuple):
+    """One instruction of a .pte that the C kernels cannot do."""
+
+    instruction: int | None
+    operator: str
+    #: One of `Unsupported.reasons`.
+    reason: str
+
+
 class Unsupported(InputError):
     """The file needs something that the C kernels lack."""
 
-    def __init__(self, reasons: Iterable[str]) -> None:
+    def __init__(
+        self, reasons: Iterable[str], calls: Iterable[RefusedCall] = ()
+    ) -> None:
         #: Each thing refused, such as ``the operator aten::sort.values``.
         self.reasons = tuple(dict.fromkeys(reasons))
+        #: The instructions behind those reasons that are about single calls.
+        self.calls = tuple(calls)
         super().__init__(f"plain C does not support {'; '.join(self.reasons)}")
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Unsupported, (self.reasons,)
+        return Unsupported, (self.reasons, self.calls)
 
 
 class UnsupportedCall(Exception):

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from optrail._base import opnames
 from optrail._compiler.frontend import dag
@@ -26,6 +26,13 @@ def base_name_of(node: Node) -> str:
 @cache
 def _known_operators() -> set[str]:
     return set(map(base_name, OPERATORS))
+
+
+def calls_with_no_c_kernel(graph: Graph) -> list[Node]:
+    """The calls that an input affects, and whose operator plain C does not have."""
+    varying = dag.varying(graph)
+    calls = (node for node in graph.nodes if node in varying and dag.family_of(node))
+    return [node for node in calls if base_name_of(node) not in _known_operators()]
 
 
 def has_c_kernel(node: Node) -> bool:

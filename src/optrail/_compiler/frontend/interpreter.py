@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import astuple, replace
 from typing import Any
 
 from torch import Tensor
@@ -34,9 +35,11 @@ def evaluate(
 
 
 def in_layer(where: Origin) -> AbstractContextManager[Any]:
-    """Give what is exported meanwhile an origin whose module is the layer's name."""
-    operator, module = "", dag.layer_name(where)
-    return annotate({ORIGIN: (operator, module)})
+    """Give what is exported meanwhile this origin."""
+    if not (where.operator and where.source):
+        # Without a module, such an origin would not be taken for one.
+        where = replace(where, module=dag.layer_name(where))
+    return annotate({ORIGIN: astuple(where)})
 
 
 def _compute(node: Node, values: Values) -> None:

@@ -42,6 +42,11 @@ class Lowering:
         self.program = self._lower(max_steps)
 
     @property
+    def as_written(self) -> dict[str, Any]:
+        """The model's own exports, on which a decomposition can be tried."""
+        return self.exported
+
+    @property
     def unexported(self) -> list[str]:
         """The methods that export refused."""
         return [method for method in self.job.entries if method not in self.exported]

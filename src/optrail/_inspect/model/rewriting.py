@@ -34,6 +34,7 @@ KINDS = (
 _RULED_OUT_BY = (
     *KINDS,
     "mismatch",
+    "c-refusal",
     "other-size",
     "edge-dtype",
     "kernel-elsewhere",
@@ -189,7 +190,7 @@ def _with_decompositions(
     entries = {}
     for method, entry in examination.job.entries.items():
         try:
-            exported = examination.lowered.exported[method]
+            exported = examination.lowered.as_written[method]
             decomposed = exported.run_decompositions(dict(decompositions))
         except Exception:
             return None

@@ -17,7 +17,10 @@ _MOST_SLICES = 4
 
 
 def slice_tables(graph: Graph) -> None:
-    """Replace each such index whose table is a few regular stretches."""
+    """Replace each such index whose table is a few regular stretches.
+
+    A write to one place of an axis becomes a write to a slice, too.
+    """
     for node in dag.marked(graph, aten.slice.Tensor):
         # Only streaming has a use for a slice that takes everything.
         if dag.shape_of(node) == dag.shape_of(dag.source_of(node)):
@@ -25,7 +28,20 @@ def slice_tables(graph: Graph) -> None:
     for node in dag.marked(graph, aten.index.Tensor):
         if slices := _as_slices(node):
             node.replace_all_uses_with(slices)
+    for node in dag.marked(graph, aten.select_scatter.default):
+        _as_slice_scatter(node)
     simplify(graph)
+
+
+def _as_slice_scatter(node: Node) -> None:
+    """Lowering would make ``x[2] = y`` a ``where`` over all of ``x``."""
+    whole, part, axis, index = node.args
+    if isinstance(index, int):
+        shape, axis = dag.shape_of(whole), axis % dag.rank_of(whole)
+        start = index % shape[axis]
+        part = add_beside(node, aten.view.default, part, with_size(shape, axis, 1))
+        call = aten.slice_scatter.default, whole, part, axis, start, start + 1
+        node.replace_all_uses_with(add_beside(node, *call))
 
 
 def _as_slices(node: Node) -> Node | None:

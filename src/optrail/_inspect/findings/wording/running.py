@@ -39,6 +39,11 @@ KERNELS = {
         "write this model.",
         "{rewrite}{otherwise}",
     ),
+    "c-refusal": Advice(
+        "Plain C cannot take the model as it is",
+        "{refusal}",
+        "`optrail fit --runtime c` stops for the same reason, until the model changes.",
+    ),
 }
 
 EXECUTE = {
