@@ -13,7 +13,7 @@ from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.report import Report
 from optrail._kernels import kernel_lists
-from optrail._pte.reader import read_pte
+from optrail._pte.reader import load_pte, read_pte
 
 
 def inspect(
@@ -56,6 +56,11 @@ def inspect(
     # The other lists only explain a missing kernel, and are slow to read.
     covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
     libraries = Libraries(chosen, () if covered else kernel_lists.available())
-    report = pte_report.report_on(pte, found.label, libraries)
+    if libraries.is_plain_c:
+        from optrail._inspect.findings import plain_c
+
+        report, _ = plain_c.report_on(load_pte(source), found.label, libraries)
+    else:
+        report = pte_report.report_on(pte, found.label, libraries)
     draw = html_views.file_view(source, pte, report, chosen)
     return replace(report, _side_by_side=draw)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from optrail._compiler.ir.locations import Layer
+from optrail._graph.stages import Origin
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,5 @@ class Origins:
     #: The name of a weight or a state, such as ``lstm.weight_ih_l0``, by its value's
     #: index. One that is computed from several has their names, joined by " and ".
     names: Mapping[int, str] = field(default_factory=dict)
+    #: The user's line behind each instruction, by the instruction's index.
+    calls: Mapping[int, Origin] = field(default_factory=dict)

@@ -22,7 +22,7 @@ from optrail._fit.accuracy import (
     trials_for_rounded_weights,
     verified,
 )
-from optrail._fit.blockers import located
+from optrail._fit.blockers import located, located_calls
 from optrail._fit.candidate import Candidate, judged
 from optrail._fit.data import Window
 from optrail._fit.largest import largest_layers, largest_planned
@@ -56,10 +56,12 @@ def plain_c(spec: Specification) -> Candidate:
         except Unavailable as missing:
             return _unmeasured(spec, candidate, c, str(missing))
         return _measured(spec, candidate, c, compiler)
-    except (Unsupported, BuildFailed, Fault, Wrong) as refusal:
+    except Unsupported as refusal:
+        reason = located_calls(refusal, spec.origins, spec.lines)
+        return Candidate(Figures("c", refusal=reason), image=reason, lacks_support=True)
+    except (BuildFailed, Fault, Wrong) as refusal:
         reason = located(str(refusal), spec.lines)
-        figures, lacks = Figures("c", refusal=reason), isinstance(refusal, Unsupported)
-        return Candidate(figures, image=reason, lacks_support=lacks)
+        return Candidate(Figures("c", refusal=reason), image=reason)
 
 
 def _translated(

@@ -26,14 +26,19 @@ def export(graph: Graph) -> ExportedProgram:
         return torch.export.export(_GraphAsModule(graph), tuple(inputs))
 
 
-def emit(program: ExportedProgram, edge_config: Any) -> Any:
-    """Lower the program, and return ExecuTorch's manager, which holds the .pte."""
+def as_edge(program: ExportedProgram, edge_config: Any) -> Any:
+    """Lower the program to ExecuTorch's Edge dialect."""
     # Firmware needs a kernel for each operator, not that it is Core ATen.
     config = replace(edge_config or EdgeCompileConfig(), _check_ir_validity=False)
     edge = to_edge(program, compile_config=config)
     if any(map(_is_history, dag.inputs_of(program.graph))):
         # Without it, a write of one column would copy the whole of its ring.
         reinplace_pass(edge.exported_program())
+    return edge
+
+
+def as_executorch(edge: Any) -> Any:
+    """Lower it further, and return ExecuTorch's manager, which holds the .pte."""
     return keeping_state(edge, _HistoryPlanningPass())
 
 

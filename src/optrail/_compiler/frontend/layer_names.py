@@ -9,6 +9,7 @@ from optrail._compiler.frontend.emission import attribute_names
 from optrail._compiler.ir.locations import Layer
 from optrail._compiler.origins import Origins
 from optrail._graph import emission
+from optrail._graph.stages import Origin
 from optrail._pte.dataflow import COPY
 from optrail._pte.program import Method
 from optrail._torch.capture import stage
@@ -17,7 +18,9 @@ from optrail._torch.capture import stage
 def origins_of(graph: Graph, manager: Any, method: Method) -> Origins:
     """Name the parts of ``method``, which ``manager`` emitted for ``graph``."""
     stored = _stored_nodes(graph, manager)
-    layers = _layer_of_each_instruction(manager, method, stored)
+    owners = emission.owners(stage(manager), method)
+    calls = {index: call.origin for index, call in owners.items()}
+    layers = _layer_of_each_instruction(calls, method, stored)
     return Origins(
         {index: Layer(name, dag.layer_path(name)) for index, name in layers.items()},
         {
@@ -25,6 +28,7 @@ def origins_of(graph: Graph, manager: Any, method: Method) -> Origins:
             for index, node in stored.items()
             if dag.name_of(node)
         },
+        calls,
     )
 
 
@@ -45,16 +49,15 @@ def _stored_nodes(graph: Graph, manager: Any) -> dict[int, Node]:
 
 
 def _layer_of_each_instruction(
-    manager: Any, method: Method, stored: dict[int, Node]
+    calls: dict[int, Origin], method: Method, stored: dict[int, Node]
 ) -> dict[int, str]:
-    owners = emission.owners(stage(manager), method)
     names: dict[int, str] = {}
     for index, instruction in enumerate(method.body.instructions):
         if instruction.target == COPY and instruction.arguments[0] in stored:
             # Lowering adds the call that writes kept state back.
             names[index] = dag.layer_of(stored[instruction.arguments[0]])
-        elif index in owners and owners[index].origin.module:
-            names[index] = owners[index].origin.module
+        elif index in calls and (calls[index].module or calls[index].source):
+            names[index] = dag.layer_name(calls[index])
         else:
             # Anything else that lowering adds serves the instruction before it.
             names[index] = names.get(index - 1, dag.WHOLE_MODEL)

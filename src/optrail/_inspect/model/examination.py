@@ -1,5 +1,6 @@
 """One look at a job: run it in eager, lower it, check its kernels and run the .pte."""
 
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,9 +14,10 @@ from optrail._inspect.findings.report import Report
 from optrail._inspect.model import baseline, causes, python_state, shared_buffers
 from optrail._inspect.model.baseline import Baseline
 from optrail._inspect.model.lowering import Lowering
+from optrail._inspect.model.plain_c import LoweringToC, NotTraced, refusal
 from optrail._inspect.model.running import RuntimeChecks
 from optrail._pte.reader import read_pte
-from optrail._torch import capture, runtime
+from optrail._torch import capture, eager, runtime
 from optrail._torch.job import Job
 
 
@@ -35,7 +37,7 @@ class Examination(NamedTuple):
     """What `examine` found for one job."""
 
     job: Job
-    lowered: Lowering
+    lowered: Lowering | LoweringToC
     report: Report
     #: Roughly how long its lowering takes.
     seconds: float
@@ -47,6 +49,27 @@ class Examination(NamedTuple):
 
 def examine(job: Job, options: InspectOptions) -> Examination:
     """Take a job through every stage that it passes, and report what was found."""
+    if options.libraries.is_plain_c and "forward" in job.entries:
+        return _examine_as_fit_compiles(job, options)
+    return _examine_as_exported(job, options)
+
+
+def _examine_as_fit_compiles(job: Job, options: InspectOptions) -> Examination:
+    lowered = LoweringToC(job, options.libraries, options.max_steps)
+    start = time.process_time()
+    try:
+        with torch.random.fork_rng(devices=[]), eager.borrowed(job.entries["forward"]):
+            report = lowered.report(options.target, options.atol)
+    except NotTraced as failure:
+        found = _examine_as_exported(job, options)
+        if found.errors:
+            return found
+        error = refusal(f"`fit` cannot export the model: {failure}", "export")
+        return found._replace(report=replace(found.report, findings=(error,)))
+    return Examination(job, lowered, report, time.process_time() - start)
+
+
+def _examine_as_exported(job: Job, options: InspectOptions) -> Examination:
     with torch.random.fork_rng(devices=[]):
         progress.step("running in eager PyTorch")
         baselines = {

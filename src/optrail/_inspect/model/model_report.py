@@ -14,6 +14,7 @@ from optrail._inspect.findings.finding import BLOCKING_STAGES, Finding, ordered
 from optrail._inspect.findings.report import Report
 from optrail._inspect.model.examination import Examination, InspectOptions, examine
 from optrail._inspect.model.lowering import Lowering
+from optrail._inspect.model.plain_c import LoweringToC
 from optrail._inspect.model.remedies import remedies
 from optrail._inspect.model.remedy import Remedy
 from optrail._torch import modes
@@ -32,7 +33,7 @@ def report_on(
     max_steps: int,
     atol: float | None = None,
     run: bool = True,
-) -> tuple[Report, Lowering]:
+) -> tuple[Report, Lowering | LoweringToC]:
     """Inspect a job. The lowering returned is the model's own, never that of a fix."""
     options = InspectOptions(target, libraries, max_steps, atol, run)
     examination = examine(job, options)

@@ -40,6 +40,7 @@ UNKNOWN = (
 GENERAL = {
     "operators": "An operator",
     "operator": "an operator",
+    "refusal": "Plain C has the operator, but not for these sizes, settings or dtypes.",
     "layers": "dropout or a norm",
     "lists": "the libraries that the build links",
     "library": "portable",
