@@ -315,7 +315,7 @@ UNSTREAMABLE = {
     ),
     "minus the last sample": (
         lambda: before(lambda s, x: x - x[:, -1:]),
-        "feeds the window's end back",
+        "applies a result from the window's end",
     ),
     "positions": (
         lambda: before(lambda s, x: x + s.place, place=torch.randn(N, N)),
@@ -324,7 +324,7 @@ UNSTREAMABLE = {
     "backward loop": (_backward_loop, "reads the window backwards"),
     "encoder and decoder": (
         _encoder_and_decoder,
-        r"coder \(GRU\)`.* starts from where",
+        r"coder \(GRU\)`.* only at the window's end",
     ),
     "state that decays": (
         lambda: (Keeper(gru(), lambda h: 0.99 * h).eval(), (window(),)),

@@ -10,14 +10,14 @@ from optrail._compiler.frontend.inlining import calls_in, copies_of, copy_call
 from optrail._compiler.frontend.verifier import verify
 
 
-def graph_of(function, *inputs, **weights):
+def graph_of(function, *inputs, decompositions=None, **weights):
     """`function` takes the inputs and then the weights, which become constants."""
 
     def flat(*tensors):
         results = function(*tensors)
         return list(results) if isinstance(results, tuple) else [results]
 
-    module = make_fx(flat)(*inputs, *weights.values())
+    module = make_fx(flat, decompositions)(*inputs, *weights.values())
     graph, given = Graph(), []
     for number, value in enumerate(inputs):
         given.append(graph.placeholder("input"))

@@ -69,12 +69,12 @@ def test_the_usual_sizes_on_the_m4(size, flash_bytes, cycles, inverse):
 
 def test_a_transform_that_has_no_kernel_is_named():
     calls, x = Assembler(constants=0), torch.ones(4, 8)
-    odd = rfft(calls, torch.ones(441))
+    odd = rfft(calls, torch.ones(7))
     both = calls.call("_fft_r2c.out", x, [1], 0, False)
     calls.call("_fft_r2c.out", x, [0, 1], 0, True)
     calls.call("abs.out", both)
     assert set(refusals(load_pte(calls.pte([odd])))) == {
-        "the operator aten::_fft_r2c.out of 441 points, which has a prime factor above 5",
+        "the operator aten::_fft_r2c.out of 7 points, which has a prime factor above 5",
         "the operator aten::_fft_r2c.out with both sides of the spectrum",
         "the operator aten::_fft_r2c.out over 2 axes",
         "the operator aten::abs.out on complex numbers",

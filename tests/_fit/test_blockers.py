@@ -1,6 +1,7 @@
 """A refusal names all that stops the model, and only advice that `fit` can take."""
 
 import re
+import runpy
 
 import pytest
 import torch
@@ -21,7 +22,7 @@ class Several(nn.Module):
 
 def refusal(model, **options):
     with pytest.raises(optrail.InputError) as caught:
-        optrail.fit(model, (torch.randn(6),), **options)
+        optrail.fit(model, (torch.randn(7),), **options)
     text = str(caught.value)
     assert "EdgeCompileConfig" not in text and "--kernels optimized" not in text
     return text
@@ -62,6 +63,28 @@ def test_a_custom_operator_is_named_beside_the_others():
 
     named = re.findall(r"(\w+::\w+) at test_blockers", refusal(Triple(), runtime="c"))
     assert named == ["aten::sort", "blockers::triple"]
+
+
+def test_the_users_line_is_named_and_not_a_librarys(tmp_path):
+    library = tmp_path / "site-packages" / "layers.py"
+    library.parent.mkdir()
+    library.write_text(
+        "import torch\n"
+        "class Sorter(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x.sort().values\n"
+    )
+
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.sorter = runpy.run_path(str(library))["Sorter"]()
+
+        def forward(self, x):
+            return self.sorter(x)
+
+    text = refusal(Wrapper(), runtime="c")
+    assert "(`return self.sorter(x)`)" in text and "layers.py" not in text
 
 
 def test_a_spectrum_is_pointed_to_the_runtime_that_has_it():

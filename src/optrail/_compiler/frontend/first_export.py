@@ -59,7 +59,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y.reshape(*x.shape[:-1], *weight.shape[:-1])
 
 
-def _decompositions() -> Any:
+def decompositions() -> Any:
+    """The table that takes an exported program to the front end's operators."""
     table = torch.export.default_decompositions()
     # Left whole, `out[:, t] = y` can be recognised as a loop's output.
     table.pop(aten.select_scatter.default)
@@ -77,7 +78,7 @@ def export_call(original: Original, state: ModelState) -> ExportedProgram:
     with torch.no_grad():
         program = torch.export.export(pure, (inputs, state_tensors))
         # A check that gives no result, as in `linalg.inv`, would add a token input.
-        return remove_effect_tokens(program.run_decompositions(_decompositions()))
+        return remove_effect_tokens(program.run_decompositions(decompositions()))
 
 
 def results_of(program: ExportedProgram) -> list[Node]:

@@ -16,6 +16,7 @@ def spectral(self, x, mask):
     z = fft.rfft(x, norm="ortho")
     phase, mixed = torch.exp(1j * z.angle()), torch.complex(z.imag, mask)
     frames = torch.stft(x, 8, 4, window=torch.hann_window(8), return_complex=True)
+    tens = torch.stft(x, 10, 5, window=torch.hann_window(10), return_complex=True)
     return (
         torch.view_as_real(z).square().sum(-1),
         z.real - z.imag,
@@ -29,6 +30,8 @@ def spectral(self, x, mask):
         torch.cat([frames[..., 1:], frames[..., :1]], -1).mean(1).imag,
         torch.stft(x, 8, 2, center=False, normalized=True, return_complex=False),
         fft.rfft(x.reshape(4, 8), dim=0).abs(),
+        torch.einsum("bf,cf->bc", z, mixed.conj()).real,
+        torch.istft(tens * 1j, 10, 5, window=torch.hann_window(10)),
     )
 
 
@@ -49,8 +52,11 @@ def test_spectra_and_complex_arithmetic_match_pytorch(tmp_path):
         lambda a, b: (a / b) ** 2 + a / 3,
         lambda a, b: torch.cat([a, b]).flip(0).sum(0),
         lambda a, b: torch.polar(a.abs(), b.angle()) + (1j * a.real).exp(),
+        lambda a, b: a[:, None] @ b[None] @ (1j * a.real[:, None]),
+        lambda a, b: torch.addmm(a, a[:, None], b.conj()[None]),
+        lambda a, b: torch.einsum("bi,bij->bj", a.repeat(2, 1), b.repeat(2, 3, 1)),
     ],
-    ids=["products", "quotients", "moves", "polar"],
+    ids=["products", "quotients", "moves", "polar", "mm", "addmm", "einsum"],
 )
 def test_no_complex_tensor_is_left_of_arithmetic(function):
     def on_pairs(a, b):

@@ -1,5 +1,6 @@
 """Calls on constants are computed ahead of time, unless flash would grow."""
 
+import pytest
 import torch
 from small_graphs import after, graph_of, operators_in
 
@@ -34,3 +35,18 @@ def test_it_counts_what_it_folded_and_leaves_chance_alone():
     graph = graph_of(lambda x: x + torch.rand(2) + torch.ones(2).exp(), torch.ones(2))
     assert fold(graph) == 2
     assert operators_in(graph) == ["rand", "add", "add"]
+
+
+@pytest.mark.parametrize(
+    "table_of",
+    [
+        lambda row: (row[:, None] * row).cumprod(0),
+        lambda row: (row[:, None] * row).double().sin().float(),
+        lambda row: torch.fft.fft(row[:, None] * row).abs(),
+    ],
+    ids=["an operator", "a dtype", "complex numbers"],
+)
+def test_what_c_has_no_kernel_for_is_folded_though_the_flash_grows(table_of):
+    row = torch.linspace(0, 1, 49)
+    graph = after([fold], lambda x, row: x * table_of(row), (49,), row=row)
+    assert operators_in(graph) == ["mul"]

@@ -1,12 +1,15 @@
 """A Python loop becomes one loop, but only if all its steps do the same."""
 
+import lowering
 import pytest
 import torch
 from small_graphs import after, operators_in
+from support import Function
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.passes.rerolling import reroll
 from optrail._compiler.frontend.passes.simplification import simplify
+from optrail._compiler.frontend.passes.still_unrolled import still_unrolled
 
 
 def rolled(function, *shapes):
@@ -44,18 +47,49 @@ def test_one_loop_reads_two_windows():
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "reason"),
     [
-        loop_of(lambda t, x, h: x * (t + 2) + h),
-        loop_of(lambda t, x, h: (x + h).sin() if t == 3 else (x + h).cos()),
-        loop_of(lambda t, x, h: x + h, order=[0, 2, 1, 3, 4]),
-        loop_of(lambda t, x, h: x + h, order=range(4)),
-        loop_of(lambda t, x, h: x.sin()),
+        (loop_of(lambda t, x, h: x * (t + 2) + h), "`mul`"),
+        (loop_of(lambda t, x, h: (x + h).sin() if t == 3 else (x + h).cos()), "`cos`"),
+        (loop_of(lambda t, x, h: x + h, order=[0, 2, 1, 3, 4]), "first step"),
+        (loop_of(lambda t, x, h: x + h, order=range(4)), "each position once"),
+        (loop_of(lambda t, x, h: x.sin()), "no step hands any state on"),
     ],
     ids=["a counter", "one odd step", "out of order", "a sample unread", "no state"],
 )
-def test_other_steps_stay_unrolled(function):
-    assert not dag.loops_of(rolled(function, (5, 2), (2,)))
+def test_other_steps_stay_unrolled_and_say_why(function, reason):
+    graph = rolled(function, (5, 2), (2,))
+    (loop,) = still_unrolled(graph, fewest_steps=4)
+    assert not dag.loops_of(graph) and reason in loop.reason
+
+
+@pytest.mark.slow
+def test_weights_from_a_plain_dict_are_one_loop_and_keep_their_names():
+    def forward(self, x):
+        h = torch.zeros(2)
+        for sample in x:
+            h = (h * self.table["gain"] + sample * torch.tensor([1.0, 2.0])).tanh()
+        return h
+
+    gain = torch.nn.Parameter(torch.randn(2))
+    model = Function(forward, table={"gain": gain})
+    model.register_parameter("gain", gain)
+    graph = lowering.rolled(model, (torch.randn(4, 2),))
+    assert [loop.length for loop in dag.loops_of(graph)] == [4]
+    assert "gain" in map(dag.name_of, dag.marked(graph, dag.constant))
+
+
+@pytest.mark.slow
+def test_the_report_names_the_line_of_a_loop_that_stays_unrolled():
+    def weighted_sum(x):
+        total = torch.zeros(2)
+        for t in range(5):
+            total = total + x[t] * (t + 2)
+        return total
+
+    changes = lowering.lowered(Function(weighted_sum), (torch.randn(5, 2),)).changes
+    (said,) = (change for change in changes if "unrolled" in change)
+    assert ".py:" in said and "5 steps" in said and "the loop's index" in said
 
 
 def test_what_follows_from_the_state_alone_is_not_carried_too():

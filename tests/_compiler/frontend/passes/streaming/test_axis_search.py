@@ -59,10 +59,10 @@ def test_a_second_input_runs_along_time_only_if_it_must():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, w: F.conv1d(x, w).cumsum(2), "with `aten::cumsum`"),
+        (lambda x, w: F.conv1d(x, w).softmax(2), "with `aten::_softmax`"),
         (lambda x, w: F.conv1d(x, w).flip(2), "reads the window backwards"),
-        (lambda x, w: F.conv1d(x, w) * torch.arange(7), "by the position"),
-        (lambda x, w: x.sin(), "no recurrent layer, convolution or pool"),
+        (lambda x, w: F.conv1d(x, w) * w.flatten().sin()[:7], "by the position"),
+        (lambda x, w: x.sin(), "no recurrent layer, convolution, pooling"),
     ],
 )
 def test_a_refusal_gives_its_reason_and_leaves_the_graph_alone(function, reason):

@@ -51,7 +51,7 @@ MOVING_STARTS = {
     ),
     "counted from the shape": lambda s, x: s.rnn(x[:, x.shape[1] - 4 :])[1],
     "a negative pad": lambda s, x: s.conv(left_pad(x, 4 - x.shape[1])),
-    "after a convolution": lambda s, x: s.conv(x)[:, -4:],
+    "after a convolution": lambda s, x: s.conv(x)[:, -4:].tanh(),
     "short of the end": lambda s, x: s.conv(x[:, -6:-1]),
     "before a Python loop": python_loop,
     "before a left pad": lambda s, x: s.conv(left_pad(x[:, -2:], 2))[:, -1],
@@ -67,6 +67,22 @@ def test_a_crop_to_the_windows_end_is_refused(name):
     cause = r"keeps only the last \d of 1\d .* only one position"
     with pytest.raises(Refused, match=cause):
         streamed(model_of(MOVING_STARTS[name]), example())
+
+
+def test_a_crop_as_long_as_the_example_is_refused_too():
+    with pytest.raises(Refused, match="last 12 time steps of a window longer"):
+        streamed(model_of(lambda s, x: s.rnn(x[:, -LENGTH:])[1]), example())
+
+
+def test_a_program_of_one_length_returns_its_cache_with_no_delay():
+    def forward(s, x):
+        history = left_pad(x, 2)
+        return s.conv(history), history[:, -2:]
+
+    graph, stream = streamed(torch.export.export(model_of(forward), example()))
+    x = torch.randn(1, LENGTH + 7, 2)
+    _, cache = run(graph, zip(x.split(1, 1)))[-1]
+    assert stream.delay == 0 and torch.equal(cache, x[:, -2:])
 
 
 FIXED_STARTS = {

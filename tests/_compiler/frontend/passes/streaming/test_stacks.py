@@ -82,6 +82,32 @@ def overlap_added(size, step):
     return Function(forward, frames=nn.Conv1d(C, C * size, 1))
 
 
+def running_mean():
+    return Function(lambda x: x.cumsum(2) / torch.arange(1, x.shape[2] + 1))
+
+
+def shuffled():
+    def forward(x):
+        halves = torch.stack([x[:, : C // 2].sin(), x[:, C // 2 :]], 2)
+        return halves.flatten(1, 2)
+
+    return Function(forward)
+
+
+def neighbouring_channels():
+    def forward(x):
+        bands = F.unfold(x.mT[:, None], (1, 3), padding=(0, 1))
+        return bands.view(len(x), 3, -1, C).mean(1).mT
+
+    return Function(forward)
+
+
+def causal_transposed(size, dilation):
+    extra = (size - 1) * dilation
+    layer = nn.ConvTranspose1d(C, C, size, padding=extra, dilation=dilation)
+    return nn.Sequential(padded(extra), layer)
+
+
 def last():
     return Function(lambda x: x[..., -1])
 
@@ -120,6 +146,10 @@ SAME_RATE = st.one_of(
     st.builds(conv, st.just(3), padding=st.just(1), padding_mode=st.just("reflect")),
     st.builds(recurrent, st.sampled_from([nn.GRU, nn.RNN])),
     st.builds(batch_norm),
+    st.builds(running_mean),
+    st.builds(shuffled),
+    st.builds(neighbouring_channels),
+    st.builds(causal_transposed, SIZES, STEPS),
 )
 LAYERS = st.one_of(
     SAME_RATE,
@@ -221,6 +251,16 @@ STACKS = {
     "frames with gaps": (1, 0, lambda: [causal(2), nn.ConvTranspose1d(C, C, 2, 3)]),
     "down and up": (2, 2, lambda: [unet()]),
     "overlap-add after a look ahead": (1, 1, lambda: [conv(2), overlap_added(5, 2)]),
+    "the layers of a denoiser": (
+        1,
+        0,
+        lambda: [
+            neighbouring_channels(),
+            causal_transposed(3, 5),
+            shuffled(),
+            running_mean(),
+        ],
+    ),
     "a centred stft": (2, 2, lambda: [spectrogram()]),
     "an stft": (2, 3, lambda: [spectrogram(center=False)]),
 }
