@@ -175,9 +175,10 @@ def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
         )
     if kept:
         yield (
-            f"Kept {code_list(layer.name for layer in kept)} in float. A large bias "
-            "there points to an offset in the input, which would use up the digits of "
-            "integers. To round such a layer too, subtract the offset before it."
+            f"Kept {code_list(layer.name for layer in kept)} in float. A large "
+            "constant is added to its result, which may cancel an offset in its input, "
+            "and such an offset would use up the digits of integers. To round the "
+            "layer too, subtract the offset from its input yourself."
         )
 
 
