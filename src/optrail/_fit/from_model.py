@@ -18,13 +18,14 @@ from optrail._base.errors import InputError, summary
 from optrail._compiler import kernel_list
 from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.c_kernels import base_name, base_name_of
 from optrail._compiler.frontend.original import Original, output_names
 from optrail._compiler.frontend.passes.streaming.contract import Columns, Stream
 from optrail._compiler.frontend.pipeline import PASSES, Emitted, Lowered, lower
 from optrail._compiler.frontend.tracing import trace
 from optrail._display.values import counted
 from optrail._fit import made_up, trials
-from optrail._fit.blockers import for_fit, located
+from optrail._fit.blockers import for_fit, line_of, located
 from optrail._fit.data import Samples, Window, samples_of
 from optrail._fit.exact_sums import ExactSums
 from optrail._fit.fit_report import NAMES
@@ -38,7 +39,6 @@ from optrail._inspect.model.model_report import report_on
 from optrail._recurrent.intercept import LayersAsLoops
 from optrail._target.interface import Interface, Port, interface_of
 from optrail._torch import eager
-from optrail._torch.capture import operator_name
 from optrail._torch.job import Entry, Job, OnnxFile, tensors_in
 
 #: Eager PyTorch takes about a second for this many steps of a Python loop.
@@ -295,12 +295,12 @@ class Model:
         """Refuse with every operator that lacks a kernel; lowering names only one."""
         runtime = self._options.runtimes[0]
         kernels = kernel_list.kernel_list("c" if runtime == "c" else "portable")
-        known = {opnames.base(name).removesuffix("_copy") for name in kernels}
+        known = set(map(base_name, kernels))
         graph = trace(self._original)
         PASSES["split-complex"](graph)
         PASSES["simplify"](graph)
         lines, varying = _lines(graph), dag.varying(graph)
-        used = (_operator(node) for node in graph.nodes if node in varying)
+        used = (base_name_of(node) for node in graph.nodes if node in varying)
         culprits = set(map(opnames.base, report.culprits))
         lacking = [
             name
@@ -387,19 +387,15 @@ def _in_whole_hops(recording: Window, stream: Stream) -> Window:
     ]
 
 
-def _operator(node: torch.fx.Node) -> str:
-    return opnames.base(operator_name(dag.operator_of(node))).removesuffix("_copy")
-
-
 def _lines(graph: torch.fx.Graph) -> dict[str, list[str]]:
     """The user's lines that use each operator, and the first that gives each dtype."""
     lines: dict[str, list[str]] = {}
+    varying = dag.varying(graph)
     for node in graph.nodes:
-        if (origin := dag.origin(node)).source:
-            line = f"{origin.source} (`{origin.code}`)"
-        elif not (line := origin.module):
+        if not (line := line_of(dag.origin(node))):
             continue
-        lines.setdefault(_operator(node), []).append(line)
+        if node in varying:  # The others are computed ahead of time.
+            lines.setdefault(base_name_of(node), []).append(line)
         dtype = getattr(node.meta.get("val"), "dtype", None)
         lines.setdefault(str(dtype).removeprefix("torch."), [line])
     return lines

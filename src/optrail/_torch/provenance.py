@@ -21,6 +21,7 @@ from optrail._graph.stages import NodeId, Origin
 #: Under this key, a node's annotation holds its origin in an earlier graph.
 ORIGIN = "optrail_origin"
 _NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|^<ipython-input")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 #: A frame of a printed traceback. The groups are its file, its line and its code.
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
@@ -49,13 +50,18 @@ def in_module(name: str) -> Iterator[None]:
 
 
 def _users_line(frames: Iterable[tuple[str, object, str | None]]) -> tuple[str, str]:
-    """The innermost frame of the user's, as ``file.py:12`` and as code; else empty."""
-    for file, line, code in reversed(list(frames)):
-        if is_users(file):
-            # The name alone keeps a report free of the machine's folders.
-            name = "cell" if _NOTEBOOK_CELL.search(file) else os.path.basename(file)
-            return f"{name}:{line}", (code or "").strip()
-    return "", ""
+    """The innermost frame of the user's, as ``file.py:12`` and as code; else empty.
+
+    A line in an installed library, such as torchaudio, counts only if no other does.
+    """
+    users = [frame for frame in frames if is_users(frame[0])]
+    own = [frame for frame in users if not _INSTALLED.search(frame[0])]
+    if not users:
+        return "", ""
+    file, line, code = (own or users)[-1]
+    # The name alone keeps a report free of the machine's folders.
+    name = "cell" if _NOTEBOOK_CELL.search(file) else os.path.basename(file)
+    return f"{name}:{line}", (code or "").strip()
 
 
 def _sources(node: Any) -> Iterator[Any]:
