@@ -67,7 +67,7 @@ class Model:
         self._reference = (
             Original(entry.reference, max_steps) if entry.reference else original
         )
-        self._example = list(map(as_array, original.example))
+        self._example: Window = list(map(as_array, original.example))
         self._samples: Samples | None = None
         # A stream's recordings can only be read once its time axis is known.
         if options.data is not None and not options.stream:
@@ -355,7 +355,7 @@ def _long_run(
     if not (spec.stream and reference.resets):
         return Trial(f"{how_long} run", Kind.LONG, windows, reference)
     stream = spec.stream
-    recording = [
+    recording: Window = [
         parts[0] if axis is None else np.concatenate(parts, axis)
         for *parts, axis in zip(*windows, stream.input_axes, strict=True)
     ]

@@ -1,7 +1,7 @@
 """What a converter is given: one node, with the values of its inputs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from optrail._onnx.graph import Node
 
 #: An array is known ahead, and a tensor depends on the data. A list is a sequence.
-Value = np.ndarray | Tensor | list[Any]
+Value: TypeAlias = np.ndarray | Tensor | list[Any]
 #: Gives the tensor for a constant, which has this name in the file.
 TensorMaker = Callable[[str, np.ndarray], Tensor]
 

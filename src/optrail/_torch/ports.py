@@ -46,6 +46,9 @@ class NamedPorts(nn.Module):
         )
         self.training = False
         self._is_exported = entry.is_exported
+        if entry.is_exported:  # The flag means nothing there, but reports read it.
+            for module in self.modules():
+                module.training = False
         # The arguments' nesting, with a position in ``input_names`` for each leaf.
         self._positions = entry.inputs_from(list(range(len(input_names))))
         self._input_names, self._output_names = tuple(input_names), tuple(output_names)

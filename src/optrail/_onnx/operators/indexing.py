@@ -1,6 +1,7 @@
 """Operators that pick or place elements by number."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -99,7 +100,7 @@ def _with_block_replaced(
 
 
 #: Where an output place lies in the input, given the scale and both lengths.
-_COORDINATES: dict[str, Callable[[np.ndarray, float, int, int], np.ndarray]] = {
+_COORDINATES: dict[str, Callable[[np.ndarray, Any, int, int], np.ndarray]] = {
     "asymmetric": lambda at, scale, old, new: at / scale,
     "half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5,
     "pytorch_half_pixel": lambda at, scale, old, new: (
