@@ -13,7 +13,7 @@ from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.report import Report
 from optrail._kernels import kernel_lists
-from optrail._pte.reader import read_pte
+from optrail._pte.reader import load_pte, read_pte
 
 
 def inspect(
@@ -49,13 +49,18 @@ def inspect(
             lists = Libraries(chosen, found.known_lists)
             report, lowered = report_on(found.job, found.label, lists, max_steps, atol)
             view = html_views.ModelView(lowered, report, chosen)
-            reference = "ONNX Runtime" if found.job.onnx else "eager"
+            reference = "ONNX Runtime" if found.job.onnx else "eager PyTorch"
             return replace(report, _side_by_side=view, _reference=reference)
         source, _ = targets.as_exported(found, max_steps)
     pte = read_pte(source)
     # The other lists only explain a missing kernel, and are slow to read.
     covered = all(kernel_lists.providers(name, chosen) for name in pte.operators)
     libraries = Libraries(chosen, () if covered else kernel_lists.available())
-    report = pte_report.report_on(pte, found.label, libraries)
+    if libraries.is_plain_c:
+        from optrail._inspect.findings import plain_c
+
+        report, _ = plain_c.report_on(load_pte(source), found.label, libraries)
+    else:
+        report = pte_report.report_on(pte, found.label, libraries)
     draw = html_views.file_view(source, pte, report, chosen)
     return replace(report, _side_by_side=draw)

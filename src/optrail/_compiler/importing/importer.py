@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from optrail._compiler.errors import Unsupported, UnsupportedCall
+from optrail._compiler.errors import RefusedCall, Unsupported, UnsupportedCall
 from optrail._compiler.importing.aliasing import Aliases
 from optrail._compiler.importing.layers import locations_of
 from optrail._compiler.importing.limits import as_floats, require_within_limits
@@ -48,13 +48,14 @@ class _Importer:
         #: The first value that was seen with each piece of the file's data.
         self._first_with_data: dict[tuple[int, int], int] = {}
         self._refusals: list[str] = []
+        self._refused_calls: list[RefusedCall] = []
 
     def run(self) -> Program:
         self._import_state()
         self._import_inputs()
         self._import_range(self._program.run, 0, len(self._calls))
         if self._refusals:
-            raise Unsupported(self._refusals)
+            raise Unsupported(self._refusals, self._refused_calls)
         self._copy_outputs()
         return self._program
 
@@ -191,7 +192,10 @@ class _Importer:
         try:
             self._translate(call, uses)
         except UnsupportedCall as reason:
-            self._refusals.append(f"the operator {call.target} {reason}".strip())
+            refusal = f"the operator {call.target} {reason}".strip()
+            number = builder.location.instruction
+            self._refusals.append(refusal)
+            self._refused_calls.append(RefusedCall(number, call.target, refusal))
             self._pretend_written(uses.writes)
         if len(builder.block) == nodes_before and not self._refusals:
             builder.block.append(self._note_on(uses.writes))

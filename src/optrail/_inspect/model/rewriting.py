@@ -34,6 +34,7 @@ KINDS = (
 _RULED_OUT_BY = (
     *KINDS,
     "mismatch",
+    "c-refusal",
     "other-size",
     "edge-dtype",
     "kernel-elsewhere",
@@ -64,14 +65,15 @@ def remedies(
         job = _with_replacements(examination, replacer, overloads)
         if job and replacer.code_run:
             code = " or ".join(f"`{code}`" for code in replacer.code_run)
-            text = f"With `x` for its tensor, write it as {code}. "
+            text = f"Replace the call with {code}, where `x` is the call's input. "
             yield Remedy(with_fix(rewrite=text, otherwise=""), job, _RULED_OUT_BY)
 
     decompositions = dict(upstream.get_decompositions(overloads))
     if decompositions and (job := _with_decompositions(examination, decompositions)):
         names = ", ".join(opnames.python(name) for name in called)
         text = (
-            "PyTorch can decompose it. Before `to_edge`, call `exported = exported"
+            "PyTorch can rewrite the operator as simpler ones. Before `to_edge`, call "
+            "`exported = exported"
             f".run_decompositions(torch._decomp.get_decompositions([{names}]))`. "
         )
         yield Remedy(with_fix(rewrite=text, otherwise=""), job, _RULED_OUT_BY)
@@ -189,7 +191,7 @@ def _with_decompositions(
     entries = {}
     for method, entry in examination.job.entries.items():
         try:
-            exported = examination.lowered.exported[method]
+            exported = examination.lowered.as_written[method]
             decomposed = exported.run_decompositions(dict(decompositions))
         except Exception:
             return None
