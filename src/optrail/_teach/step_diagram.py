@@ -58,7 +58,7 @@ def step_diagram(step: TimeStep) -> Diagram:
             operands = ", ".join(boxes[name].symbol for name in each.operands)
             equations.append(f"{each.symbol} = {operator}({operands})")
     text = "\n".join(equations)
-    title = f"Time step {step.time} (from 0), without the nodes that only move data"
+    title = f"Time step {step.time} (the first is 0), without nodes that only move data"
     try:
         svg = _draw(boxes, description=f"{title}: {'; '.join(equations)}")
     except ImportError:
