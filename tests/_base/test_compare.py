@@ -78,6 +78,13 @@ def test_rounding_that_the_model_magnifies_passes(function, mean, spread):
     assert compare([[exact + 0.02]], [[function(x)]], jittered=moved).difference
 
 
+def test_the_worked_example_of_the_inspect_page():
+    expected = np.array([0.5, 0.1, 0.2, 0.2, 0.8])
+    error = np.array([1, 0, 0, 0, 0])
+    assert not compare([[expected + 7.7e-5 * error]], [[expected]]).difference
+    assert compare([[expected + 7.9e-5 * error]], [[expected]]).difference
+
+
 def test_a_jitter_across_a_threshold_excuses_nothing():
     x = torch.arange(1.0, 9.0)
     moved = [[jittered(x).floor()]]
