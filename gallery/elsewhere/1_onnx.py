@@ -2,9 +2,13 @@
 ONNX keeps the LSTM whole
 =========================
 
-**An ONNX file holds one node for each LSTM layer**, at any sequence length. ONNX is a
-file format that many runtimes read. Its standard defines an ``LSTM`` :term:`operator`,
-and leaves the loop to each runtime's :term:`kernel`.
+ONNX is a file format for models, which many runtimes can read. This page exports a
+small PyTorch LSTM to ONNX, reads the result and runs it. You need no knowledge of ONNX.
+
+**An ONNX file holds one node for each LSTM layer**, however long the sequence is. The
+ONNX standard defines an ``LSTM`` :term:`operator`, and each runtime supplies a
+:term:`kernel` for it that loops over the :term:`time steps <time step>`. ExecuTorch
+does the opposite: it :doc:`rewrites the layer as simpler operators </why>`.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript", "onnxruntime"]
@@ -13,6 +17,9 @@ and leaves the loop to each runtime's :term:`kernel`.
 # %%
 # One node for the whole sequence
 # -------------------------------
+# The model is an ``nn.LSTM`` with one input feature and three hidden units, and the
+# example input has five time steps. We export the model, and print each :term:`node` of
+# the ONNX graph with the shapes of its first input and its first output.
 
 import torch
 
@@ -33,12 +40,19 @@ assert torch.ops.aten.lstm.input in torch.export.default_decompositions()
 # sphinx_gallery_end_ignore
 
 # %%
-# One node does all five steps, and gives steps, directions, batch and hidden units. The
-# others only move axes. The exporter starts from ``torch.export``, as ExecuTorch does,
-# but skips the :term:`decomposition` of every operator that it can translate directly.
+# The one ``LSTM`` node computes all five time steps. The four axes of its output are
+# the time steps, the directions, the batch and the hidden units. The other nodes only
+# rearrange axes, because our model puts the batch axis first, and the ``LSTM`` node
+# puts time first.
+#
+# The ONNX exporter starts from ``torch.export``, as ExecuTorch does, so both begin with
+# the same graph. The difference is that the ONNX exporter skips the
+# :term:`decomposition` of any operator that it can translate directly into ONNX.
 #
 # What the node takes
 # -------------------
+# The ONNX standard names each input of the ``LSTM`` operator. Here are those names,
+# with the shape of the tensor that our node gets for each.
 
 import onnx
 
@@ -56,16 +70,22 @@ assert given["sequence_lens"] is None and "P" not in given
 # sphinx_gallery_end_ignore
 
 # %%
-# ``W`` multiplies the input ``X``, and ``R`` the last hidden state. Each has one
-# direction and 12 rows: four :term:`gates <gate>` of three units. ``B`` is the biases.
-# ``P`` is *peephole* weights, which let the gates see the cell state; ``nn.LSTM`` has
-# none.
+# - ``X`` is the input sequence.
+# - ``W`` holds the weights that multiply ``X``, and ``R`` the weights that multiply the
+#   previous time step's hidden state. The first axis of each is the direction, and this
+#   layer has only one. Each has 12 rows, because there are 4 :term:`gates <gate>` of 3
+#   hidden units each.
+# - ``B`` holds the 12 biases that go with ``W``, followed by the 12 that go with ``R``.
+# - ``sequence_lens`` is for a batch whose sequences have different lengths.
+# - ``initial_h`` and ``initial_c`` are the initial hidden state and cell state.
+# - ``P`` holds *peephole* weights, which let the gates read the cell state. ``nn.LSTM``
+#   has no peepholes.
 #
 # Run it
 # ------
 #
-# Calling the program runs it in ONNX Runtime. It matches :term:`eager` PyTorch to
-# float32 rounding.
+# Calling ``program`` runs the ONNX graph in ONNX Runtime. The output differs from that
+# of ordinary, :term:`eager` PyTorch only by float32 rounding.
 
 (y,) = program(x)
 print(f"largest difference from eager: {(y - model(x)).abs().max():.0e}")
@@ -78,8 +98,11 @@ torch.testing.assert_close(y, model(x), atol=1e-6, rtol=0)
 # The price of a named operator
 # -----------------------------
 #
-# It covers only what its definition foresaw. ``proj_size`` shrinks the hidden state
-# after each step, and ONNX's ``LSTM`` has no input for those weights.
+# An operator for a whole layer supports only the options that its definition includes.
+# For example, ``nn.LSTM`` has an option ``proj_size``, which makes the hidden state
+# smaller after each time step by multiplying it by one more weight matrix. ONNX's
+# ``LSTM`` has no input for that matrix. Here is what happens if you export such a
+# layer:
 
 import onnxruntime
 
@@ -99,6 +122,8 @@ with must_fail("Input initial_c must have shape"):
 # .. _the-dynamic-length-trap:
 # .. _the-recipe-that-works:
 #
-# The export succeeds, and the file does not run. So always run the file against eager.
-# Two more faults are silent: :doc:`the order of the weights <1b_onnx_gates>`, and
-# :doc:`a length that stays fixed <1c_onnx_length>`.
+# The export reported no error, but it wrote a file that does not run. So always run an
+# exported file, and compare its output with eager PyTorch's. The next two pages show
+# two more faults that raise no error when you make the file:
+# :doc:`weights in the wrong order <1b_onnx_gates>`, and
+# :doc:`a sequence length that stays fixed <1c_onnx_length>`.
