@@ -2,9 +2,14 @@
 ONNX reorders the gates
 =======================
 
-**ONNX stores an LSTM's gates as input, output, forget, cell.** PyTorch's
-:term:`gates <gate>` are input, forget, cell, output, so its blocks 0, 1, 2, 3 become
-0, 3, 1, 2. The bias ``B`` is PyTorch's two biases end to end, not their sum.
+If you copy an LSTM's weights between PyTorch and ONNX by hand, the shapes match but the
+outputs are wrong. This page shows the conversion that you need. ``torch.onnx.export``
+makes this conversion for you, so you need it only when you move weights yourself.
+
+An LSTM's weight matrix is four blocks of rows, one for each :term:`gate`. **PyTorch
+orders the blocks as input, forget, cell, output. ONNX orders them as input, output,
+forget, cell.** So to go from PyTorch to ONNX, take PyTorch's blocks in the order 0, 3,
+1, 2. ONNX's bias ``B`` is PyTorch's two bias vectors joined end to end, not their sum.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript", "onnxruntime"]
@@ -16,9 +21,14 @@ ONNX reorders the gates
 # Convert the weights
 # -------------------
 #
-# You need this only to move weights by hand. ``W``, ``R`` and ``B`` are inputs 1 to 3
-# of :doc:`the LSTM node <1_onnx>`. A *bidirectional* layer also reads the sequence
-# backwards, with weights of its own. They are index 1 on the first axis.
+# :doc:`ONNX's LSTM node <1_onnx>` takes three tensors of weights after its input
+# sequence. ``W`` comes from PyTorch's ``weight_ih``, ``R`` from ``weight_hh``, and
+# ``B`` from ``bias_ih`` and ``bias_hh``. The function ``for_onnx`` below builds all
+# three for one layer.
+#
+# A *bidirectional* layer also reads the sequence backwards, with a second set of
+# weights whose PyTorch names end in ``_reverse``. ONNX stacks the two sets along the
+# first axis, with the forward weights at index 0 and the backward weights at index 1.
 
 import onnxscript.optimizer
 import torch
@@ -43,8 +53,11 @@ def for_onnx(lstm, layer, order=(0, 3, 1, 2)):
 
 
 # %%
-# Compare that with the exporter's work. It stores a small tensor already reordered, but
-# leaves a large one to ``Slice`` and ``Concat`` nodes. The optimiser folds those away.
+# To check ``for_onnx``, we compare its results with the weights that PyTorch's exporter
+# stores. The exporter stores a small tensor already reordered. But it stores a large
+# tensor in PyTorch's order, and adds ``Slice`` and ``Concat`` nodes to reorder it. So
+# we first run the ONNX Script optimiser, which replaces any such nodes with their
+# results.
 
 program = torch.onnx.export(lstm, (x,), dynamo=True, verbose=False)
 onnxscript.optimizer.optimize(
@@ -69,10 +82,13 @@ program.release()  # Or the next call would run these weights again.
 # sphinx_gallery_end_ignore
 
 # %%
-# Each layer is one node, and every block is an exact copy.
+# Each of the two layers became one ``LSTM`` node, and all its weights equal ours
+# exactly.
 #
 # The wrong order runs too
 # ------------------------
+# What happens if you forget to reorder the blocks? The code below overwrites the first
+# layer's weights with blocks in PyTorch's order. Then it checks the file, and runs it.
 
 import onnx
 import onnx_ir
@@ -90,5 +106,5 @@ assert error > 0.01
 # sphinx_gallery_end_ignore
 
 # %%
-# The shapes are right, so the checker accepts the file and the runtime runs it. Only
-# the comparison shows that the answer is wrong.
+# The shapes are still right, so ONNX's checker accepts the file, and ONNX Runtime runs
+# it without an error. Only the comparison with PyTorch shows that the output is wrong.
