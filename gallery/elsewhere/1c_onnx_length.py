@@ -2,10 +2,16 @@
 One ONNX file for any length
 ============================
 
-**Clear the recurrent operators' caches, and swap in their while_loop decompositions.**
-A :term:`decomposition` rewrites an :term:`operator` as simpler ones. If you only ask
-for a dynamic length, an LSTM or a GRU exports, but the file may serve only the length
-of your example.
+You export an LSTM or a GRU to ONNX, and declare the sequence length dynamic so that the
+file will take any length. The export succeeds, but the file may still run only at the
+length of your example. This page gives a recipe that avoids the problem, and then shows
+its two causes. It assumes that you have used :doc:`torch.onnx.export <1_onnx>`.
+
+Both causes involve the layer's :term:`decomposition`, the Python function with which
+PyTorch rewrites the layer as simpler :term:`operators <operator>`. The default
+decomposition works for only one length. **Export with PyTorch's alternative
+decomposition, which works for any length, and first clear the cache that holds the
+default one.**
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript", "onnxruntime"]
@@ -14,6 +20,10 @@ of your example.
 # %%
 # The recipe
 # ----------
+# ``export_any_length`` below is the function to copy, together with ``clear_caches``.
+# It wraps an ordinary export, and swaps in the decompositions that use ``while_loop``.
+# To test the recipe, we export an LSTM and a GRU with an example of five
+# :term:`time steps <time step>`, and compare each file with PyTorch at four lengths.
 
 import warnings
 
@@ -40,12 +50,12 @@ class Forecaster(nn.Module):
         return self.head(self.rnn(x)[0])
 
 
-def sample(model, steps):
+def random_input(model, steps):
     return torch.randn(1, steps, model.rnn.input_size)
 
 
 def export(model):
-    x, shapes = sample(model, 5), ({1: torch.export.Dim("steps")},)
+    x, shapes = random_input(model, 5), ({1: torch.export.Dim("steps")},)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "_check_is_size")  # About PyTorch's own code.
         program = torch.onnx.export(
@@ -93,7 +103,7 @@ gru = Forecaster(nn.GRU(1, 3, batch_first=True))
 for model in lstm, gru:
     program = export_any_length(model)
     for steps in 1, 5, 9, 200:
-        x = sample(model, steps)
+        x = random_input(model, steps)
         error = (run(program, x) - model(x)).abs().max()
         print(f"  {model.rnn.mode}, length {steps:3}: largest difference {error:.0e}")
         # sphinx_gallery_start_ignore
@@ -106,20 +116,28 @@ for model in lstm, gru:
     # sphinx_gallery_end_ignore
 
 # %%
-# Each file still holds :doc:`one recurrent node <1_onnx>`, and no loop.
+# Both files declare the length of their input and their output as ``steps``, not as a
+# number, and both match PyTorch at every length. The ``while_loop`` is used only during
+# the export: each file still holds :doc:`one recurrent node <1_onnx>`, and no loop.
 #
 # Why it is needed
 # ----------------
 #
-# Export finds an operator's result shape by running its decomposition.
-# The LSTM's and the GRU's are Python ``for`` loops, which pin the number of steps. The
-# exporter swaps in the ``while_loop`` forms itself, but only while it captures the
-# model. Its second stage traces the ``for`` loop again.
+# The first cause is in the exporter. To find the shape of an operator's result, the
+# exporter runs that operator's decomposition. The default decompositions of the LSTM
+# and the GRU are Python ``for`` loops over the time steps. A ``for`` loop runs a
+# definite number of times, so the result gets the example's length.
+#
+# The exporter does swap in the ``while_loop`` decompositions itself, but only for its
+# first step, in which it captures the model. Its second step traces the graph again,
+# this time with the ``for`` loop. Here is an export without the recipe, and a run of
+# that file on nine time steps:
 
 plain = export(lstm)
-if torch.__version__ < "2.14":
+output_length = plain.model.graph.outputs[0].shape[1]
+if output_length == 5:
     with must_fail("Non-zero status code returned while running Reshape node"):
-        run(plain, sample(lstm, 9))
+        run(plain, random_input(lstm, 9))
 
 # sphinx_gallery_start_ignore
 if torch.__version__ < "2.14":
@@ -131,21 +149,28 @@ torch.testing.assert_close(run(plain, x), lstm(x), atol=1e-6, rtol=0)
 # sphinx_gallery_end_ignore
 
 # %%
-# The input looks right and five steps pass, but the output is declared five steps long.
-# ONNX Runtime trusts that when it optimises the linear layer. PyTorch 2.15 mends this
-# trap, but not the next.
+# The input's length is ``steps``, as we asked, and a test with five time steps would
+# pass. But the file declares that its output is always five time steps long. ONNX
+# Runtime relies on the declared length when it optimises the linear layer, and so fails
+# at any other length.
+#
+# PyTorch 2.13 has this fault, and PyTorch 2.15 does not, which is why the code above
+# first looks at the output's shape. Both versions have the fault in the next section.
 #
 # Why the cache matters
 # ---------------------
 #
-# An operator caches the function that it used last. After any export of an LSTM at a
-# fixed length, the swap has no effect in that process.
+# The second cause is a cache. Each operator remembers the function that it used last.
+# Once a process has exported any LSTM at a fixed length, the LSTM operator keeps using
+# the ``for`` loop, and swapping the decomposition has no effect. The code below makes
+# one such export, and then asks for a dynamic length without clearing the cache in
+# between.
 
 clear_caches()
 torch.export.export(lstm, (torch.zeros(1, 5, lstm.rnn.input_size),))
 fixed = export(lstm)
 with must_fail("Got invalid dimensions for input"):
-    run(fixed, sample(lstm, 9))
+    run(fixed, random_input(lstm, 9))
 
 # sphinx_gallery_start_ignore
 assert lengths(fixed) == ("5", "5")
@@ -154,5 +179,10 @@ assert [f.__name__ for f in cached if callable(f)] == ["lstm_impl"]
 # sphinx_gallery_end_ignore
 
 # %%
-# ``_dispatch_cache`` and ``_patches`` are private, and may move. On any version, read
-# the declared shapes of the *outputs*, and run the file at a new length.
+# This time even the input's length is fixed at five, so ONNX Runtime refuses the longer
+# input.
+#
+# The recipe uses ``_dispatch_cache`` and ``torch.export._patches``, which are private
+# to PyTorch and may change in a later version. Whichever version you use, check your
+# file in two ways: read the declared shapes of its *outputs*, and run it at a length
+# other than the example's.
