@@ -2,15 +2,22 @@
 A compiler makes the LSTM a loop
 ================================
 
-**A compiler should take an LSTM apart, but keep its loop.** There are three ways to
-hand one to a target:
+Should a compiler keep an LSTM as one :term:`operator`? This page looks at what
+torch-mlir does. torch-mlir is a compiler front end: it reads PyTorch and ONNX models,
+and translates them for compilers that are built on the MLIR toolkit. You need no
+knowledge of MLIR.
 
-* **Keep the name**, as :doc:`ONNX <1_onnx>` does, if the target has a :term:`kernel`
-  for it. Each runtime must then implement the whole :term:`operator`.
-* **Make a loop** around one step, as the compiler front end torch-mlir does. The size
-  is fixed and the operators are ordinary ones.
-* :term:`Unroll <unrolling>` it, as ExecuTorch does by default. The target needs no
-  control flow, and the program grows with every step.
+**A compiler should take an LSTM apart, but keep its loop.** That is the second of three
+ways to hand an LSTM to the hardware or runtime that will run it, the *target*:
+
+* **Keep one named operator**, as :doc:`ONNX <1_onnx>` does. Every target must then have
+  a :term:`kernel` that implements the whole LSTM.
+* **Make a loop** whose body computes one :term:`time step`, as torch-mlir does. The
+  body uses only ordinary operators, and the program has the same size for any sequence
+  length.
+* **Unroll the loop** into one copy of its body for each time step, as ExecuTorch does
+  by default. The target need not support loops, but :term:`unrolling` makes the program
+  grow with the sequence length.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript", "onnxruntime", "torch_mlir"]
@@ -23,10 +30,17 @@ hand one to a target:
 # Convert it to a loop
 # --------------------
 #
-# In MLIR, the toolkit under torch-mlir, a program is a *module* of *operations*, and a
-# *pass* rewrites it. The importer copies an ONNX graph node for node. One pass then
-# rewrites each node in :term:`ATen` operators. The sizes are those of the
-# `pull request <https://github.com/llvm/torch-mlir/pull/2969>`__ that added the LSTM.
+# In MLIR, a program is called a *module*, each line of it is an *operation*, and a
+# *pass* is a step that rewrites the module. torch-mlir's importer first copies an ONNX
+# graph into a module, with one operation for each ONNX node. The pass
+# ``convert-torch-onnx-to-torch`` then rewrites each of those with PyTorch's
+# :term:`ATen` operators.
+#
+# Our LSTM has 4 input features and 3 hidden units, and reads a batch of 2 sequences of
+# 15 time steps. Those sizes come from the
+# `pull request <https://github.com/llvm/torch-mlir/pull/2969>`__ that added the LSTM to
+# torch-mlir. We also export it with 30 time steps, for a comparison further down. The
+# code prints the loop that the pass makes, without its type annotations.
 
 import re
 
@@ -73,21 +87,35 @@ assert loop.count("aten.linear") == 8
 # sphinx_gallery_end_ignore
 
 # %%
-# The loop runs 15 times. Its arguments are the step number, the output so far, and the
-# hidden and cell states. ``select`` picks the step's input. Each :term:`gate` takes two
-# ``linear`` calls, since the weights were sliced ahead of the loop. ``slice_scatter``
-# writes the new hidden state into the output.
+# Names that start with ``%`` are values. The first line says that the loop runs 15
+# times. The second line names the body's four arguments: the number of the time step,
+# the output sequence so far, the hidden state and the cell state.
+#
+# In the body, ``select`` takes this time step's input from the sequence. The weights
+# were cut into one block for each :term:`gate` before the loop, so each gate has two
+# ``linear`` operations of its own: one for the input, and one for the hidden state. At
+# the end, ``slice_scatter`` writes the new hidden state into the output sequence.
 #
 # .. _why-not-reuse-pytorch-s-decomposition:
 #
 # Why not reuse PyTorch's decomposition?
 # --------------------------------------
 #
-# torch-mlir's authors wrote that loop anew, in C++. A PyTorch :term:`decomposition` is
-# a Python function, which PyTorch runs while it records the calls. An ONNX file arrives
-# without Python or PyTorch, and with :doc:`another gate order <1b_onnx_gates>`. And a
-# recorded ``for`` leaves only copies of its body, as torch-mlir's importer for PyTorch
-# models shows.
+# PyTorch already has a :term:`decomposition` that rewrites an LSTM as simpler
+# operators. Yet torch-mlir's authors wrote the loop above from scratch, in C++.
+# PyTorch's decomposition does not suit an ONNX importer, for three reasons:
+#
+# - It is a Python function, which PyTorch runs while it records the operators used. An
+#   ONNX file is compiled without Python or PyTorch.
+# - It expects PyTorch's weights, and ONNX stores
+#   :doc:`the gates in another order <1b_onnx_gates>`.
+# - It loops with Python's ``for``. Recording a ``for`` loop gives one copy of its body
+#   for each time step, and no loop.
+#
+# You can see that unrolling in torch-mlir's other importer, which reads PyTorch models
+# and does use PyTorch's decompositions. The table compares the three forms of our LSTM.
+# *Operators* counts the different operators in the program, and *Calls* counts the
+# lines that use them.
 
 import logging
 
@@ -126,15 +154,18 @@ assert forms["Unrolled"][0].count("aten.sigmoid") == 15 * 3
 # %%
 # .. _the-three-strategies:
 #
-# Only the unrolled form grows with the length. The named form has the fewest operators,
-# but one of them is an entire LSTM.
+# Doubling the sequence length nearly doubles the unrolled program, and does not change
+# the size of the named form or of the loop. The named form needs the fewest operators,
+# but one of those operators is an entire LSTM.
 #
 # What the loop leaves out
 # ------------------------
 #
-# ONNX's operator has options that ``nn.LSTM`` lacks. torch-mlir **refuses** ``clip``,
-# a bound on the gates' sums, and **silently drops** peephole weights, which let the
-# gates see the cell state.
+# A compiler that rewrites an operator has to handle all of that operator's options, and
+# ONNX's ``LSTM`` has options that ``nn.LSTM`` lacks. The code below adds two of them to
+# our file. torch-mlir **refuses** ``clip``, which limits the size of the gates' sums.
+# It **silently drops** peephole weights, which let the gates read the cell state, so
+# the compiled model would give wrong outputs.
 
 import copy
 
@@ -168,4 +199,5 @@ assert abs(a - b).max() > 0.01, "in ONNX Runtime, peepholes do change the result
 # .. _why-compilers-take-it-apart:
 # .. _run-it:
 #
-# Next: :doc:`what the compiler gains <2b_mlir_compile>` from the pieces.
+# The next page compiles the loop to machine code, and shows
+# :doc:`what a compiler gains <2b_mlir_compile>` by taking the LSTM apart.
