@@ -2,9 +2,15 @@
 Why compilers take the LSTM apart
 =================================
 
-**A compiler loses nothing by splitting an LSTM, because it can fuse the pieces again.**
-Kept whole, the LSTM would need a :term:`kernel` for each target and option, and passes
-could not see inside it. That pays only where a tuned kernel or an accelerator waits.
+The compiler front end torch-mlir :doc:`rewrites an LSTM as a loop <2_torch_mlir>` of
+many small operations. That looks wasteful, because each operation stores its result for
+the next one to read. This page compiles such a loop with the MLIR toolkit, and runs it.
+
+**A compiler can afford to split an LSTM, because it can merge the pieces again.** If
+the compiler kept the LSTM whole, someone would have to write an LSTM :term:`kernel` for
+every processor and every option of the layer. The compiler's optimisations could not
+work inside that kernel either. Keeping the LSTM whole is worthwhile only when the
+hardware already has a hand-tuned LSTM kernel, or an accelerator that runs LSTMs.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript", "torch_mlir"]
@@ -12,14 +18,22 @@ could not see inside it. That pays only where a tuned kernel or an accelerator w
 
 # %%
 # .. _two-lstms-as-loops:
+# .. _lower-them:
 #
-# Lower them
-# ----------
+# Lower two LSTMs to loops
+# ------------------------
 #
-# The small LSTM is :doc:`the last page's <2_torch_mlir>`. The large one, from a later
-# `pull request <https://github.com/llvm/torch-mlir/pull/3771>`__, reads its sequence
-# both ways and is given its initial state. The passes make each a loop, and rewrite it
-# in MLIR's own operations: ``scf`` for loops, and ``linalg`` for tensor arithmetic.
+# To *lower* a program is to rewrite it with operations that are closer to the
+# machine's. We lower two LSTMs. The small one is from
+# :doc:`the previous page <2_torch_mlir>`, and has 3 hidden units. The large one comes
+# from a later torch-mlir
+# `pull request <https://github.com/llvm/torch-mlir/pull/3771>`__. It has 48 hidden
+# units, reads its sequence in both directions, and takes its initial state as an input.
+#
+# The function ``lowered`` exports a model to ONNX, imports the file into MLIR, and
+# applies a series of rewrites, which MLIR calls *passes*. They turn the LSTM into a
+# loop, and then replace PyTorch's operators with MLIR's own: ``scf.for`` for a loop,
+# and the ``linalg`` operations for tensor arithmetic.
 
 import torch
 from torch_mlir import ir
@@ -81,14 +95,20 @@ for name, module in modules.items():
     # sphinx_gallery_end_ignore
 
 # %%
-# Each direction is one loop; the backward one runs on a flipped input. All but the
-# matrix products is ``linalg.generic``, which applies a formula to every element.
+# Each direction of an LSTM became one loop, and the backward direction's loop runs on a
+# reversed copy of the input. Each loop has 8 matrix products, because each of the 4
+# :term:`gates <gate>` multiplies both the input and the hidden state. The rest of the
+# arithmetic is *elementwise*: it uses ``linalg.generic``, an operation that applies a
+# formula to every element of a tensor.
 #
-# Fuse them
-# ---------
+# .. _fuse-them:
 #
-# *Fusion* merges neighbouring operations, so that nothing is stored between them.
-# MLIR's stock pass knows nothing about LSTMs.
+# Fuse the elementwise operations
+# -------------------------------
+#
+# *Fusion* merges neighbouring operations into one, so that the results between them are
+# never stored in memory. We use MLIR's standard fusion pass, which knows nothing about
+# LSTMs, and count the elementwise operations in one :term:`time step` before and after.
 
 for name, module in modules.items():
     before = len(find(find(module, "scf.for")[0], "linalg.generic"))
@@ -101,14 +121,20 @@ for name, module in modules.items():
     # sphinx_gallery_end_ignore
 
 # %%
-# One is left for the cell state, and one for the hidden state: nearly the
-# :doc:`fused cell <3_dispatcher>` that PyTorch's GPU backends write by hand.
+# Only two elementwise operations are left. One computes the new cell state, and the
+# other computes the new hidden state. A general-purpose pass has nearly reproduced the
+# :doc:`fused cell <3_dispatcher>`, the single hand-written kernel that does this
+# arithmetic in PyTorch's GPU backends.
 #
-# Run them
-# --------
+# .. _run-them:
 #
-# A real back end would tile and vectorise. To check the numbers, plain loops will do,
-# which LLVM compiles in this process.
+# Run the compiled code
+# ---------------------
+#
+# Finally, we check that the fused programs still compute an LSTM. A production compiler
+# would now optimise the loops for the processor's caches and vector instructions. We
+# only want to check the numbers, so we turn every operation into plain loops, and have
+# LLVM compile those to machine code inside this Python process.
 
 import ctypes
 
@@ -153,4 +179,5 @@ for name, (model, args) in cases.items():
     # sphinx_gallery_end_ignore
 
 # %%
-# The output and both final states match PyTorch to better than 1e-5.
+# For both LSTMs, the output sequence ``y``, the final hidden state ``h`` and the final
+# cell state ``c`` all differ from PyTorch's by less than 1e-5.
