@@ -2,13 +2,18 @@
 Could not run ``aten::_thnn_fused_lstm_cell``
 =============================================
 
-Call an ``nn.LSTM`` on a DirectML device, and you may get this:
+If you run an ``nn.LSTM`` on a DirectML device, with the ``torch-directml`` package, you
+may get this error:
 
     Could not run 'aten::_thnn_fused_lstm_cell' with arguments from the 'CPU' backend
 
-**PyTorch assumes that the device has a fused LSTM cell. It has none, so it falls back
-to the CPU, which has none either.** A *fused cell* is one :term:`kernel` for a step's
-:term:`gate` arithmetic. You left no tensor on the CPU.
+The message names the CPU, but you did not forget ``.to(device)``. The cause is a
+missing *fused cell*, which is a single :term:`kernel` that does all the :term:`gate`
+arithmetic of one :term:`time step`. **PyTorch assumes that your device has a fused LSTM
+cell. The device has none, so it passes the work to the CPU, which has none either.**
+
+This page gives a fix to paste. It then reproduces the error without DirectML, and tests
+the fix.
 """
 
 # sphinx_gallery_requires = ["joblib"]
@@ -18,14 +23,17 @@ to the CPU, which has none either.** A *fused cell* is one :term:`kernel` for a 
 # The fix to paste
 # ----------------
 #
-# Call ``register_fused_cells()`` once, after ``import torch_directml``. It mends
-# ``nn.GRU`` too, and the model and its weights stay as they are. It restores the
-# result, not a fused kernel's speed.
+# The code below implements the fused cells of the LSTM and the GRU with ordinary
+# operators, which the device can run. Paste it into your program, and call
+# ``register_fused_cells()`` once, after ``import torch_directml``. You do not need to
+# change your model or its weights. The layers then give the right results, though not
+# at the speed of a real fused kernel.
 #
 # .. warning::
 #
-#    This was checked on the stand-in device below, **not on DirectML**, which has an
-#    older PyTorch and kernels of its own. Compare your output with the CPU's.
+#    This fix was tested on the stand-in device below, **not on DirectML**. DirectML
+#    uses an older PyTorch and has kernels of its own, so compare your model's output
+#    with its output on the CPU.
 
 import torch
 
@@ -62,9 +70,17 @@ def register_fused_cells():
 # Reproduce the error
 # -------------------
 #
-# DirectML uses *PrivateUse1*, the key that PyTorch's :term:`dispatcher` reserves for
-# outside devices. Where such a device has no kernel, its *fallback* runs the
-# :term:`operator` on the CPU. This stand-in does that for all but copies and views.
+# You do not need the rest of this page to use the fix. It explains the error by
+# building a stand-in for a DirectML device.
+#
+# PyTorch's :term:`dispatcher` chooses a kernel for each :term:`operator` by a *dispatch
+# key*, such as ``CPU`` or ``CUDA``. It reserves the key ``PrivateUse1`` for devices
+# that other packages add, and DirectML uses that key. Such a device can also register a
+# *fallback*, a function that handles every operator for which the device has no kernel.
+# The usual fallback runs the operator on the CPU.
+#
+# Our stand-in keeps its tensors in ordinary memory. It has kernels only for copies and
+# :term:`views <view>`, and falls back to the CPU for every other operator.
 
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
@@ -126,7 +142,8 @@ def install_device(name):
 
 
 # %%
-# A process can never remove such a device, so it gets one of its own.
+# Once a Python process has installed such a device, the device cannot be removed. So we
+# install the stand-in in a child process, and run an LSTM on it there.
 
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -181,17 +198,31 @@ assert found == [None, "lstm_cell_backward_impl", "lstm_cell", None]
 # .. _how-a-call-finds-its-kernel:
 # .. _what-nn-lstm-really-calls:
 #
-# :doc:`The LSTM's operator <3b_eager_calls>` chose the fused cell, and the ``'CPU'`` is
-# the fallback's second attempt. The full message lists ``PrivateUse1`` as available,
-# since a fallback counts for every operator. The device's name is not the cause: one
-# named ``toy`` fails alike, and ``nn.RNN``, which has no fused cell, runs on both.
+# That is the same error. It arises in three steps:
 #
-# Users saw torch-directml 230426 and 240521 work, and 240614 and 240715 fail. Each
-# brings its own PyTorch, and the likely reason is that PrivateUse1 took the fused cell
-# only from `early 2024 <https://github.com/pytorch/pytorch/pull/118351>`__.
+# 1. :doc:`The LSTM's operator <3b_eager_calls>` sees that its input is on a
+#    ``PrivateUse1`` device, and so calls the fused cell.
+# 2. The device has no kernel for the fused cell, so its fallback calls the same
+#    operator on the CPU.
+# 3. The CPU has no such kernel either. This second failure is the one that PyTorch
+#    reports, which is why the message says ``'CPU'``.
+#
+# The message goes on to say that the operator is available for ``PrivateUse1``. That is
+# misleading: PyTorch counts a device's fallback as a kernel for every operator.
+#
+# You might suspect the device's name, ``privateuseone``, but the name is not the cause.
+# A stand-in that is named ``toy`` fails in the same way. And ``nn.RNN``, which has no
+# fused cell, runs under both names.
+#
+# Users reported that the torch-directml builds 230426 and 240521 work, and that 240614
+# and 240715 fail. Each build installs its own version of PyTorch, and that is the
+# likely reason: PyTorch began to call the fused cell on ``PrivateUse1`` devices only in
+# `early 2024 <https://github.com/pytorch/pytorch/pull/118351>`__.
 #
 # Check it against the CPU
 # ------------------------
+# Now we apply the fix in the child process, run the same LSTM again, and compare its
+# output with the CPU's.
 
 child.submit(register_fused_cells).result()
 error = (child.submit(run, lstm, DEVICE).result() - run(lstm, "cpu")).abs().max()
@@ -257,7 +288,15 @@ child.shutdown()
 # %%
 # .. _why-it-takes-two-keys:
 #
-# The downloadable script also holds outputs and gradients to 1e-5, for nine kinds of
-# layer and cell. Both keys are needed. With ``PrivateUse1`` alone, training asks for a
-# fused *backward* kernel. With ``AutogradPrivateUse1`` alone, inference mode skips
-# autograd, and the first error returns.
+# The LSTM now runs on the stand-in, and matches the CPU. The script that you can
+# download below also tests nine variants of LSTM and GRU layers and cells. Their
+# outputs and their gradients are all within 1e-5 of the CPU's.
+#
+# ``register_fused_cells`` registers each cell under two dispatch keys, and both are
+# needed:
+#
+# - With only ``PrivateUse1``, training fails. Autograd, which computes gradients, still
+#   treats the cell as one fused operator, and asks for a fused *backward* kernel that
+#   the device also lacks.
+# - With only ``AutogradPrivateUse1``, training works. But ``torch.inference_mode()``
+#   skips autograd's keys, so in that mode you get the original error again.
