@@ -2,9 +2,17 @@
 What ``nn.LSTM`` really calls
 =============================
 
-**In ordinary PyTorch, an LSTM is not one kernel.** Each call chooses, by device, data
-type and options, among a library's :term:`kernel`, a
-:doc:`fused cell <3_dispatcher>` and a loop of plain :term:`operators <operator>`.
+What code runs when you call an ``nn.LSTM`` in ordinary, :term:`eager` PyTorch, with no
+export? This page asks PyTorch which kernels it has, and then traces an LSTM on the CPU.
+
+**PyTorch has no single LSTM kernel.** Each time the layer runs, PyTorch chooses one of
+three routes, depending on the device, the dtype and the layer's options:
+
+- A library, such as oneDNN or cuDNN, runs the whole layer with its own :term:`kernel`.
+- PyTorch loops over the :term:`time steps <time step>`, and does each one's gate
+  arithmetic with a single kernel, the :doc:`fused cell <3_dispatcher>`.
+- PyTorch loops over the time steps, and uses only plain :term:`operators <operator>`,
+  such as ``addmm`` and ``sigmoid``.
 """
 
 # sphinx_gallery_thumbnail_flow = ["nn.LSTM", "one of 3 routes"]
@@ -13,9 +21,15 @@ type and options, among a library's :term:`kernel`, a
 # How a call finds its kernel
 # ---------------------------
 #
-# The :term:`dispatcher` keeps a table of operators against *dispatch keys*. Some keys
-# are devices. Others are layers that a call passes first, such as ``Autograd``, which
-# records it for the backward pass.
+# PyTorch's :term:`dispatcher` keeps a table of kernels, with a row for each operator
+# and a column for each *dispatch key*. Some keys are devices, such as ``CPU``. Other
+# keys are steps that come before the device. For example, ``Autograd`` records the
+# operator so that gradients can be computed later. The key
+# ``CompositeImplicitAutograd`` holds an implementation that serves every device,
+# because it only calls other operators.
+#
+# Here is a corner of that table. It shows which of those three keys has a kernel for
+# each of four operators.
 
 import torch
 
@@ -33,13 +47,21 @@ assert rows[2][1:] == rows[3][1:] == [False, True, False]
 # sphinx_gallery_end_ignore
 
 # %%
-# ``lstm.input``, which ``nn.LSTM`` calls, is a :term:`composite operator`. The fused
-# cells save a GPU many small launches, and have no CPU kernel.
+# ``addmm``, a matrix product plus a bias, is an ordinary operator with a CPU kernel.
+# ``lstm.input``, which ``nn.LSTM`` calls, has no CPU kernel. It is a
+# :term:`composite operator`: a C++ function that chooses a route, and calls other
+# operators.
+#
+# The two fused cells have no CPU kernel either. They exist for GPUs, where starting
+# each kernel takes time, so that one larger kernel is faster than many small ones.
 #
 # Trace the calls
 # ---------------
 #
-# A ``TorchDispatchMode`` sees each call between autograd and the device.
+# To see which route an LSTM takes, we count the operators that it calls. A
+# ``TorchDispatchMode`` lets Python code see each operator after autograd has handled
+# it, and before the device's kernel runs. We trace an LSTM over five time steps, under
+# five different conditions.
 
 import contextlib
 import warnings
@@ -85,10 +107,19 @@ assert (traces["oneDNN off"]["addmm"], traces["oneDNN off"]["sigmoid_"]) == (6, 
 # sphinx_gallery_end_ignore
 
 # %%
-# By default the oneDNN library, which some builds lack, takes the whole layer. It takes
-# neither float64 nor projections, so those loop in C++: one ``addmm`` for all five
-# inputs, and one a step. The last row is no third program. Inference mode skips
-# autograd, where ``lstm`` would have been expanded.
+# - **By default**, one operator, ``mkldnn_rnn_layer``, hands the whole layer to the
+#   oneDNN library, which was formerly named MKL-DNN. Some builds of PyTorch lack that
+#   library.
+# - **With oneDNN off, with float64, or with a projection**, PyTorch loops over the time
+#   steps in C++, because oneDNN's LSTM is not used for float64 or for ``proj_size``.
+#   One ``addmm`` multiplies the inputs of all five time steps by their weights. Then
+#   each time step has one more ``addmm``, for its hidden state.
+# - **In inference mode**, the trace shows ``lstm`` itself, but that is not another
+#   route. A composite operator is normally replaced with its parts at the autograd
+#   step, before our trace sees it. Inference mode skips autograd, so the replacement
+#   happens after the trace has seen ``lstm``.
 #
-# No CPU setting calls the fused cell. PyTorch's ``aten/src/ATen/native/RNN.cpp`` does
-# so on CUDA, XPU and outside devices, unless a library such as cuDNN takes the layer.
+# None of these conditions calls the fused cell, because PyTorch never uses it on the
+# CPU. The choice is made in ``aten/src/ATen/native/RNN.cpp``. That code calls the fused
+# cell on CUDA, on Intel's XPU and on devices that other packages add, unless a library
+# such as cuDNN runs the whole layer.
