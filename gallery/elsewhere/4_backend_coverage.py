@@ -2,10 +2,15 @@
 What a backend must cover
 =========================
 
-**To run a model, cover the Core ATen operators of its decomposed graph.** A *backend*
-is whatever finally runs a graph, and :term:`Core ATen` is the subset of
-:term:`operators <operator>` that PyTorch asks it to implement. Once
-:term:`decomposed <decomposition>`, a small GPT-2 and the guide's LSTM together need 24.
+A *backend* is whatever finally runs a model's graph, such as a runtime, a compiler or
+the driver of an accelerator. PyTorch has thousands of :term:`operators <operator>`, so
+if you are writing a backend, which ones must you implement? This page makes that list
+for two models, with code that you can apply to your own.
+
+**Export the model, decompose its graph, and implement the operators that remain.**
+:term:`Decomposition <decomposition>` rewrites the graph with :term:`Core ATen`, the
+subset of operators that PyTorch asks backends to implement. A small GPT-2 language
+model and a small LSTM together need only 24 of them.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript"]
@@ -17,9 +22,14 @@ is whatever finally runs a graph, and :term:`Core ATen` is the subset of
 # Get an ATen graph
 # -----------------
 #
-# ``torch.export.export`` gives a graph of :term:`ATen` calls. Its operators depend on a
-# model's structure, not its size or training, so a narrow GPT-2 with random weights
-# will do. A backend implements :term:`overloads <overload>`, so we count those.
+# ``torch.export.export`` records a model as a graph of operators from :term:`ATen`,
+# PyTorch's operator library. Which operators appear depends on the model's structure,
+# not on its size or its training. So a narrow GPT-2 with random weights serves as well
+# as the real one.
+#
+# An operator can have several :term:`overloads <overload>`, such as ``add.Tensor`` and
+# ``add.Scalar``. A backend has to implement each overload separately, so the function
+# ``operators`` below counts them separately.
 
 import textwrap
 from collections import Counter
@@ -58,16 +68,20 @@ for name in "aten::linear.default", "aten::softmax.int", "aten::lstm.input":
 # sphinx_gallery_end_ignore
 
 # %%
-# ``linear``, ``softmax`` and ``lstm`` appear as written. The ONNX exporter translates
-# them at this level, but they are not Core ATen.
+# This first graph is close to the model's source code: it has ``linear``, ``softmax``
+# and ``lstm``. The ONNX exporter translates those three operators directly. But they
+# are not in Core ATen, so a backend does not have to implement them.
 #
 # .. _who-covers-them:
 #
 # Decompose to Core ATen
 # ----------------------
 #
-# Decomposition rewrites them. Here is the list, with each
-# model's calls, and whether ONNX and ExecuTorch's :term:`portable kernels` cover each.
+# ``run_decompositions`` rewrites such operators with Core ATen ones. The table lists
+# every operator that remains, which is the list that a backend must cover. The *GPT-2*
+# and *LSTM* columns say how often each model uses the operator. The last two columns
+# show two existing backends: whether the ONNX exporter can translate the operator, and
+# whether ExecuTorch's :term:`portable kernels` include it.
 
 gpt2, lstm = core = [operators(p.run_decompositions()) for p in exported.values()]
 needed = {name: optrail.operator_facts(name) for name in sorted(gpt2 + lstm)}
@@ -82,18 +96,27 @@ show(Table(["Operator", "GPT-2", "LSTM", "ONNX", "Portable"], rows, title=title)
 assert all(facts.core and "portable" in facts.lists for facts in needed.values())
 assert [name for name in needed if not needed[name].onnx] == ["aten::squeeze.dims"]
 assert len(needed) == 24 and len(lstm & gpt2) > len(lstm) / 2
+only_in_lstm = {name.removeprefix("aten::") for name in lstm if name not in gpt2}
+assert only_in_lstm == {"cat.default", "sigmoid.default", "squeeze.dims"}
 # sphinx_gallery_end_ignore
 
 # %%
-# A backend that runs GPT-2 has most of what the LSTM needs. The columns are independent
-# facts. ONNX lacks ``squeeze.dims``, which does no harm, since
-# :doc:`it keeps the LSTM whole <1_onnx>`. The :doc:`catalogue </catalogue>` lists Core
-# operators with no portable kernel.
+# The two models share most of the LSTM's operators. A backend that runs GPT-2 needs
+# only three more to run the LSTM: ``cat``, ``sigmoid`` and ``squeeze``.
+#
+# Being in Core ATen does not guarantee that a given backend has an operator. The ONNX
+# exporter cannot translate ``squeeze.dims``, for example. That does no harm here,
+# because :doc:`the exporter keeps the LSTM whole <1_onnx>` and so never meets that
+# operator. ExecuTorch has gaps too, and the :doc:`catalogue </catalogue>` lists the
+# Core ATen operators that have no portable kernel.
 #
 # Check it against the file
 # -------------------------
 #
-# ExecuTorch's :term:`.pte` file calls each operator's :term:`out variant`.
+# Does the Core ATen list predict what a real backend runs? ExecuTorch's :term:`.pte`
+# file uses the :term:`out variant` of each operator, such as ``add.out`` for
+# ``add.Tensor``. So we predict each model's out variants from the table, make its file,
+# and print the differences.
 
 from executorch.exir import to_edge
 
@@ -113,11 +136,18 @@ for (name, program), counts in zip(exported.items(), core, strict=True):
     # sphinx_gallery_end_ignore
 
 # %%
-# :term:`Lowering <lowering>` goes on rewriting. The LSTM's views need no
-# :term:`kernel`. GPT-2's ``clone`` becomes ExecuTorch's own, and a cast appears for the
-# ``1`` in its activation. Plan with the Core ATen list, and build from the file's. A
-# kernel can still reject a data type or a shape, so
-# :doc:`run your model </inspect>` too.
+# The prediction is close but not exact, because ExecuTorch goes on rewriting the graph
+# as it :term:`lowers <lowering>` it to a file:
+#
+# - GPT-2's ``clone`` is replaced with ExecuTorch's own version, ``_clone_dim_order``.
+# - GPT-2 gains a cast, ``_to_dim_order_copy``. Its activation function adds the integer
+#   ``1`` to a float tensor, and the cast converts that integer to a float.
+# - The LSTM's ``view`` operators only give the same bytes a new shape, so they need no
+#   :term:`kernel`.
+#
+# So use the Core ATen list to plan a backend, and use the file's own list to choose the
+# kernels for a build. Even a kernel that exists can reject a particular dtype or shape,
+# so :doc:`run your model </inspect>` as well.
 #
 # .. _the-table-changes-the-answer:
 # .. _compare-with-a-published-list:
@@ -125,5 +155,6 @@ for (name, program), counts in zip(exported.items(), core, strict=True):
 # .. _record-a-run-instead:
 # .. _when-export-refuses-and-for-training:
 #
-# Next: :doc:`why lists differ <4b_decomposition_table>`, and
-# :doc:`what to do when export refuses <4d_recording>`.
+# The next pages explain
+# :doc:`why two lists for one model can differ <4b_decomposition_table>`, and
+# :doc:`how to list the operators of code that will not export <4d_recording>`.
