@@ -2,8 +2,14 @@
 Why two lists for one model differ
 ==================================
 
-**A list of operators holds only for one decomposition table, one set of inputs and one
-way of capture.** The table maps each :term:`operator` to its :term:`decomposition`.
+You :doc:`list the operators that a model needs <4_backend_coverage>`, and someone
+else's list for the same model is different. Both lists can be right. This page shows
+why, with a small LSTM and a small GPT-2 language model.
+
+**A list of operators depends on three choices: the decomposition table, the example
+inputs, and the tool that captured the graph.** A :term:`decomposition` rewrites one
+:term:`operator` as simpler ones. The *decomposition table* is a dictionary that says
+which operators to rewrite, and gives the function that rewrites each.
 """
 
 # sphinx_gallery_thumbnail_flow = ["one model", "three tables", "three lists"]
@@ -12,9 +18,16 @@ way of capture.** The table maps each :term:`operator` to its :term:`decompositi
 # Edit the table
 # --------------
 #
-# Remove an entry, and that operator stays whole, for a backend with a fast
-# :term:`kernel`. Add one, and even a :term:`Core ATen` operator is split, for a backend
-# that lacks it.
+# ``run_decompositions`` takes a table as its argument, so you can fit the graph to your
+# :term:`backend`. If the backend has a fast :term:`kernel` for an operator, delete that
+# operator from the table, and it stays whole. If the backend lacks an operator, add a
+# decomposition for it. That works even for an operator in :term:`Core ATen`, which the
+# default table leaves alone.
+#
+# The code tries three tables on each model. *Default* is PyTorch's own. *Keep layers*
+# leaves the LSTM, linear and layer norm operators whole. *Split softmax* also
+# decomposes softmax. In the result, *Calls* counts the graph's lines that use an
+# operator, and *Operators* counts the different operators.
 
 import torch
 from torch._decomp import get_decompositions
@@ -55,16 +68,20 @@ assert rows[1][1] > 10 * rows[0][1] and rows[5][2] > rows[4][2]
 # sphinx_gallery_end_ignore
 
 # %%
-# Every table computes the same function. Keeping the layers shrinks the LSTM's graph
-# more than tenfold, but the backend must then supply an LSTM. Splitting softmax makes
-# the list longer, and its operators simpler.
+# All three graphs of a model compute the same outputs. Keeping the layers makes the
+# LSTM's graph more than ten times smaller, but the backend must then implement a whole
+# LSTM. Splitting softmax makes GPT-2's list longer, but the new operators are simpler
+# than softmax.
 #
 # Match a published list
 # ----------------------
 #
-# The ONNX Script project kept a
-# `list of some 400 operators <https://github.com/microsoft/onnxscript/issues/258>`__,
-# and marked the 26 that GPT-2 used. Three changes take ours from 18 of them to all.
+# The ONNX Script project kept a `list of some 400 operators
+# <https://github.com/microsoft/onnxscript/issues/258>`__, and marked the 26 that GPT-2
+# used. With the default table, our GPT-2 uses only 18 of those 26. To explain the other
+# 8, we change the three choices one after another, and keep each change as we make the
+# next. *Matched* counts the published operators that our graph has, and *Only theirs*
+# names those that it still lacks.
 
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -102,11 +119,17 @@ with torch.no_grad():
 # sphinx_gallery_end_ignore
 
 # %%
-# * **Table.** Their list splits softmax, and keeps ``transpose`` and ``split``.
-# * **Inputs.** A graph records one path through the code. Only with a padding mask does
-#   ``1.0 - mask`` call ``rsub``. Export each way that you call a model, and take the
-#   union.
-# * **Capture.** Autograd calls ``detach`` in a real run, which
-#   :doc:`make_fx <4d_recording>` records and export does not.
+# * **Table.** The published list comes from a graph in which softmax was split into
+#   ``amax``, ``sub``, ``exp``, ``sum`` and ``div``, and in which ``transpose`` and
+#   ``split`` were kept whole. A table that does the same matches 6 more operators.
+# * **Inputs.** A graph records only the path that the example inputs take through the
+#   code. Our GPT-2 computes ``1.0 - mask``, which is the operator ``rsub``, only when
+#   it is given a padding mask. So export your model once for each way that you call it,
+#   and combine the lists.
+# * **Capture.** When a model really runs, autograd calls ``detach`` as it saves tensors
+#   for computing gradients. :doc:`make_fx <4d_recording>` records a real run, so its
+#   graph has ``detach``. ``torch.export`` does not record it.
 #
-# Our one extra is ``mm``, the last projection, which has no bias.
+# Our last graph has all 26 published operators, and one more: ``mm``. Our GPT-2's final
+# linear layer has no bias, so it becomes the plain matrix product ``mm``, not
+# ``addmm``.
