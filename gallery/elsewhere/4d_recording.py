@@ -2,8 +2,13 @@
 When export refuses, record a run
 =================================
 
-**make_fx lists the operators of code that will not export**, and of a training step. It
-calls any function, and records each :term:`operator` that ran.
+The usual way to :doc:`list a model's operators <4_backend_coverage>` is to export the
+model and read its graph. But ``torch.export`` refuses some code, such as a loop whose
+end depends on the data.
+
+**For such code, use make_fx.** This PyTorch function runs any Python function once, and
+records each :term:`operator` that ran. This page uses it to list the operators of a
+loop that generates text, and of a training step.
 """
 
 # sphinx_gallery_thumbnail_flow = ["any function", "make_fx", "operator list"]
@@ -12,8 +17,14 @@ calls any function, and records each :term:`operator` that ran.
 # A loop that will not export
 # ---------------------------
 #
-# Export needs one graph for every input of the example's shape, so it refuses to branch
-# on a tensor's values. To deploy this loop, export only the model inside it.
+# ``torch.export`` must produce one graph that is right for every input of the example's
+# shape. So it refuses code in which an ``if`` or a ``while`` depends on a tensor's
+# values. The loop below asks a small GPT-2 language model for one token after another,
+# and stops early if it gets the token 0. That test of a token's value makes the export
+# fail.
+#
+# To deploy a loop like this one, export only the model inside it, and write the loop in
+# your application.
 
 import contextlib
 import io
@@ -52,7 +63,12 @@ logging.disable(logging.NOTSET)
 # Record it
 # ---------
 #
-# ``make_fx`` takes a :doc:`decomposition table <4b_decomposition_table>` too.
+# ``make_fx`` follows whichever path the example input takes, so the loop is no
+# obstacle. We give it PyTorch's default
+# :doc:`decomposition table <4b_decomposition_table>`, so that it rewrites complex
+# operators as simpler ones, as it would for a backend. We record three functions: the
+# model alone, the loop that generates text, and a training step that computes
+# gradients.
 
 import textwrap
 
@@ -88,6 +104,9 @@ assert len(training) > len(forward) / 2
 # sphinx_gallery_end_ignore
 
 # %%
-# ``_local_scalar_dense`` hands a tensor's value to Python, for the ``while``. Training
-# lengthens the list by more than half. A recording holds only the path that one run
-# took, so never deploy it.
+# Generating text adds only a few operators. One of them, ``_local_scalar_dense``, hands
+# a tensor's value to Python, so that the ``while`` can test it. Training adds many
+# more, for the loss and the gradients, and so lengthens the list by more than half.
+#
+# Use a graph from ``make_fx`` only to list operators, and never deploy it. It holds
+# only the path that this one run took, so it can be wrong for another input.
