@@ -2,8 +2,11 @@
 Train and export: the ATen graph
 ================================
 
-Capture a trained LSTM with ``torch.export``, read its graph, and avoid two slips:
-calling ``export_for_training``, and exporting the wrong instance.
+The first step from PyTorch to ExecuTorch is to *export* the model: to record its
+computation as a :term:`graph`, which can run without Python. This tutorial trains a
+small LSTM, exports it, and reads the graph line by line. It also shows two common
+mistakes: calling ``export_for_training``, which no longer exists, and exporting an
+untrained copy of the model. You need to know PyTorch, but not ExecuTorch.
 """
 
 # sphinx_gallery_thumbnail_flow = ["nn.LSTM", "aten.lstm.input"]
@@ -11,8 +14,11 @@ calling ``export_for_training``, and exporting the wrong instance.
 # %%
 # Train the model
 # ---------------
-# An ``nn.LSTM`` with one input and three hidden units learns from ten random sequences
-# of five steps.
+# The model is one ``nn.LSTM`` with one input feature and three hidden units, small
+# enough that you can read its whole graph. We train it with PyTorch Lightning on ten
+# :term:`recordings <recording>` of five :term:`time steps <time step>` each. The data
+# is random, so the model learns nothing useful. Training only gives it weights that
+# differ from its initial ones.
 
 import logging
 import warnings
@@ -68,19 +74,25 @@ torch.testing.assert_close(
 # sphinx_gallery_end_ignore
 
 # %%
-# Later tutorials get these same weights from ``optrail.example``.
+# The later tutorials skip the training code, and get this model with these same weights
+# from ``optrail.example``.
 #
 # What replaced export_for_training
 # ---------------------------------
-# Older scripts stop at this import:
+# Older scripts call ``export_for_training`` before ``export``. PyTorch has removed that
+# function, so those scripts now fail at the import. (``must_fail`` is this guide's way
+# to show an error: it checks the message, and prints it.)
 
 with must_fail("cannot import name 'export_for_training'"):
     from torch.export import export_for_training  # noqa: F401
 
 # %%
-# ``torch.export.export`` alone does the job. It runs the model on an example and
-# records each :term:`operator` called. Call ``eval()`` first, or layers such as dropout
-# are recorded in training mode.
+# Call ``torch.export.export`` once instead. It runs the model on an example input, and
+# records each :term:`operator` that the model uses. Call ``eval()`` first, or layers
+# such as dropout are recorded with their training behaviour.
+#
+# ``optrail.stage`` takes a snapshot of the exported graph, so that we can print it and
+# count its operators. You do not need optrail for the export itself.
 
 x = torch.randn(1, 5, INPUTS)  # One sequence of five steps.
 exported = torch.export.export(model.eval(), (x,))
@@ -91,21 +103,28 @@ show(graph_dump(aten))
 # %%
 # Read the graph
 # --------------
-# This is ``print(exported)`` with less punctuation. Each line is a :term:`node`: a
-# name, its type and shape, and a call into :term:`ATen`.
+# The listing above is the graph that ``print(exported)`` shows, with less punctuation.
+# Each line is a :term:`node`. It gives the name of a result, the result's dtype and
+# shape, and the operator that computes it. For example, ``f32[1, 5, 3]`` is a
+# ``float32`` tensor of shape (1, 5, 3). The operators come from :term:`ATen`, PyTorch's
+# operator library, so we call this the *ATen graph*.
 #
 # ``zeros`` and ``zeros_1``
-#     The initial hidden state *h* and cell state *c*, since you gave none.
+#     The LSTM's initial :term:`state`: the hidden state *h* and the cell state *c*.
+#     They are zeros because ``forward`` passes no state to the layer.
 #
 # ``lstm``
-#     The whole layer, all five steps. ``input`` names the :term:`overload` that takes a
-#     plain tensor. It gets the sequence, the states, the weights (``p_``), then
-#     settings: biases, one layer, no dropout, not training, not bidirectional, batch
-#     first.
+#     The whole layer, for all five time steps. In ``aten.lstm.input``, ``input`` names
+#     the :term:`overload`: the form of the operator that takes an ordinary tensor, not
+#     a packed sequence. Its arguments are the sequence, the two states, and the
+#     weights, whose names start with ``p_`` for "parameter". The last six arguments are
+#     the layer's settings: it has biases, has one layer, has no dropout, is not
+#     training, is not bidirectional, and takes the batch axis first.
 #
 # ``getitem``, three times
-#     Python's indexing, and no operator. It unpacks the output sequence, the last *h*
-#     and the last *c*.
+#     Python's indexing, as in ``lstm[0]``, which is not an ATen operator. The LSTM has
+#     three results, and these nodes select them: the output sequence, the final *h* and
+#     the final *c*.
 
 # sphinx_gallery_start_ignore
 assert [call.operator for call in aten.calls] == [
@@ -118,11 +137,14 @@ assert aten.calls[2].arguments[3:] == ("True", "1", "0.0", "False", "False", "Tr
 # sphinx_gallery_end_ignore
 
 # %%
-# So this stage has an LSTM operator, but no device runs this stage.
+# So the ATen graph does have an LSTM operator. But this graph is only the first of four
+# :term:`stages <stage>`, and a device runs only the last stage.
 #
 # Export the instance that you trained
 # ------------------------------------
-# ``export(SimpleLSTM(), ...)`` gives the same graph, with new random weights.
+# It is easy to train ``model``, and then write ``export(SimpleLSTM(), ...)``. That
+# exports a new instance with new random weights. Its graph has the same operators, so
+# it looks right, but its outputs are wrong:
 
 untrained = torch.export.export(SimpleLSTM().eval(), (x,))
 
@@ -138,5 +160,6 @@ assert optrail.stage(untrained).counts == aten.counts
 # sphinx_gallery_end_ignore
 
 # %%
-# Nothing warns you, so compare every export with its model. :doc:`Next <2_decompose>`,
-# ``aten.lstm.input`` disappears.
+# PyTorch gives no warning of this mistake, so compare every export's outputs with the
+# model's, as the code above does. In :doc:`the next tutorial <2_decompose>`,
+# ``aten.lstm.input`` disappears from the graph.
