@@ -2,8 +2,11 @@
 Decompose: where the LSTM goes
 ==============================
 
-Watch ``aten.lstm.input`` turn into simpler :term:`operators <operator>`, find each LSTM
-equation among them, and see why ExecuTorch cannot keep the layer whole.
+An :doc:`exported LSTM <1_export>` is a single :term:`operator`, ``aten.lstm.input``,
+and ExecuTorch has no code that runs that operator. ExecuTorch first replaces it with
+simpler ones. This tutorial makes the replacement, matches the new operators to the
+LSTM's equations, and shows why the layer cannot be kept whole. The model is an
+``nn.LSTM`` with one input feature and three hidden units.
 """
 
 # sphinx_gallery_thumbnail_flow = ["aten.lstm.input", "addmm, sigmoid, tanh"]
@@ -11,8 +14,11 @@ equation among them, and see why ExecuTorch cannot keep the layer whole.
 # %%
 # One call becomes many
 # ---------------------
-# ExecuTorch's first step is to :term:`decompose <decomposition>` the graph into
-# :term:`Core ATen`. Here we do it ourselves.
+# To :term:`decompose <decomposition>` an operator is to rewrite it as simpler
+# operators. ExecuTorch decomposes an exported graph into :term:`Core ATen`, the small
+# set of operators that PyTorch asks every :term:`backend` to implement. That normally
+# happens inside ExecuTorch's ``to_edge``. Here we call ``run_decompositions``
+# ourselves, so that we can look at the result.
 
 import torch
 from torch import nn
@@ -33,24 +39,41 @@ assert not any("lstm" in name for name in core.operators)
 # sphinx_gallery_end_ignore
 
 # %%
-# Five operators do arithmetic: ``addmm`` (a matrix product plus a bias), ``add``,
-# ``mul``, ``sigmoid`` and ``tanh``. ``full`` makes the zero states, and the rest
-# rearrange data. Further :term:`nodes <node>`, ``getitem``, pick out each split's four
-# results.
+# The LSTM operator is gone. Five of the new operators do arithmetic: ``addmm`` (a
+# matrix product plus a bias), ``add``, ``mul``, ``sigmoid`` and ``tanh``. ``full``
+# fills the initial states with zeros. The others only cut, join or reshape tensors.
+#
+# The graph also has :term:`nodes <node>` that the table leaves out, because they are
+# not operators. In each :term:`time step`, ``split_with_sizes`` cuts one tensor into
+# four parts, and four ``getitem`` nodes each select one part. Five time steps therefore
+# have 5 × 4 = 20 of them.
 
 print(len(core.calls), "nodes, of which", core.counts["getitem"], "are getitem")
 # sphinx_gallery_start_ignore
 calls = sum(core.counts[name] for name in core.operators)
 assert len(core.calls) == calls + core.counts["getitem"]
-assert core.counts["getitem"] == 4 * core.counts["aten::split_with_sizes.default"]
+assert core.counts["getitem"] == 4 * core.counts["aten::split_with_sizes.default"] == 20
 # sphinx_gallery_end_ignore
 
 # %%
 # The equations, node by node
 # ---------------------------
-# Each time step computes one sum *a* from the input *x* and the state *h*, and splits
-# it into four :term:`gates <gate>`: 0 is input, 1 forget, 2 cell and 3 output. σ is the
-# sigmoid, and ⊙ multiplies element by element. Here is the second step.
+# An LSTM carries two vectors from one time step to the next: the hidden state *h*,
+# which is also its output, and the cell state *c*. Each time step computes new states,
+# *h′* and *c′*, from the old states and the input *x*:
+#
+# 1. It computes a sum *a*. The input *x* is multiplied by the weights *Wᵢ*, and *h* by
+#    the weights *Wₕ*. Both products are added to the biases *bᵢ* and *bₕ*.
+# 2. It splits *a* into four equal parts, *a₀* to *a₃*, and passes each part through the
+#    sigmoid σ or through tanh. The results are the four :term:`gates <gate>`: input
+#    *i*, forget *f*, cell *g* and output *o*.
+# 3. It updates the states. The forget gate scales the old *c*, and the input gate
+#    scales the new values *g* that are added to *c*. The output gate then scales
+#    tanh(*c′*) to give *h′*.
+#
+# The table lists each equation beside the nodes that compute it, and the diagram shows
+# how those nodes connect. Both show the second time step, whose number is 1 because we
+# count from 0. In the equations, ⊙ multiplies element by element, and ᵀ transposes.
 
 steps = guide.lstm_steps(core)
 show(guide.equation_table(steps[1]), guide.step_diagram(steps[1]))
@@ -59,9 +82,13 @@ assert [step.time for step in steps] == [0, 1, 2, 3, 4]
 # sphinx_gallery_end_ignore
 
 # %%
-# Dashed boxes come from outside the step. The input's share of the sum does not depend
-# on the state, so one ``addmm`` computes it for all steps, and each takes a ``slice``.
-# In the graph's own lines:
+# The dashed boxes are values that come from outside this time step. *h* and *c* come
+# from the time step before. *x Wᵢᵀ + bᵢ* does not depend on the state, so a single
+# ``addmm`` computes it for all five time steps at the start. Each time step then takes
+# its own row of that result with ``slice``.
+#
+# Here is the same time step as lines of the graph. The label on the left gives the time
+# step, ``t1``, and the equation that the line belongs to.
 
 show(guide.gate_dump(core, time=1), guide.gate_dump(core))
 # sphinx_gallery_start_ignore
@@ -69,11 +96,15 @@ assert core.counts["aten::addmm.default"] == len(steps) + 1
 # sphinx_gallery_end_ignore
 
 # %%
-# The sum has 12 values: 3 hidden units for each gate. ``permute`` transposes the same
-# weights in every step.
+# The sum *a* has 12 values, because each of the 4 gates has one value for each of the 3
+# hidden units. Notice that ``permute`` transposes *Wₕ* again in every time step,
+# although those weights never change.
 #
 # Why it happens
 # --------------
+# Why was the LSTM decomposed, when ``addmm`` and ``sigmoid`` were not? PyTorch records
+# two facts about every operator: whether it is *composite*, and whether it is in Core
+# ATen.
 
 for name in ("aten::lstm.input", "aten::addmm.default", "aten::sigmoid.default"):
     facts = optrail.operator_facts(name)
@@ -83,12 +114,16 @@ for name in ("aten::lstm.input", "aten::addmm.default", "aten::sigmoid.default")
     # sphinx_gallery_end_ignore
 
 # %%
-# ``aten::lstm`` is a :term:`composite operator`, and not Core ATen, so no backend is
-# expected to implement it. Decomposition stops at the other two.
+# ``aten::lstm`` is a :term:`composite operator`, which means that PyTorch itself
+# implements it by calling other operators. It is not in Core ATen, so no backend is
+# expected to implement it, and it is decomposed. ``addmm`` and ``sigmoid`` are in Core
+# ATen, so they stay in the graph.
 #
 # Time is unrolled
 # ----------------
-# The graph has no loop, but a copy of the step for each step of the example.
+# An LSTM is a loop over time steps, but the decomposed graph has no loop. It has one
+# copy of the loop's body for each time step of the example input. To see that, export
+# the same model with examples of different lengths, and count the nodes.
 
 
 inputs, units = model.lstm.input_size, model.lstm.hidden_size
@@ -108,11 +143,16 @@ assert len(core.calls) == nodes[2] + 3 * per_step and per_step == len(steps[1].c
 # sphinx_gallery_end_ignore
 
 # %%
-# So the model takes exactly one length, and grows with it. This :term:`unrolling` has
-# :doc:`a price in memory <../cortex_m4/1_cost>`.
+# Writing out a loop in this way is called :term:`unrolling`. An unrolled graph accepts
+# only sequences of the example's length, and a longer example gives a larger graph. On
+# a microcontroller, that :doc:`costs both flash and RAM <../cortex_m4/1_cost>`.
 #
 # Other recurrent layers
 # ----------------------
+# Other recurrent layers decompose in the same way. The code below exports four of them,
+# each with an example of two time steps. For each graph, it counts the nodes and the
+# copies of the LSTM's equations, and lists any operator that the plain LSTM does not
+# use.
 
 layers = {
     "LSTM": nn.LSTM(inputs, units, batch_first=True),
@@ -125,19 +165,31 @@ rows = []
 for label, graph in graphs.items():
     new = sorted(set(graph.operators) - set(graphs["LSTM"].operators))
     rows.append((label, len(graph.calls), len(guide.lstm_steps(graph)), " ".join(new)))
-show(guide.Table(("Layer", "Nodes", "LSTM steps", "New operators"), rows))
+headers = ("Layer", "Nodes", "Copies of the LSTM equations", "New operators")
+show(guide.Table(headers, rows, title="With two time steps"))
 # sphinx_gallery_start_ignore
+assert len(graphs["LSTM"].calls) > nodes[2]
 assert [row[2] for row in rows] == [2, 4, 4, 0]
 assert [row[3] for row in rows] == ["", "aten::flip.default", "", "aten::sub.Tensor"]
 # sphinx_gallery_end_ignore
 
 # %%
-# A bare layer also returns its states, which takes a few more nodes. A second direction
-# or layer doubles the steps. ``flip`` reverses time, and a GRU's ``sub`` blends the old
-# state with the new. None needs a recurrent :term:`kernel`.
+# - **LSTM** has one copy of the equations for each of the two time steps. It has a few
+#   more nodes than our model had at that length. Our model returns only the output
+#   sequence, whereas a bare ``nn.LSTM`` also returns its final states.
+# - **Bidirectional** runs the two time steps once in each direction, which makes four
+#   copies. ``flip`` reverses the order of time for the backward direction.
+# - **Two layers** also has four copies, two for each layer, and needs no new operator.
+# - **GRU** is unrolled too. Its count is 0 only because a GRU's equations differ from
+#   an LSTM's. It uses ``sub`` to blend the old state with the new one.
+#
+# None of these layers needs a :term:`kernel` that was written for recurrent layers.
 #
 # Try to keep it whole
 # --------------------
+# ExecuTorch's ``preserve_ops`` setting exempts an operator from decomposition. With
+# that setting, ``to_edge`` does keep the LSTM. But the next step, which writes the
+# file, then fails:
 
 from executorch import exir
 
@@ -150,6 +202,10 @@ with must_fail("Missing out variants: {'aten::lstm'}"):
     kept.to_executorch()
 
 # %%
-# The runtime calls only :term:`out variants <out variant>`, and ``aten::lstm`` has
-# none. Preserve an operator only for a :term:`delegate` that takes it over. Next:
-# :doc:`Edge <3_edge>`.
+# ExecuTorch's runtime plans its memory ahead, so it uses the :term:`out variant` of
+# each operator: the form that writes its result into a tensor supplied by the caller.
+# ``aten::lstm`` has no out variant. Preserve an operator only if you also use a
+# :term:`delegate`, a backend that takes that operator out of the graph and runs it
+# itself.
+#
+# The next tutorial covers the third stage, :doc:`Edge <3_edge>`.
