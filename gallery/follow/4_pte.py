@@ -2,8 +2,10 @@
 The .pte file: write it and run it
 ==================================
 
-Turn the :term:`Edge` graph into the :term:`.pte` file that a device loads, read that
-file, and run it in the ExecuTorch runtime.
+A device does not run a graph. It loads a :term:`.pte` file, which is the fourth and
+last :term:`stage` of a model. This tutorial makes that file for a small LSTM, lists the
+operators and instructions inside it, and runs it on your computer. It starts from the
+:doc:`Edge graph <3_edge>` that ``to_edge`` returns.
 """
 
 # sphinx_gallery_thumbnail_flow = ["add.Tensor", "add.out", "model.pte"]
@@ -11,7 +13,10 @@ file, and run it in the ExecuTorch runtime.
 # %%
 # Out variants
 # ------------
-# ``to_executorch`` rewrites the Edge graph in place, so take a snapshot first.
+# ``to_executorch`` turns the Edge graph into the file's contents. On the way, it
+# rewrites the Edge graph in place. We want to count the Edge graph's nodes later, so we
+# first take a snapshot of it with ``optrail.stage``. Then we print two lines of the
+# rewritten graph.
 
 import torch
 
@@ -38,38 +43,65 @@ assert all("out" in name.rpartition(".")[2] for name in final.operators)
 show(graph_dump(final, folded=True))
 
 # %%
-# ``sigmoid.out`` is an :term:`out variant`: it writes into a tensor that it is given.
-# ``alloc`` runs no code. It stands for that tensor's place in the
-# :term:`planned arena`.
+# In the Edge graph, ``sigmoid`` returned a new tensor, which would need memory to be
+# allocated while the model runs. ``to_executorch`` replaced it with ``sigmoid.out``.
+# That is an :term:`out variant`: it writes its result into a tensor that it is given as
+# ``out``.
+#
+# The ``alloc`` line stands for that tensor. Despite its name, it runs no code on the
+# device. It only marks that the tensor has a fixed place in the :term:`planned arena`,
+# the block of RAM that holds the model's intermediate results.
 #
 # The operator table
 # ------------------
+# ``program.buffer`` holds the bytes of the file, and ``optrail.read_pte`` reads them.
+# The file has a table that names each :term:`operator` once, however often the model
+# uses it.
 
 pte = optrail.read_pte(program.buffer)
 print(f"{pte.size:,} bytes, of which {pte.weight_bytes} are weights")
 show(pte)
 # sphinx_gallery_start_ignore
 assert len(pte.operators) == 12
+assert sum(weights.numel() for weights in model.parameters()) == 72
+assert pte.weight_bytes == 72 * 4 < pte.size / 20
 assert not any("lstm" in name for name in pte.operators)
 # sphinx_gallery_end_ignore
 
 # %%
-# These twelve :term:`operators <operator>` are all that this model asks of a device. On
-# loading, the runtime looks each up among the :term:`kernels <kernel>` that were linked
-# in.
+# These twelve operators are all that a device must implement to run this model. When
+# the runtime loads the file, it looks up each name among the :term:`kernels <kernel>`
+# that were linked into your firmware. If one is missing, loading fails.
+#
+# The weights are a tiny part of the file: the model has 72 of them, of 4 bytes each.
+# Nearly all the rest describes the computation, with a list of instructions and a table
+# of the values that those instructions use.
 #
 # The instructions
 # ----------------
+# The runtime executes the instructions in order, and each one runs a kernel. Here are
+# the first twelve of the file's only :term:`method`, ``forward``.
 
 (forward,) = pte.methods
 show(instruction_dump(forward, first=12))
+# sphinx_gallery_start_ignore
+first_instruction = instruction_dump(forward, first=12).text.splitlines()[0]
+_shape, _fill, out, returned = first_instruction.rstrip(")").split(", ")
+assert "full.out(" in first_instruction and out == returned
+# sphinx_gallery_end_ignore
 
 # %%
-# An instruction names an operator and entries in a table of values. The result appears
-# twice: as the ``out`` argument, and as what is returned.
+# Each instruction names an operator and its arguments. An argument such as ``%5`` means
+# entry 5 in the file's table of values, where an entry can be a tensor, a number or a
+# list. For example, the first instruction gives ``full.out`` a shape, a number to fill
+# it with, and the tensor to write into. That tensor appears twice: once as the ``out``
+# argument, and once as the value that the operator returns.
 #
-# Two kinds of :term:`node` need no instruction here. ``getitem`` only names a result,
-# and ``view_copy`` only gives the same bytes a new shape.
+# The file has fewer instructions than the Edge graph has :term:`nodes <node>`, because
+# two kinds of node need no instruction. ``getitem`` only selects one of an operator's
+# results, and a later instruction can refer to that result directly. ``view_copy`` only
+# gives the same bytes a new shape, so ``to_executorch`` lets its result share its
+# input's memory.
 
 views, getitems = edge.counts["aten::view_copy.default"], edge.counts["getitem"]
 print(f"{len(edge.calls)} nodes - {getitems} getitem - {views} view_copy")
@@ -81,7 +113,9 @@ assert len(edge.calls) - getitems - views == forward.instruction_count
 # %%
 # Run it
 # ------
-# The executorch wheel includes the C++ runtime. Compare it with :term:`eager` PyTorch.
+# You do not need a device to test the file. The ``executorch`` package includes the C++
+# runtime, built for your computer. The code below runs the file in that runtime, and
+# compares the output with the original model's in ordinary, :term:`eager` PyTorch.
 
 from executorch.runtime import Runtime
 
@@ -99,5 +133,7 @@ assert actual.shape == expected.shape and error < 1e-5
 # sphinx_gallery_end_ignore
 
 # %%
-# It agrees to rounding. But the wheel has kernels that a microcontroller build lacks,
-# so check :doc:`the kernel lists <5_kernels>` too.
+# The two outputs differ only by float rounding. That does not yet prove that the file
+# will run on a microcontroller, because the runtime on your computer has kernels that a
+# microcontroller build lacks. :doc:`The next tutorial <5_kernels>` checks the operators
+# against the kernels that a microcontroller build has.
