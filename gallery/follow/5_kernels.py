@@ -2,8 +2,12 @@
 Compare the LSTM with functions.yaml
 ====================================
 
-Look up the LSTM's :term:`operators <operator>` in both ``functions.yaml`` files, and
-meet a model for which the choice of file matters.
+A model runs on a device only if each of its :term:`operators <operator>` has a
+:term:`kernel` there: the code that computes that operator. ExecuTorch lists its kernels
+in ``functions.yaml``, but its source has two files of that name. This tutorial shows
+which file to read, and which names to look up in it. It checks a small LSTM, and then a
+model for which the two files disagree. :doc:`The previous tutorial <4_pte>` explains
+the ``.pte`` file that the names come from.
 """
 
 # sphinx_gallery_thumbnail_flow = ["model.pte", "functions.yaml"]
@@ -11,19 +15,23 @@ meet a model for which the choice of file matters.
 # %%
 # Two files with one name
 # -----------------------
-# Each is a :term:`kernel list`.
+# Both files are :term:`kernel lists <kernel list>`, but they serve different builds.
 #
 # ``kernels/portable/functions.yaml``, the portable list
-#     It pairs operators with :term:`portable kernels`.
-#     ``kernels/portable/CMakeLists.txt`` reads it. **A microcontroller build uses this
-#     one.**
+#     This file pairs each operator with one of the :term:`portable kernels`, which are
+#     written in standard C++ for any processor. ``kernels/portable/CMakeLists.txt``
+#     reads it. **A microcontroller build uses this list.**
 #
 # ``kernels/aten/functions.yaml``, the ATen list
-#     The Buck rules in ``kernels/aten/targets.bzl`` read it for ATen mode, a build that
-#     links PyTorch itself. It says nothing about your firmware.
+#     This file is for *ATen mode*, a build of ExecuTorch that links PyTorch itself and
+#     uses PyTorch's kernels. The rules for the Buck build system, in
+#     ``kernels/aten/targets.bzl``, read it. It says nothing about your firmware.
 #
 # The comparison
 # --------------
+# An operator's name can change at each :term:`stage`. The function below takes a model
+# through all the stages. Its table follows each operator's name from stage to stage,
+# and says whether each list has the final name.
 
 import torch
 
@@ -49,13 +57,23 @@ def follow(model, args):
 pte = follow(*optrail.example.build())
 
 # %%
-# - **The first two rows** are what ``export`` showed you. Both are
-#   :term:`decomposed <decomposition>`, so nothing ever looks them up.
-# - **The next twelve** are what the :term:`.pte` calls, and both lists have them all.
-#   Search for the last name in a row.
-# - **The last two** :doc:`become no instruction <4_pte>`. ``view_copy`` does when its
-#   result is an output, such as a bare ``nn.LSTM``'s final states, and both lists have
-#   it.
+# Read the table in three groups of rows.
+#
+# - **The first two rows**, ``lstm.input`` and ``zeros``, are the operators that
+#   ``export`` showed you. Both are :term:`decomposed <decomposition>` into other
+#   operators, so they never reach :term:`Core ATen` or the file. It does not matter
+#   whether a list has them.
+# - **The next twelve rows** are the operators in the :term:`.pte` file, and both lists
+#   have all twelve. To find one yourself, search ``functions.yaml`` for the name after
+#   the last arrow in the first column, such as ``add.out``. The name in the last
+#   column, such as ``add_out``, is the C++ function that implements it.
+# - **The last two rows**, ``view_copy`` and ``getitem``, are in the :term:`Edge` graph,
+#   but :doc:`need no instruction <4_pte>` in this model's file. ``view_copy`` does need
+#   an instruction when its result is one of the model's outputs. That happens with a
+#   bare ``nn.LSTM``, which also returns its final states, and so has a thirteenth
+#   operator, ``view_copy.out``. Both lists have that operator too.
+#
+# You can also check a file against the portable list in code:
 
 portable = optrail.kernel_list("portable")
 covered = [name for name in pte.operators if name in portable]
@@ -70,7 +88,7 @@ def in_aten_list(name):
 
 bare = torch.export.export(torch.nn.LSTM(1, 3).eval(), (torch.zeros(2, 1, 1),))
 bare_pte = optrail.read_pte(exir.to_edge(bare).to_executorch().buffer)
-assert "aten::view_copy.out" in set(bare_pte.operators) - set(pte.operators)
+assert set(bare_pte.operators) == {*pte.operators, "aten::view_copy.out"}
 assert "aten::view_copy.out" in portable and in_aten_list("aten::view_copy.default")
 assert len(covered) == len(pte.operators) == 12
 assert all(in_aten_list(name) for name in pte.operators)
@@ -81,7 +99,9 @@ assert not any("lstm" in name for name in portable)
 # %%
 # When the lists disagree
 # -----------------------
-# For a median filter, the wrong file gives the wrong answer.
+# For the LSTM, both lists give the same answer. For other models, reading the ATen list
+# can make you believe that a model will run when it will not. One example is a median
+# filter, which sorts five values and takes the middle one.
 
 
 class Median(torch.nn.Module):
@@ -99,10 +119,13 @@ assert optrail.operator_facts("aten::sort.default").core
 # sphinx_gallery_end_ignore
 
 # %%
-# ``sort`` is :term:`Core ATen`, so every stage accepts it, and the ATen list has it.
-# But it has no portable kernel, so firmware would refuse this file. Note that its
-# :term:`out variant` is ``sort.values``, not ``sort.out``.
+# ``sort`` is in Core ATen, so every stage accepts it, and you get a ``.pte`` file with
+# no error. The ATen list has it too. But the portable list does not, so firmware would
+# fail to load this file.
 #
-# So **take the names from the** ``.pte``\ **, and look them up in the portable list.**
-# :doc:`optrail inspect </inspect>` does both. Next:
-# :doc:`all the stages side by side <6_side_by_side>`.
+# This example also shows why you should not guess the final name. The
+# :term:`out variant` of ``sort`` is ``sort.values``, not ``sort.out``.
+#
+# So **take the operators' names from the final file, and look them up in the portable
+# list.** The command :doc:`optrail inspect </inspect>` does both for you. The next
+# tutorial shows :doc:`all the stages side by side <6_side_by_side>`.
