@@ -2,9 +2,11 @@
 All stages side by side
 =======================
 
-Follow one :term:`gate` from its equation to the C that computes it. Choose a gate, a
-time step or any line. The view then lights the lines that your choice came from, and
-the lines that it became, in every stage.
+This page shows a small LSTM at every :term:`stage` at once, from its equations, through
+the graphs and the ``.pte`` file, to the C that computes it. Choose a :term:`gate`, a
+:term:`time step` or any line. The view then lights the lines that your choice came
+from, and the lines that it became, in every stage. If the LSTM's equations are new to
+you, :doc:`the tutorial on decomposition <2_decompose>` explains them.
 """
 
 # sphinx_gallery_thumbnail_flow = ["f = sigmoid(a1)", "sigmoid.out", "C"]
@@ -12,6 +14,8 @@ the lines that it became, in every stage.
 # %%
 # The view
 # --------
+# The code takes a snapshot of each stage with ``optrail.stage``, and passes the
+# snapshots to ``side_by_side``, which gives each stage a pane.
 
 import torch
 
@@ -62,7 +66,7 @@ assert core.counts["aten::full.default"] == aten.counts["aten::zeros.default"] =
 # The view opens on the forget gate, *f* = σ(*a*\ ₁), of the second time step. Time
 # steps are counted from 0, so that one is ``t1``.
 #
-# 1. In :term:`ATen`, every gate leads back to the one call ``lstm.input``.
+# 1. In :term:`ATen`, every gate leads back to the one node ``lstm.input``.
 # 2. In :term:`Core ATen` and :term:`Edge`, the sum *a* has been split into one part for
 #    each gate. ``getitem`` selects the forget gate's part, and ``sigmoid`` turns it
 #    into values between 0 and 1.
@@ -89,6 +93,8 @@ assert core.counts["aten::full.default"] == aten.counts["aten::zeros.default"] =
 #
 # The same for your own model
 # ---------------------------
-# ``optrail inspect model.py --html report.html`` :doc:`writes this view </inspect>` for
-# any model. It follows loops, branches, :term:`delegates <delegate>` and further
-# :term:`methods <method>`, and shows a blocked model as far as it gets.
+# To get this view of your own model, run
+# ``optrail inspect model.py --html report.html``. :doc:`Inspect your model </inspect>`
+# explains what ``model.py`` must contain. The view also handles loops, branches,
+# :term:`delegates <delegate>` and files with several :term:`methods <method>`. If a
+# stage refuses your model, the view shows the stages before that one.
