@@ -196,6 +196,17 @@ def test_the_self_test_joins_a_project_that_has_a_main(delayed, tmp_path, source
     assert printed_by_the_board() == "result 3, 0 cycles"
 
 
+def test_a_copy_of_the_self_test_may_define_the_macro_itself(delayed, tmp_path):
+    _, fit = delayed
+    fit.write(tmp_path)
+    first_line = re.search("`(#define MODEL_SELFTEST.*?)`", PAGE)[1]
+    selftest = fit.files["selftest/model_selftest.c"]
+    (tmp_path / "copy.c").write_text(f"{first_line}\n{selftest}")
+    (tmp_path / "main.c").write_text(block(PAGE, "c", "check_model") + OWN_MAIN)
+    run(tool("cc"), *WARNINGS, "main.c", "copy.c", "model.c", "-o", "app", cwd=tmp_path)
+    assert run(tmp_path / "app") == "result 0, 0 cycles\n"
+
+
 def test_the_table_of_results_follows_the_self_tests_codes(delayed):
     files = delayed[1].files
     codes = re.search(r"enum \{ (.*) \}", files["selftest/model_selftest.c"])[1]

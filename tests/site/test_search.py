@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from urllib.parse import urlencode
+from urllib.parse import unquote_plus, urlencode
 
 import pytest
 import real_failures
@@ -195,16 +195,16 @@ def test_each_operator_of_one_message_gets_its_own_cause(searching):
     ["nn.BatchNorm1d", "F.interpolate", "nn.MultiheadAttention", "nn.LSTM", "argsort"]
     + ["layer norm", "aten::sort.values", "torch.stft"],
 )
-def test_an_operator_gets_the_verdict_that_why_gives(visit, base, query):
+def test_an_operator_gets_the_verdict_that_why_gives(searching, query):
     answer = optrail.why(query)
     verdict = answer._blocks()[0]
-    with visit(base, search_for(query)) as page:
-        sentence = f"{verdict.label} {verdict.text}".replace("`", "")
-        expect(page.locator(".pasted p").first).to_have_text(sentence)
-        with page.expect_navigation():
-            page.locator(".pasted a").click()
-        rows = page.locator("#catalogue tr[data-exact]")
-        expect(rows).to_have_count(len(answer.overloads))
+    assert causes(searching, query) == []
+    sentence = f"{verdict.label} {verdict.text}".replace("`", "")
+    expect(searching.locator(".pasted p").first).to_have_text(sentence)
+    # test_catalogue.py holds the catalogue's filter to `why`.
+    (link,) = hrefs(searching.locator(".pasted a"))
+    page, _, name = unquote_plus(link).partition("?q=")
+    assert page == "catalogue.html" and optrail.why(name).overloads == answer.overloads
 
 
 def test_no_result_quotes_the_catalogues_cells(visit, base):

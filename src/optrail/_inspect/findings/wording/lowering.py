@@ -34,7 +34,7 @@ EDGE = {
     ),
     "stft": Advice(
         _SPECTROGRAM,
-        "The model calls `torch.stft`, which cannot be lowered as it is. It cuts "
+        "A call of `torch.stft` cannot be lowered as it is. It cuts "
         "frames with `unfold`, gives complex numbers from an FFT, and restricts a "
         "dynamic length. The error names one of those parts, and may not mention "
         "`stft` at all.",
@@ -48,7 +48,7 @@ EDGE = {
     ),
     "istft": Advice(
         _SPECTROGRAM,
-        "The model calls `torch.istft`, which cannot be lowered as it is. It takes "
+        "A call of `torch.istft` cannot be lowered as it is. It takes "
         "complex numbers, and needs an inverse FFT and an overlap-add. The error "
         "names one of those parts, and may not mention `istft` at all.",
         "Keep `real` and `imag` as separate tensors, and use a transposed "
