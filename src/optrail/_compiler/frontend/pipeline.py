@@ -10,7 +10,7 @@ from torch.fx import Graph
 
 from optrail._base import progress
 from optrail._compiler.frontend import changes, dag
-from optrail._compiler.frontend.emission import emit, export
+from optrail._compiler.frontend.emission import as_edge, as_executorch, export
 from optrail._compiler.frontend.layer_names import origins_of
 from optrail._compiler.frontend.original import Original, output_names
 from optrail._compiler.frontend.passes import streaming
@@ -87,6 +87,15 @@ def traced_at_length(
     return graph
 
 
+def whole_window_graph(original: Original) -> Graph:
+    """The graph that `lower` makes a .pte of, if it is not asked to stream."""
+    graph = trace(original)
+    for name, rewrite in PASSES.items():
+        if name != "stream":
+            rewrite(graph)
+    return graph
+
+
 def lower(
     job: Job,
     original: Original,
@@ -126,8 +135,11 @@ def lower(
             graph, contract, output_names(original.result)
         )
     elif stream:
-        sentences.append("Each call took one sample already, so it streams as it is.")
+        sentences.append(
+            "The model takes one time step a call already, so it streams as it is."
+        )
     sentences += changes.of_the_loops(graph_before["fuse"])
+    sentences += changes.of_the_unrolled_loops(graph_before["slice"])
     sentences += changes.of_the_memory(graph, found["fold"])
 
     progress.step("lowering")
@@ -147,6 +159,6 @@ def lower(
 
 
 def _emitted(job: Job, graph: Graph, program: ExportedProgram) -> Emitted:
-    manager = emit(program, job.edge_config)
+    manager = as_executorch(as_edge(program, job.edge_config))
     pte = load_pte(manager.buffer)
     return Emitted(pte, origins_of(graph, manager, pte.methods[0]))

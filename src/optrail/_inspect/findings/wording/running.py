@@ -41,6 +41,11 @@ KERNELS = {
         "write this model as C.",
         "{rewrite}" + IN_PLAIN_C + "{also}",
     ),
+    "c-refusal": Advice(
+        "Plain C cannot take the model as it is",
+        "{refusal}",
+        "`optrail fit --runtime c` stops for the same reason, until the model changes.",
+    ),
 }
 
 EXECUTE = {
