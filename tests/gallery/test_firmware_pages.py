@@ -148,7 +148,7 @@ def test_the_readmes_figures_come_from_their_commands(typed, request):
     inspected, fit = map(json.loads, typed("\n".join(f"{c} --json" for c in commands)))
     step = (
         f"{fit['flash_bytes']:,} bytes of flash, {fit['ram_bytes']:,} bytes of RAM and "
-        f"{fit['cycles']:,} modelled cycles"
+        f"{fit['cycles']:,} estimated cycles"
     )
     if request.config.getoption("--rewrite-golden"):
         README.write_text(text := re.sub(r"[\d,]+ bytes of flash.* cycles", step, text))

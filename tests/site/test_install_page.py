@@ -1,4 +1,4 @@
-"""The install page's first commands, with the address that a hosted build gives them."""
+"""The install page's first commands, with the address that a hosted build gives."""
 
 import re
 import subprocess
