@@ -33,15 +33,16 @@ def test_what_fit_rewrites_does_not_block():
     assert "All stages side by side" in report.to_html()
 
 
-def two_spectra(x, size=7):
-    even = torch.fft.rfft(x[:6]).abs()
-    other = torch.fft.rfft(x[:size]).abs()
-    return even, other
+class TwoSpectra(nn.Module):
+    def forward(self, x, size=7):
+        even = torch.fft.rfft(x[:6]).abs()
+        other = torch.fft.rfft(x[:size]).abs()
+        return even, other
 
 
 @cures("c-refusal")
 def test_both_name_only_the_call_that_fails():
-    model, args = Function(two_spectra), (torch.randn(8),)
+    model, args = TwoSpectra().eval(), (torch.randn(8),)
     found = only(optrail.inspect(model, args, kernels="c"), "c-refusal", "kernels")
     assert "7 points" in found.cause
     assert [origin.code[:5] for origin in found.origins] == ["other"]

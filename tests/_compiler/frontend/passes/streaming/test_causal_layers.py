@@ -1,12 +1,17 @@
 """Layers that read only the past stream, and wait no longer than they must."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
+from small_graphs import graph_of
 from small_streams import check_stream, stream_of
+from support import ROOT
 
 from optrail._compiler.errors import Refused
 from optrail._compiler.frontend import dag
+from optrail._compiler.frontend.passes.streaming import stream
 
 #: The batch, channels and time.
 SHAPE = (1, 2, 24)
@@ -79,6 +84,16 @@ STREAMS = {
         lambda x: x.cumsum(2) / torch.tensor(list(range(2, 2 * x.shape[2] + 1, 2))),
     ),
     "a wave from a count": (1, 2, lambda x: conv(x * (0.3 * count(x, 0)).sin())),
+    "the last of a running total": (
+        1,
+        0,
+        lambda x: (x.cumsum(2)[:, :, -1], x.cummax(2)[0][:, :, -1]),
+    ),
+    "a table that settles": (
+        1,
+        2,
+        lambda x: conv(x) * F.pad(weight(3).sin(), (0, x.shape[2] - 5), value=2.0),
+    ),
     "an infinite total": (1, 0, lambda x: x.relu().log().cumsum(2)),
     "running extremes and products": (
         3,
@@ -160,6 +175,7 @@ def test_a_causal_transposed_convolution_computes_only_the_column_that_it_gives(
             lambda x: x.cumsum(2) + F.embedding(count(x), weight(99, 2).sin()).T,
             "position",
         ),
+        (lambda x: conv(x).sum(2), "aten::sum.* A running total streams"),
         (lambda x: conv(x).flip(2).cumsum(2), "backwards"),
         (lambda x: x.cummax(2)[1] + conv(F.pad(x, (2, 0))), "aten::cummax"),
         (lambda x: conv(x).logcumsumexp(2), "logcumsumexp.* Python loop"),
@@ -173,6 +189,50 @@ def test_a_causal_transposed_convolution_computes_only_the_column_that_it_gives(
 def test_what_a_longer_window_would_change_is_refused(function, reason):
     with pytest.raises(Refused, match=reason):
         stream_of(function, SHAPE, axis=2)
+
+
+def test_a_cache_that_is_passed_in_is_to_be_left_out():
+    """Without that argument it is `with_cache`, which streams."""
+
+    def function(x, cache):
+        return conv(torch.cat([cache, x], 2))
+
+    graph = graph_of(function, torch.zeros(SHAPE), torch.zeros(1, 2, 2))
+    with pytest.raises(Refused, match="cache .* leave it out of the example"):
+        stream(graph)
+
+
+def page_examples(heading):
+    """The first expression of each row of one of the page's tables."""
+    page = (ROOT / "docs/streaming.md").read_text()
+    table = page.partition(f"| {heading} |")[2].partition("\n\n")[0]
+    found = re.findall(r"^\| `(.*?)`", table, re.MULTILINE)
+    assert len(found) >= 3
+    return found
+
+
+def after_a_causal_layer(code):
+    return lambda x: eval(code, {"torch": torch, "F": F, "x": with_cache(x)[0]})
+
+
+@pytest.mark.parametrize("code", page_examples("This streams"))
+def test_what_the_page_says_streams(code):
+    assert check_stream(after_a_causal_layer(code), SHAPE, axis=2) == (1, 0)
+
+
+@pytest.mark.parametrize("code", page_examples("This is refused"))
+def test_what_the_page_says_is_refused(code):
+    with pytest.raises(Refused):
+        stream_of(after_a_causal_layer(code), SHAPE, axis=2)
+
+
+@pytest.mark.parametrize(("padding", "delay"), [(0, 4), (8, 0)])
+def test_the_pages_padding_takes_the_delay_away(padding, delay):
+    def layers(x):
+        y = F.conv1d(F.pad(x, (padding, 0)), weight(2, 2, 5))
+        return conv(F.max_pool1d(y, 2))
+
+    assert check_stream(layers, SHAPE, axis=2) == (2, delay)
 
 
 def test_a_loop_that_stays_unrolled_is_blamed_with_its_reason():

@@ -212,6 +212,15 @@ def spectrogram(**options):
     return Function(forward)
 
 
+def there_and_back(size, hop):
+    def forward(x):
+        window = torch.hann_window(size)
+        bins = torch.stft(x[0], size, hop, window=window, return_complex=True)
+        return torch.istft(bins * bins.abs().sigmoid(), size, hop, window=window)[None]
+
+    return Function(forward)
+
+
 #: The hop, the delay and the layers.
 STACKS = {
     "one pad for two convolutions": (
@@ -261,6 +270,7 @@ STACKS = {
             running_mean(),
         ],
     ),
+    "an stft and its inverse": (2, 3, lambda: [there_and_back(8, 2)]),
     "a centred stft": (2, 2, lambda: [spectrogram()]),
     "an stft": (2, 3, lambda: [spectrogram(center=False)]),
 }

@@ -130,6 +130,11 @@ class StreamBuilder:
         self.add(dag.update, count, self.add(aten.add.Tensor, count, 1))
         return count
 
+    def call_number_up_to(self, last: int) -> Node:
+        """The number of this call as an index, which stays at ``last``."""
+        number = self.add(aten.clamp.default, self._call_number, None, last)
+        return self.add(aten._to_copy.default, number, dtype=torch.int32)
+
     def column_numbers(self, signal: Signal) -> Node:
         """The number of each column of the call. During the warm-up that is 0."""
         passed = self.add(aten.mul.Tensor, self._exact_call_number, signal.width)

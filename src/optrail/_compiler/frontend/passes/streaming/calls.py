@@ -23,6 +23,7 @@ from optrail._compiler.frontend.passes.streaming.refusals import (
     blame,
     described,
     refuse,
+    refuse_given_cache,
 )
 from optrail._compiler.frontend.passes.streaming.signals import (
     Signal,
@@ -91,7 +92,11 @@ class CallStreamer:
 
     def _along_time(self, node: Node, timed: Sequence[Node]) -> Signal:
         """Stream a call that may read several columns for one of its own."""
-        if len(timed) > 1 or self._has_other_varying_argument(node, timed):
+        if len(timed) > 1:
+            blame(node)
+        if self._has_other_varying_argument(node, timed):
+            if node.target is aten.cat.default:
+                refuse_given_cache(dag.origin(node))
             blame(node)
         (source,) = timed
         arguments = self.builder, node, source, self.signals[source]

@@ -1,7 +1,9 @@
-"""Constants that count time steps, as ``torch.arange(1, x.shape[1] + 1)`` does.
+"""Constants that change along time in a way that a stream can continue.
 
-A stream goes on counting. That is right only if a longer window starts with the same
-numbers, which those of ``torch.linspace(0, 1, x.shape[1])`` do not.
+Some count time steps, as ``torch.arange(1, x.shape[1] + 1)`` does. Others settle into
+a repeating pattern, as the divisor in ``torch.istft`` does. To continue either is right
+only if a longer window starts with the same numbers, which those of
+``torch.linspace(0, 1, x.shape[1])`` do not.
 """
 
 from collections.abc import Sequence
@@ -11,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from optrail._base.quantities import ceiling
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
 from optrail._compiler.frontend.passes.streaming.builder import StreamBuilder
@@ -20,7 +23,7 @@ from optrail._graph.stages import Origin
 
 
 class Count(NamedTuple):
-    """A count, or a constant that is computed from one."""
+    """Such a constant, or one that is computed from it."""
 
     #: The layer that reads it.
     origin: Origin
@@ -53,6 +56,28 @@ def counted_columns(
         numbers = builder.add(aten._to_copy.default, numbers, dtype=columns.dtype)
     risen = builder.add(aten.mul.Tensor, numbers, builder.constant(step))
     return builder.add(aten.add.Tensor, risen, builder.constant(first))
+
+
+def settled_columns(
+    builder: StreamBuilder, columns: Tensor, timing: Signal
+) -> Node | None:
+    """One call's part of ``columns``, or None unless later calls all get the same.
+
+    ``columns`` is as for `counted_columns`, and its second half must repeat.
+    """
+    width, length = timing.width, columns.shape[1]
+    differs = (columns[:, width:] != columns[:, :-width]).any(dim=(0, 2))
+    settled_from = max(differs.nonzero().flatten().tolist(), default=-1) + 1
+    if length - settled_from < max(2 * width, settled_from):
+        return None
+    first_settled_call = max(ceiling(settled_from + timing.lag, width), 0)
+    places = torch.arange((first_settled_call + 1) * width) - timing.lag
+    if places[-1] >= length:
+        return None
+    # A row for each call. During the warm-up, any column will do.
+    by_call = columns[:, places.clamp(min=0).view(-1, width)].transpose(0, 1)
+    row = builder.call_number_up_to(first_settled_call)
+    return builder.add(aten.index_select.default, builder.constant(by_call), 0, row)
 
 
 def check_counts(counts: Sequence[Count], when_longer: Sequence[Count] | None) -> None:

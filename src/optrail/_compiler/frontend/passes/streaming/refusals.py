@@ -15,6 +15,11 @@ _LOSES_HISTORY = (
     "Without --stream, each call of the firmware takes a whole window. A continuous "
     "signal then loses its history at the start of every window."
 )
+_TOTALS = dag.operator_families("sum mean amax amin max min")
+_USE_A_RUNNING_TOTAL = (
+    "A running total streams: take `cumsum`, `cummax` or `cummin` along time, and for "
+    "one result, its last time step."
+)
 
 
 def described(where: Origin) -> str:
@@ -55,12 +60,23 @@ def blame(node: Node) -> NoReturn:
     operator = str(dag.operator_of(node))
     if "." in operator:  # Not so for `cond`.
         operator = opnames.base(opnames.from_dotted(operator))
-    refuse(where, f"reads across the window, with `{operator}`")
+    fix = _USE_A_RUNNING_TOTAL if dag.family_of(node) in _TOTALS else ""
+    refuse(where, f"reads across the window, with `{operator}`", fix)
 
 
 def refuse_position(where: Origin, subject: str) -> NoReturn:
     """Refuse because a layer reads another part of ``subject`` at each time step."""
     refuse(where, f"reads {subject} by the position in the window")
+
+
+def refuse_given_cache(where: Origin) -> NoReturn:
+    """Refuse because a ``cat`` along time pads with something that is no constant."""
+    refuse(
+        where,
+        "joins the window with time steps from another input",
+        "If that input is a cache of earlier time steps, leave it out of the example "
+        "and pad with zeros: the firmware keeps the cache itself.",
+    )
 
 
 def refuse_unrolled(loop: StillUnrolled) -> NoReturn:

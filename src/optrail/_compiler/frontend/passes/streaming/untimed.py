@@ -14,7 +14,11 @@ from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
 from optrail._compiler.frontend.passes.axis_rules import is_elementwise
 from optrail._compiler.frontend.passes.streaming.builder import StreamBuilder
-from optrail._compiler.frontend.passes.streaming.counts import Count, counted_columns
+from optrail._compiler.frontend.passes.streaming.counts import (
+    Count,
+    counted_columns,
+    settled_columns,
+)
 from optrail._compiler.frontend.passes.streaming.refusals import refuse_position
 from optrail._compiler.frontend.passes.streaming.signals import Signal
 from optrail._compiler.frontend.passes.time_axis import on_fewer_samples, strides_in
@@ -78,6 +82,9 @@ class UntimedColumns:
         if is_reshape or is_elementwise(node):
             chunk = self._computed(node, stride, timing)
         chunk = chunk or counted_columns(builder, node, columns, timing)
+        # The columns that met the padding at the window's end are in no stream.
+        columns = columns[:, : max(timing.known, 2)]
+        chunk = chunk or settled_columns(builder, columns, timing)
         if chunk is None:
             refuse_position(where, subject)
         builder.depends_on_start(timing)
