@@ -280,7 +280,7 @@ def test_each_instruction_has_one_commented_line():
         assert text.count(f"/* {index} {name}") == len(lines)
         assert all(f"/* {index} {name}" in line for line in lines)
         assert all(f"    {line}\n" in text for line in lines)
-    assert translation.lines[0] == "/* 0 addmm: fused into a cell */"
+    assert translation.lines[0] == "/* 0 addmm: done by the recurrent cell's kernels */"
     assert re.search(r"op_product16\(t\w+, w\d+, w\d+, 1, x0, 2, x1, 5\); ", text)
 
 

@@ -56,11 +56,12 @@ extern "C" {{
 #endif
 """
 _STREAM = """
-/* A stream: each call takes HOP samples. Call number DELAY after a */
-/* reset, counted from 0, gives the first output. Ignore earlier ones. */
+/* This model is streamed: each call takes the next HOP time steps. */
+/* After a reset, ignore the outputs of the first DELAY calls. */
 #define {NAME}_HOP {hop}
 #define {NAME}_DELAY {delay}
 """
+_LINE_WIDTH = 88
 _SCALAR_TYPES = {"Int": "int64", "Double": "float64", "Bool": "bool"}
 
 
@@ -107,19 +108,20 @@ class Interface:
     #: Tensors and numbers; an output that is None has no port.
     outputs: tuple[Port, ...]
     state: tuple[State, ...]
-    #: Of a stream: the samples that a call takes, and the first call with an output.
+    #: Of a stream: the time steps that a call takes, and the first call with an output.
     hop: int | None = None
     delay: int | None = None
-    #: The samples in the example, if the original starts each such window afresh.
+    #: The example's time steps, if the original starts each such window afresh.
     window: int | None = None
 
     @property
     def prototypes(self) -> dict[str, str]:
-        """By the names that the templates have for them."""
+        """The three functions' prototypes, by the names that the templates use."""
         pointers = [f"const {port.c_type} *{port.name}" for port in self.inputs]
         pointers += [f"{port.c_type} *{port.name}" for port in self.outputs]
         opening = f"int {self.name}_run("
-        if len(run := f"{opening}{', '.join(pointers) or 'void'})") >= 88:
+        run = f"{opening}{', '.join(pointers) or 'void'})"
+        if len(run) >= _LINE_WIDTH:
             run = opening + ",".join(f"\n    {pointer}" for pointer in pointers) + ")"
         init, reset = f"int {self.name}_init(void)", f"void {self.name}_reset(void)"
         return {"init_prototype": init, "run_prototype": run, "reset_prototype": reset}
@@ -134,15 +136,16 @@ def interface_of(
     input_labels: Sequence[str] = (),
     output_labels: Sequence[str] = (),
 ) -> Interface:
-    """Labels reach only the header's comments."""
+    """The C interface of a file. The labels go into the header's comments."""
     require_name(name)
     method = method_to_run(pte)
-    inputs = _ports(method, method.body.inputs, "x", input_labels)
-    outputs = _ports(method, method.body.outputs, "y", output_labels)
+    inputs = _ports(method, method.body.inputs, "input", input_labels)
+    outputs = _ports(method, method.body.outputs, "output", output_labels)
     return Interface(name, method, inputs, outputs, state_of(method))
 
 
 def method_to_run(pte: Pte) -> Method:
+    """``forward``, or else the file's only method that computes anything."""
     for method in pte.methods:
         if method.name == "forward":
             return method
@@ -158,18 +161,23 @@ def method_to_run(pte: Pte) -> Method:
 
 
 def _ports(
-    method: Method, indices: Sequence[int], letter: str, labels: Sequence[str]
+    method: Method, indices: Sequence[int], role: str, labels: Sequence[str]
 ) -> tuple[Port, ...]:
-    kinds = {"Tensor"} if letter == "x" else {"Tensor", *_SCALAR_TYPES}
+    """The ports for these values. ``role`` is ``input`` or ``output``."""
+    if role == "input":
+        letter, kinds = "x", {"Tensor"}
+    else:
+        letter, kinds = "y", {"Tensor", *_SCALAR_TYPES}
     kept = [
-        (n, i) for n, i in enumerate(indices) if method.body.values[i].kind in kinds
+        (position, index)
+        for position, index in enumerate(indices)
+        if method.body.values[index].kind in kinds
     ]
     ports = []
     for number, (position, index) in enumerate(kept):
         value = method.body.values[index]
         dtype = _SCALAR_TYPES.get(value.kind, value.dtype)
         if dtype not in C_TYPES:
-            role = "input" if letter == "x" else "output"
             raise InputError(f"{role} {position} is {dtype}, which has no C type here")
         name = f"{letter}{number}" if len(kept) > 1 else letter
         label = labels[number] if len(labels) == len(kept) else ""
@@ -179,7 +187,7 @@ def _ports(
 
 
 def header_text(interface: Interface) -> str:
-    """``<name>.h``."""
+    """The text of ``<name>.h``."""
     name, hop = interface.name.upper(), interface.hop
     stream = _STREAM.format(NAME=name, hop=hop, delay=interface.delay) if hop else ""
     ports = [_described(interface, port, "Input") for port in interface.inputs]
@@ -188,13 +196,16 @@ def header_text(interface: Interface) -> str:
     if not interface.state:
         reset = "Does nothing that shows: this model keeps no state between calls."
     elif interface.window:
-        reset += f" The original does so every {interface.window} samples."
+        reset += f" The original does so every {interface.window} time steps."
     parts = {"stream": stream, "ports": "".join(ports), "reset": reset}
     return _HEADER.format(NAME=name, **parts, **interface.prototypes)
 
 
 def _described(interface: Interface, port: Port, role: str) -> str:
-    text = f"{role} {port.name}" + (f" ({port.label})" if port.label else "")
+    """A port's comment and macros in the header."""
+    text = f"{role} {port.name}"
+    if port.label:
+        text += f" ({port.label})"
     text += f": {port.dtype} {list(port.shape)}"
     if port.dynamic:
         text += ", its largest shape"
@@ -206,5 +217,9 @@ def _described(interface: Interface, port: Port, role: str) -> str:
         "size": f"{port.numel} {comment('elements')}",
         "bytes": port.nbytes,
     }
-    defines = [f"#define {interface.macro(port, k)} {v}" for k, v in figures.items()]
-    return "\n".join(["", *map(comment, filter(None, (text, port.note))), *defines, ""])
+    lines = [comment(text)]
+    if port.note:
+        lines.append(comment(port.note))
+    for figure, value in figures.items():
+        lines.append(f"#define {interface.macro(port, figure)} {value}")
+    return "\n".join(["", *lines, ""])

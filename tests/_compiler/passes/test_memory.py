@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from small_programs import Sketch, kernels, random
 
 from optrail._compiler.ir.uses import Uses
+from optrail._compiler.passes.copies import elide_copies
 from optrail._compiler.passes.memory import plan_memory
 from optrail._compiler.passes.selection import select_kernels
 
@@ -31,6 +32,16 @@ def test_no_output_is_written_while_an_input_is_still_to_be_read():
     sketch = Sketch()
     plan = planned(sketch.output(sketch.linear(sketch.input(1, 4), random(4, 4))))
     assert not plan.in_output and kernels(sketch.program) == ["op_addmm", "op_copy"]
+
+
+def test_nor_is_a_later_part_of_one_by_the_call_that_reads_the_input_last():
+    """The caller may give both one buffer, and the call would then overtake itself."""
+    sketch = Sketch()
+    x = sketch.input(1, 4)
+    first = sketch.each("sin", x)
+    joined = sketch.call("cat.out", (1, 6), [sketch.state(1, 2), first], 1)
+    elide_copies(program := sketch.output(joined))
+    assert not planned(program).in_output
 
 
 def test_what_a_loop_reads_from_outside_lasts_through_it():

@@ -28,7 +28,7 @@ from optrail._compiler.passes.cell_patterns import (
 )
 from optrail._compiler.passes.dead_code import eliminate_dead_code, live_nodes
 
-_FUSED = "fused into a cell"
+_FUSED = "done by the recurrent cell's kernels"
 _Pattern = Callable[[Elements], Iterator[Match]]
 
 

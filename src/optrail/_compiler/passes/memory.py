@@ -64,6 +64,8 @@ def _when_outputs_are_free(nodes: list[Node], lives: Lives) -> int:
     reader = nodes[now]
     if not isinstance(reader, Call) or reader.loops:
         return now + 1
+    if any(result.offset for result in reader.writes):
+        return now + 1  # It would write ahead of where it reads.
 
     def is_read_before_overwritten(tensor: Tensor) -> bool:
         is_reusable = tensor.is_whole and tensor in reader.reusable
