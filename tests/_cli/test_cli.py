@@ -150,7 +150,7 @@ BAD = [
     ("m.pte", b"\0\0\0\0ET13" + bytes(40), "has format ET13"),
     ("m.pte", lambda _: lower(nn.Linear(2, 2), torch.ones(2))[:-4], "weights end"),
     ("m.pte", b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
-    ("m.txt", b"hello", "not a .py, .pt2 or .pte"),
+    ("m.txt", b"hello", "not a .py, .pt2, .pte or .onnx"),
     ("m.pt2", b"hello", "not a .pt2 archive"),
     ("m.pt2", lambda path: pt2(path)[:-100], "truncated"),
     ("m.pt2", pt2_with_an_unknown_operator, "not registered: mine::linear.default"),

@@ -316,8 +316,9 @@ class Model:
 
 
 def _example_from(samples: Samples, made_up_example: Window) -> Window:
-    """An example for a file, which has none: the start of the liveliest sample."""
-    window = max(samples.windows, key=lambda window: np.nan_to_num(window[0].std()))
+    """An example for a file, which has none: the start of a typical sample."""
+    by_spread = sorted(samples.windows, key=lambda it: np.nan_to_num(it[0].std()))
+    window = by_spread[len(by_spread) // 2]
     return [
         np.array(x[tuple(map(slice, like.shape))])
         for x, like in zip(window, made_up_example, strict=True)
