@@ -17,7 +17,7 @@ from optrail._inspect.model.lowering import Lowering
 from optrail._inspect.model.plain_c import LoweringToC, NotTraced, refusal
 from optrail._inspect.model.running import RuntimeChecks
 from optrail._pte.reader import read_pte
-from optrail._torch import capture, eager, runtime
+from optrail._torch import capture, runtime
 from optrail._torch.job import Job
 
 
@@ -58,7 +58,7 @@ def _examine_as_fit_compiles(job: Job, options: InspectOptions) -> Examination:
     lowered = LoweringToC(job, options.libraries, options.max_steps)
     start = time.process_time()
     try:
-        with torch.random.fork_rng(devices=[]), eager.borrowed(job.entries["forward"]):
+        with torch.random.fork_rng(devices=[]):
             report = lowered.report(options.target, options.atol)
     except NotTraced as failure:
         found = _examine_as_exported(job, options)

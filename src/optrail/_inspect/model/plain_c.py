@@ -3,7 +3,9 @@
 `fit` rewrites much that stops a plain export, such as Python state and complex numbers.
 """
 
+import contextlib
 import traceback
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -31,8 +33,8 @@ from optrail._target.core import Fault
 from optrail._target.host import HostProgram
 from optrail._target.image import BuildFailed
 from optrail._target.interface import header_text, interface_of
-from optrail._torch import capture
-from optrail._torch.job import Job, tensors_in
+from optrail._torch import capture, eager
+from optrail._torch.job import Entry, Job, tensors_in
 
 
 class NotTraced(Exception):
@@ -66,8 +68,8 @@ class LoweringToC:
         blank = Report(target, (), (), self._libraries.names)
         try:
             progress.step("running in eager PyTorch")
-            original = Original(self.job.entries["forward"], self._max_steps)
-            graph = self._graph_of(original)
+            with self._original_of(self.job.entries["forward"]) as original:
+                graph = self._graph_of(original)
         except Refused as refused:
             return replace(blank, findings=(refusal(str(refused), "export"),))
         if errors := self._lower(graph):
@@ -77,6 +79,14 @@ class LoweringToC:
         report, c = plain_c.report_on(pte, target, self._libraries, last)
         report = replace(report, stages=(*self.stages, *report.stages))
         return self._compared(report, c, original, atol) if c else report
+
+    @contextlib.contextmanager
+    def _original_of(self, entry: Entry) -> Iterator[Original]:
+        """The entry's model, with the changes of any fix that is being tried."""
+        with eager.borrowed(entry) as model:
+            if not entry.is_exported:
+                entry = replace(entry, model=model, changes=())
+            yield Original(entry, self._max_steps)
 
     def _graph_of(self, original: Original) -> Graph:
         progress.step("exporting, with loops for recurrent layers")
@@ -123,12 +133,14 @@ class LoweringToC:
             return report
         except Fault as fault:
             return replace(report, findings=(refusal(f"{fault}.", "execute"),))
-        reference = self.job.entries["forward"].reference
-        expected = Original(reference, self._max_steps) if reference else original
+        expected = original.result
+        if reference := self.job.entries["forward"].reference:
+            with self._original_of(reference) as other:
+                expected = other.result
         other_floats = self.job.onnx.other_floats if self.job.onnx else ()
         comparison = compare.compare(
             [[np.asarray(y[0]) for y in outputs]],
-            [list(map(compare.as_array, tensors_in(expected.result)))],
+            [list(map(compare.as_array, tensors_in(expected)))],
             compare.tolerance_for(other_floats, atol),
         )
         report = replace(report, max_abs_error=comparison.max_abs_error)

@@ -1,8 +1,4 @@
-"""Indexing by several constant tables, as one cheaper call for each axis.
-
-``nn.Unfold`` is exported as ``x[:, :, rows, columns]``. Each table slides a window
-along its own axis, or takes every position in turn and so needs no call.
-"""
+"""Indexing by constant tables, rewritten to show the windows that slide in them."""
 
 import torch
 from torch import Tensor
@@ -14,7 +10,11 @@ from optrail._compiler.frontend.schedule import constant_value
 
 
 def index_axis_by_axis(node: Node) -> Node | None:
-    """What the ``index`` gives. None unless its tables are fixed and independent."""
+    """One cheaper call for each table of an ``index``, if those are independent.
+
+    ``nn.Unfold`` is exported as ``x[:, :, rows, columns]``. Each table slides a window
+    along its own axis, or takes every position in turn and so needs no call.
+    """
     source, given = node.args
     nodes = {axis: table for axis, table in enumerate(given) if table is not None}
     are_neighbours = max(nodes) - min(nodes) < len(nodes)
@@ -33,8 +33,32 @@ def index_axis_by_axis(node: Node) -> Node | None:
     return dag.reshaped_as(node, result)
 
 
+def overlap_add_by_frames(node: Node) -> Node | None:
+    """An ``index_put`` that adds overlapping frames, with an axis for the frames.
+
+    ``torch.istft`` is exported with all its frames in one row.
+    """
+    given = dag.settings(node)
+    *earlier_tables, table = given["indices"]
+    if any(earlier_tables) or not given["accumulate"] or not _is_fixed_table(table):
+        return None
+    axis, shape = len(earlier_tables), dag.shape_of(given["values"])
+    if len(shape) != dag.rank_of(node) or dag.shape_of(table) != [shape[axis]]:
+        return None
+    places = constant_value(table)
+    frame_ends = (places.diff() != 1).nonzero()
+    size = int(frame_ends[0]) + 1 if len(frame_ends) else 1
+    if size == 1 or len(places) % size or not _even_step(places.view(-1, size), 0):
+        return None
+    by_frame = add_beside(node, aten.view.default, table, [-1, size])
+    frames_shape = [*shape[:axis], -1, size, *shape[axis + 1 :]]
+    frames = add_beside(node, aten.view.default, given["values"], frames_shape)
+    tables = [*earlier_tables, by_frame]
+    return add_beside(node, node.target, dag.source_of(node), tables, frames, True)
+
+
 def _is_fixed_table(table: Node) -> bool:
-    return dag.dtype_of(table) == torch.int64 and dag.is_fixed(table)
+    return dag.dtype_of(table) in (torch.int64, torch.int32) and dag.is_fixed(table)
 
 
 def _are_independent(tables: list[Tensor]) -> bool:

@@ -17,7 +17,10 @@ from optrail._compiler.frontend.dag import (
     size_of,
     source_of,
 )
-from optrail._compiler.frontend.passes.index_tables import index_axis_by_axis
+from optrail._compiler.frontend.passes.index_tables import (
+    index_axis_by_axis,
+    overlap_add_by_frames,
+)
 from optrail._compiler.frontend.schedule import nodes_in_order
 from optrail._compiler.frontend.time_layout import with_size
 
@@ -213,5 +216,6 @@ _RULES: list[tuple[tuple[Any, ...], Callable[[Node], Node | None]]] = [
     ((aten.cat.default,), _one_cat),
     ((aten.bmm.default,), _bmm_as_mm),
     ((aten.index.Tensor,), index_axis_by_axis),
+    ((aten.index_put.default,), overlap_add_by_frames),
     ((dag.last,), _view_after_loop),
 ]

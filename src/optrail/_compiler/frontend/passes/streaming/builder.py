@@ -173,9 +173,16 @@ class StreamBuilder:
         if signal.edge:
             columns = self._with_edge(signal, columns, max(count, 0))
         if history:
-            self.add(dag.update, history, self.slice(columns, 1, signal.width))
+            self._update_afterwards(history, self.slice(columns, 1, signal.width))
         columns = self.slice(columns, 1, max(-count, 0))
         return self.view(columns, signal.shape(count + signal.width))
+
+    def _update_afterwards(self, history: Node, newer: Node) -> None:
+        """Renew a history only after the layer, which can then read it in place."""
+        update = self.add(dag.update, history, newer)
+        if self.node.op != "output":
+            self.node.append(newer)  # Moves it behind the node.
+            newer.append(update)
 
     def _with_edge(self, signal: Signal, columns: Node, history_count: int) -> Node:
         """Copy the edge, in the one call that brings the last of its sources."""

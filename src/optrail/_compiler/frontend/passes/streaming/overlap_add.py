@@ -86,7 +86,7 @@ def _are_plain(tables: dict[int, Tensor], frames: Node, result: Node) -> bool:
     return (
         max(tables) - min(tables) < len(tables)
         and dag.rank_of(frames) == dag.rank_of(result) - len(tables) + table_rank
-        and all(table.dtype == torch.int64 for table in tables.values())
+        and all(table.dtype in (torch.int64, torch.int32) for table in tables.values())
     )
 
 

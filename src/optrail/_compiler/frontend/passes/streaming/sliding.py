@@ -198,11 +198,6 @@ def slide(
     taps = builder.from_ring(signal, plan.history, places) if dilation > 1 else None
     if taps:
         chunk = add_call(taps, 1, width)
-    elif dilation > 1 and width == 1:
-        # Reading only the taps spares plain C a copy of the columns between them.
-        columns = builder.with_history(signal, plan.history)
-        taps = builder.add(aten.slice.Tensor, columns, signal.axis, 0, span, dilation)
-        chunk = add_call(taps, 1, 1)
     else:
         columns = builder.with_history(signal, plan.history)
         columns = builder.slice(columns, signal.axis, 0, places[-1] + 1)
