@@ -124,6 +124,7 @@ def binary(d, call):
     call("pow.Tensor_Tensor_out", *pair(d.wild))
     a, b, c = d.broadcast(3)
     call("where.self_out", d.of(torch.bool, a), d.any(b), d.any(c))
+    call("where.self_out", d.of(torch.bool, []), d.floats(b), d.floats(b))
     call("clamp.Tensor_out", d.wild(a), d.floats(b), d.choice([None, d.floats(c)]))
     x = d.wild()
     call("masked_fill.Scalar_out", x, d.of(torch.bool, x.shape[-1:]), -inf)

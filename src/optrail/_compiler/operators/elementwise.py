@@ -4,6 +4,8 @@ from functools import partial
 
 from optrail._compiler.errors import UnsupportedCall
 from optrail._compiler.ir.builder import Builder
+from optrail._compiler.ir.nodes import Pointer
+from optrail._compiler.ir.slow_inputs import each_of
 from optrail._compiler.ir.tensors import Tensor, TensorType
 from optrail._compiler.literals import FLOAT, typed
 from optrail._compiler.operators.broadcast import Operand, apply, cast
@@ -18,7 +20,6 @@ _PLAIN = {
         reciprocal relu rsqrt sigmoid sign sin sinh sqrt tan tanh""",
     "out Scalar_out": "div mul",
     "Tensor_out Scalar_out": "eq ge gt le lt ne bitwise_and bitwise_or bitwise_xor",
-    "self_out": "where",
 }
 #: The exponents for which another function is quicker.
 _POWERS = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal", 1: "cast"}
@@ -125,6 +126,28 @@ def clamp(
 @operator("gelu.out")
 def gelu(builder: Builder, out: TensorType, x: Tensor, approximate: str) -> Tensor:
     return each({"none": "gelu", "tanh": "gelu_tanh"}[approximate], builder, out, x)
+
+
+@operator("where.self_out")
+def where(
+    builder: Builder, out: TensorType, condition: Tensor, a: Tensor, b: Tensor
+) -> Tensor:
+    are_whole_results = all((x.size, x.dtype) == (out.size, out.dtype) for x in (a, b))
+    if condition.size != 1 or out.size == 1 or not are_whole_results:
+        return each("where", builder, out, condition, a, b)
+    # One condition for all elements, such as whether this is the first call.
+    y = builder.empty(out.shape, out.dtype)
+    builder.call(
+        typed("op_copy_either", y.dtype),
+        y,
+        Pointer(condition, item=True),
+        a,
+        b,
+        y.size,
+        reusable=[a, b],
+        slow_inputs=each_of(0, 1),
+    )
+    return y
 
 
 @operator("masked_fill.Scalar_out")

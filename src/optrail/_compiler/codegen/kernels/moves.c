@@ -20,6 +20,11 @@ KERNEL void op_copy_T(volatile T *y, const T *x, int n) {
     if (n & 1) y[copied] = x[copied];
 }
 
+/* y may be a or b. */
+KERNEL void op_copy_either_T(T *y, bool is_a, const T *a, const T *b, int n) {
+    op_copy_T(y, is_a ? a : b, n);
+}
+
 /* Copies n elements, at least one, with a step between them on each side. */
 INLINE void copy_run_T(volatile T *y, int y_step, const T *x, int x_step, int n) {
     int to = 0, from = 0;
