@@ -70,7 +70,8 @@ LAYERS = {
 WINDOWS = {
     architectures.activity: Limits((7_800_000,), 60_272, 1_640),
     architectures.cell_amplifier: Limits((140_000,), 7_252, 624),
-    architectures.keywords: Limits((5_500_000,), 129_552, 39_256),
+    architectures.keywords: Limits((4_500_000,), 129_552, 39_192),
+    architectures.spotter: Limits((None, None, 4_900_000), 45_244, 64_680),
     architectures.voice: Limits((2_800_000, None, 1_400_000), 1_242_708, 8_976),
 }
 #: By the number of points.

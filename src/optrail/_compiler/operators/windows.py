@@ -23,10 +23,20 @@ class Axis(NamedTuple):
     dilation: int = 1
 
     @property
+    def _last_tap(self) -> int:
+        """Where the last tap of the last output falls."""
+        start = (self.out - 1) * self.stride - self.padding
+        return start + (self.kernel - 1) * self.dilation
+
+    @property
     def pads(self) -> bool:
         """Whether any tap falls outside the input."""
-        reach = (self.out - 1) * self.stride + (self.kernel - 1) * self.dilation
-        return self.padding > 0 or reach - self.padding >= self.size
+        return self.padding > 0 or self._last_tap >= self.size
+
+    @property
+    def inputs_read(self) -> int:
+        """How many inputs there are up to the last one that is read."""
+        return min(self.size, self._last_tap + 1)
 
     def reads_input(self, output: int) -> bool:
         """Whether any tap of that output falls on the input."""

@@ -19,6 +19,7 @@ from optrail._compiler.passes.rings import use_rings
 from optrail._compiler.passes.selection import select_kernels
 from optrail._compiler.passes.state_writes import write_into_state
 from optrail._compiler.passes.tiling import choose_tiles
+from optrail._compiler.passes.trimming import trim_unread
 
 
 def pipeline(rounding: Rounding) -> dict[str, Callable[[Program], None]]:
@@ -32,6 +33,7 @@ def pipeline(rounding: Rounding) -> dict[str, Callable[[Program], None]]:
         "fold-norms": fold_norms,
         "fuse-activations": fuse_activations,
         "fuse-elementwise": fuse_elementwise,
+        "trim-unread": trim_unread,
         "choose-layouts": choose_layouts,
         "use-rings": use_rings,
         "quantize-weights": partial(quantize_weights, rounding=rounding),

@@ -138,6 +138,10 @@ KERNEL void op_quantize_two(float *q, float *units, const float *gains, const fl
     TO_BOTH_ROWS(r12, r5, r9) TO_BOTH_ROWS(lr, r7, r11) \
     "sxtb16 r12, r12\n sxtb16 lr, lr\n" TO_BOTH_ROWS(r12, r4, r8) TO_BOTH_ROWS(lr, r6, r10)
 
+/* The steps in one round of the loop. With many more, the code of a block would outgrow the
+   flash's cache of 1 KB, and be fetched again for every block. */
+#define ROUND_STEPS 11
+
 /* What the assembly of an integer tile has no registers for. */
 struct tile_job {
     float *first_row, *second_row;
@@ -149,7 +153,7 @@ struct tile_job {
 
 /* y = activation(bias + unit * scale * (w levels)), for two interleaved rows of `steps` words
    each. The weights are laid out as for op_product_int16 and op_product_int8. The assembly
-   unrolls sixteen steps, and jumps into the first round so as to leave whole rounds. */
+   jumps into the loop's first round, so as to leave whole rounds. */
 #if TUNED
 #define INTEGER_TILE(name, bits, step, step_bytes) \
 ASSEMBLY void name##_job(const int32_t *w, struct tile_job *job) { \
@@ -161,7 +165,7 @@ ASSEMBLY void name##_job(const int32_t *w, struct tile_job *job) { \
         "push {r4-r11, lr}\n mov r4, r1\n ldrd r2, r5, [r4, #24]\n" \
         "adr r3, 0f\n movs r6, #" #step_bytes "\n mla r3, r5, r6, r3\n orr r3, #1\n" \
         "push {r2, r3, r4}\n mov lr, r4\n b 4f\n" \
-        ".p2align 2\n 0:\n .rept 16\n" step ".endr\n ldr r2, [sp]\n cmp r1, r2\n bne 0b\n" \
+        ".p2align 2\n 0:\n .rept %c[round]\n" step ".endr\n ldr r2, [sp]\n cmp r1, r2\n bne 0b\n" \
         /* Each sum becomes a float, and gets its scale, its row's unit and its bias. */ \
         "vmov s0, s1, r4, r5\n vmov s2, s3, r6, r7\n" \
         "vmov s4, s5, r8, r9\n vmov s6, s7, r10, r11\n" \
@@ -194,11 +198,14 @@ ASSEMBLY void name##_job(const int32_t *w, struct tile_job *job) { \
         "mla r1, r4, r3, r1\n mla r2, r4, r3, r2\n" \
         "3: stm lr, {r1, r2, r3, r12}\n" \
         "4: ldr r1, [lr, #20]\n ldr r2, [sp, #4]\n" \
-        ".irp r, r4, r5, r6, r7, r8, r9, r10, r11\n movs \\r, #0\n .endr\n bx r2\n" \
+        /* A long multiplication by zero clears two sums in one cycle. */ \
+        "movs r4, #0\n movs r5, #0\n umull r6, r7, r4, r4\n" \
+        "umull r8, r9, r4, r4\n umull r10, r11, r4, r4\n bx r2\n" \
         "5: add sp, #12\n pop {r4-r11, lr}\n" \
         : "+r"(r0), "+r"(r1) \
         : [first_unit] "t"(job->first_unit), [second_unit] "t"(job->second_unit), \
-          [slope] "t"(job->slope), [relu] "i"(RELU), [leaky] "i"(LEAKY_RELU) \
+          [slope] "t"(job->slope), [relu] "i"(RELU), [leaky] "i"(LEAKY_RELU), \
+          [round] "i"(ROUND_STEPS) \
         : "r2", "r3", "r12", "s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", \
           "s10", "s11", "s12", "s13", "s14", "s15", "cc", "memory"); \
 } \
@@ -207,7 +214,7 @@ KERNEL void name(float *y, int row_step, int output_step, int width, const float
                  int steps, const float *units, const int32_t *w, int activation, \
                  float slope) { \
     struct tile_job job = {y, y + row_step, 4 * output_step, width, activation, levels, \
-                           levels + 2 * steps, -steps & 15, \
+                           levels + 2 * steps, (ROUND_STEPS - steps % ROUND_STEPS) % ROUND_STEPS, \
                            abs_of(units[0]), abs_of(units[1]), slope}; \
     name##_job(w, &job); \
 }
