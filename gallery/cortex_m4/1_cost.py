@@ -2,15 +2,22 @@
 What it costs
 =============
 
-The remaining tutorials show why ``fit`` changes a model, and how to do it by hand for
-ExecuTorch. As exported, even a three-unit LSTM outgrows a small part.
+How much flash, RAM and time does an LSTM need under ExecuTorch on a Cortex-M4? This
+page works that out for a tiny LSTM with three hidden units, exported in the usual way
+as in :doc:`/tutorials/follow/0_whole_script`. Even that model is too large for a small
+chip, and it grows with the length of its input.
+
+This tutorial and the four after it change the model by hand, to show what
+:doc:`optrail fit <6_run>` does for you and why.
 """
 
 # %%
 # The figures that ExecuTorch gives you
 # -------------------------------------
-# :term:`Lowering <lowering>` gives two: the size of the :term:`.pte`, and the
-# :term:`planned arena`.
+# When you :term:`lower <lowering>` a model, ExecuTorch tells you two sizes. One is the
+# size of the :term:`.pte` file, which goes into flash. The other is the size of the
+# :term:`planned arena`, the RAM that holds the model's tensors while it runs. Here they
+# are for an input of five :term:`time steps <time step>`.
 
 import torch
 
@@ -37,8 +44,10 @@ print(f"Planned arena: {sum(plan.non_const_buffer_sizes):,} bytes")
 # %%
 # The whole bill
 # --------------
-# That looks small enough for 64 KB of flash and 8 KB of RAM. ``optrail budget`` works
-# out the rest from the file.
+# Those two figures suggest that the model would easily fit a chip with 64 KB of flash
+# and 8 KB of RAM. But they leave out ExecuTorch's own code, and most of the RAM that
+# ExecuTorch needs. ``optrail.budget`` works out the rest from the file. On the command
+# line, it is ``optrail budget``.
 
 budget = optrail.budget(program.buffer, flash="64K", ram="8K")
 show(budget)
@@ -52,23 +61,36 @@ assert 1.2 < budget.code_bytes["O2"] / budget.code_bytes["Os"] < 1.4
 # sphinx_gallery_end_ignore
 
 # %%
-# **RAM goes to bookkeeping.** The largest of the three :term:`pools` is the
-# :term:`method allocator`: a C++ object for every tensor, number and list in the file,
-# and an argument list for every instruction. The *kernel registry* is the table in
-# which :term:`kernels <kernel>` are looked up, and *temporary memory* is scratch for
-# that.
+# The model fits neither limit, and its weights are not the reason.
 #
-# **Flash goes to code:** the runtime, and each kernel compiled for every dtype. ``-O2``
-# makes it faster than ``-Os``, and about 30% larger. The verdict is for ``-O2`` if that
-# fits.
+# **Most of the RAM goes to bookkeeping.** Firmware gives ExecuTorch three blocks of
+# RAM, called :term:`pools`:
 #
-# Figures marked *exact* are computed from the file; the others are
-# :ref:`estimates from an emulator <budget-method>`.
+# - The planned arena holds the tensors' values.
+# - The :term:`method allocator` is the largest pool here. When ExecuTorch loads the
+#   file, it builds a C++ object in this pool for every tensor, number and list, and a
+#   list of arguments for every instruction.
+# - *Temporary memory* is working space that ExecuTorch uses briefly, for example while
+#   it looks up the :term:`kernel` for an instruction.
+#
+# Beside the pools, ExecuTorch needs RAM for the stack, for static data, and for the
+# *kernel registry*, which is the table of all the kernels in the firmware.
+#
+# **Most of the flash goes to code.** That code is the runtime and the kernels, and each
+# kernel is compiled for every dtype, although this model uses only float32. The
+# compiler flag ``-O2`` makes the code faster than ``-Os`` does, and about 30% larger.
+# The budget's verdict assumes ``-O2`` if that build fits the flash, and ``-Os``
+# otherwise.
+#
+# The figures that are marked *exact* are computed from the file. The others are
+# :ref:`estimates, based on runs on an emulator <estimate-method>`.
 #
 # How long it takes
 # -----------------
-# Given a clock, the budget turns estimated :term:`cycles` and :term:`wait states` into
-# time.
+# If you give the chip's clock frequency, the budget also estimates the time of one
+# call. It counts the processor's :term:`cycles` and the flash's :term:`wait states`.
+# Here the chip has 256 KB of flash, so that the ``-O2`` build fits, and the time is
+# compared with two deadlines.
 
 for deadline in ("10ms", "1ms"):
     timed = optrail.budget(program.buffer, flash="256K", mhz=80, deadline=deadline)
@@ -80,8 +102,13 @@ assert timed.optimization == "O2" and 0.001 < timed.timing.seconds < 0.01
 # %%
 # Every step adds the same again
 # ------------------------------
-# :term:`Unrolling <unrolling>` gives each time step its own instructions and tensors.
-# Lowering long sequences is slow, so we extend a line through short ones.
+# So far the input has had only five time steps. Export :term:`unrolls <unrolling>` the
+# LSTM: each time step gets its own instructions and tensors in the file. Flash and RAM
+# therefore grow with the input's length.
+#
+# How long an input would fit a chip with 256 KB of flash and 64 KB of RAM? Lowering a
+# long sequence is slow, so the code lowers three short ones and extends a straight line
+# through their sizes.
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -95,15 +122,17 @@ fig, ax = plt.subplots(figsize=(5.2, 3.6), layout="constrained")
 for name, used, limit, mark in [("Flash", flash, 256, "s"), ("RAM", ram, 64, "o")]:
     slope, start = np.polyfit(steps, used, 1)
     most = int((limit - start) / slope)
-    print(f"{name}: {slope:.1f} KB a step, so {limit} KB holds {most} steps")
+    print(f"{name}: {slope:.1f} KB per time step, so {limit} KB holds {most}")
     (points,) = ax.plot(steps, used, mark, label=name)
     ax.plot([0, 80], [start, start + 80 * slope], "--", color=points.get_color())
-ax.set(title="Lowered, and extrapolated", xlabel="Time steps", ylabel="KB")
+ax.set(title="Size at -Os, extrapolated", xlabel="Time steps", ylabel="KB")
 ax.legend()
 show(fig)
 # sphinx_gallery_start_ignore
 from executorch.version import __version__
 
+most_steps = [(256 - flash[0]) / np.ptp(flash), (64 - ram[0]) / np.ptp(ram)]
+assert most_steps[0] > 1.5 * most_steps[1]
 for used in (flash, ram):
     assert np.allclose(np.polyval(np.polyfit(steps, used, 1), steps), used, rtol=0.01)
 if __version__.startswith(budget.estimated_for):  # Other releases write other files.
@@ -113,8 +142,10 @@ if __version__.startswith(budget.estimated_for):  # Other releases write other f
 # sphinx_gallery_end_ignore
 
 # %%
-# The extrapolation holds. At 100 steps, an :ref:`emulated Cortex-M4 <emulator-method>`
-# under ExecuTorch 1.4.1 took 229,717 bytes of pools and 2,526,073 instructions; such
-# lines predict those within 1% and 5%.
+# RAM runs out long before flash does. A real run confirms the straight lines: with 100
+# time steps, ExecuTorch 1.4.1 at ``-Os`` needed 229,717 bytes of pools and 2,526,073
+# instructions on an :ref:`emulated Cortex-M4 <emulator-method>`. Lines through the
+# three short inputs predict the pools within 1%, and the instructions within 5%.
 #
-# Smaller weights would not help. The cure is :doc:`to stop unrolling <2_step>`.
+# Smaller weights would not help, because the weights are not what grows. The cure is to
+# stop unrolling, and to :doc:`export one time step <2_step>`.

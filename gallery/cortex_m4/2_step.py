@@ -2,17 +2,27 @@
 One step at a time
 ==================
 
-An exported LSTM :doc:`needs more RAM for every time step <1_cost>`. Export a single
-step, let the firmware run the loop, and memory no longer depends on length.
-:doc:`optrail fit --stream <6_run>` does that for you; this page does it by hand.
+An LSTM that is exported in the usual way
+:doc:`needs more RAM for every time step of its input <1_cost>`. This page removes that
+growth. You export a model that computes a single :term:`time step`, and the firmware
+calls it in a loop. The memory then no longer depends on the length of the signal.
+
+:doc:`optrail fit --stream <6_run>` does all of this for you. This page does it by hand
+for ExecuTorch, and shows two mistakes that give wrong results without any error.
 """
 
 # %%
 # Export one step of the stock layer
 # ----------------------------------
-# An LSTM remembers only its *state*: the hidden state ``h``, which is also its output,
-# and the cell state ``c``. A *step* takes one sample and the state, and gives the next
-# state.
+# All that an LSTM remembers of the past is its :term:`state`, which is two tensors: the
+# hidden state ``h``, which is also the LSTM's output, and the cell state ``c``. So one
+# step of an LSTM is a function that takes one time step of input and the state, and
+# returns the next state.
+#
+# The simplest way to get that function is to export PyTorch's own ``nn.LSTM`` with an
+# input of length 1, and with the state as a second argument. The table compares the
+# result with the usual export of five time steps, on a Cortex-M4. Its :term:`pools` are
+# the RAM that the firmware must give to ExecuTorch.
 
 import optrail
 from optrail.guide import Table, must_fail, quiet, show
@@ -37,8 +47,8 @@ def compare(files):
         [name, b.pool_bytes, b.total_flash_bytes["Os"], b.instructions["Os"]]
         for name, b in zip(files, budgets, strict=True)
     ]
-    headers = ["Form", "Pools", "Flash", "Instructions"]
-    show(Table(headers, rows, title="From optrail.budget, at -Os"))
+    headers = ["Form", "Pools, bytes", "Flash, bytes", "Instructions"]
+    show(Table(headers, rows, title="Under ExecuTorch at -Os, estimated"))
     return budgets
 
 
@@ -52,13 +62,16 @@ assert "aten::permute_copy.out" in optrail.read_pte(stock).operators
 # sphinx_gallery_end_ignore
 
 # %%
-# One step needs more than a fifth of the :term:`pools` of five. The layer still adds
-# and removes axes, and transposes its weights into RAM on every call.
+# One step needs less RAM than five, but more than a fifth as much. The reason is that
+# ``nn.LSTM`` does other work around the arithmetic. In every call it adds and removes
+# axes, and it copies its weights into RAM to transpose them.
 #
 # Write a lean cell
 # -----------------
-# A *cell* is one step's arithmetic and nothing else: two matrix products, then the four
-# :term:`gates <gate>`. Transpose the weights and add the biases once, before export.
+# A *cell* is a module that does the arithmetic of one time step and nothing else: two
+# matrix products, and then the four :term:`gates <gate>`. The cell below transposes the
+# weights and adds the two biases in ``__init__``. That work is then done once, before
+# export, and not on the device.
 
 
 class LeanCell(nn.Module):
@@ -80,9 +93,10 @@ h, c = torch.full((1, units), 0.5), torch.full((1, units), -0.5)
 lean = lower(cell, x_t, h, c)
 
 # %%
-# ``optrail.as_step`` writes such a cell for any one-way ``nn.LSTM``, ``nn.GRU`` or
-# ``nn.RNN``, stacked or projected too, from a copy of the weights. Call it as
-# ``y, *state = step(x_t, *state)``.
+# You do not have to write such a cell yourself. ``optrail.as_step`` makes one from a
+# copy of the weights of any ``nn.LSTM``, ``nn.GRU`` or ``nn.RNN`` that is not
+# bidirectional. The layer may be stacked, or have a projection. Call the result as
+# ``y, *state = step(x_t, *state)``, where ``x_t`` is one time step of input.
 
 step = optrail.as_step(lstm)
 stepped = lower(step, x_t, *step.initial_state())
@@ -97,13 +111,17 @@ assert set(optrail.read_pte(stepped).operators) <= set(optrail.kernel_list("port
 # sphinx_gallery_end_ignore
 
 # %%
-# Both halve the stock step's pools, and need only :term:`portable kernels`. ``as_step``
-# computes three gates in one ``sigmoid``, and saves over 30 KB of flash by avoiding
-# ``chunk``, whose kernel is compiled for every pair of dtypes. It still needs more than
-# 64 KB.
+# Both cells need less than half the pools of the ``nn.LSTM`` step above, and both need
+# only ExecuTorch's :term:`portable kernels`. The cell from ``as_step`` is the smaller
+# one. It computes three gates with a single ``sigmoid``. It also avoids ``chunk``,
+# whose kernel is compiled for every pair of dtypes, and that saves over 30 KB of flash.
+# Even so, the firmware needs more than 64 KB of flash.
 #
-# Take the example state from ``initial_state()``. If one tensor stands for both ``h``
-# and ``c``, export makes them one input, and only ``as_step`` warns you:
+# **The first mistake** is to pass one tensor of zeros as the example for both ``h`` and
+# ``c``. Export then treats the two as the same input, and the exported cell computes
+# wrong results. The hand-written cell exports without complaint, while the cell from
+# ``as_step`` raises an error. To avoid the mistake, take the example state from
+# ``step.initial_state()``.
 
 zeros = torch.zeros(1, units)
 confused = torch.export.export(cell, (x_t, zeros, zeros)).module()
@@ -119,8 +137,9 @@ assert error > 1e-3
 # %%
 # Stream a signal
 # ---------------
-# This model has a job: to recover a level that switches between -1 and 1 from noisy
-# readings. It trains on whole sequences.
+# To try the step on a long signal, train a model with a real job. A level switches
+# between -1 and 1 at random times, and the model must recover that level from noisy
+# readings. Training uses the ordinary ``nn.LSTM``, on whole sequences.
 
 torch.manual_seed(1)
 rnn = nn.LSTM(1, 8)
@@ -141,8 +160,11 @@ for _ in range(150):
     optimizer.step()
 
 # %%
-# :term:`Lower <lowering>` the step and the head as one module. Then loop, keeping a
-# copy of the state that comes back, and compare with :term:`eager` PyTorch.
+# After training, put the step and the linear layer, ``head``, into one module, and
+# :term:`lower <lowering>` that module to a ``.pte`` file. The loop below does what
+# firmware would do: it runs the file once for each time step, copies the state that
+# comes back, and passes the copy to the next call. The plot compares the result with
+# :term:`eager` PyTorch, which gets the whole sequence at once.
 
 import matplotlib.pyplot as plt
 from executorch.runtime import Runtime
@@ -178,7 +200,7 @@ fig, ax = plt.subplots(figsize=(5.2, 3.6), layout="constrained")
 ax.plot(noisy[:, 0, 0], ".", color="0.65", markersize=3, label="readings")
 ax.plot(eager.flatten(), color="orange", linewidth=4, label="eager")
 ax.plot(streamed.flatten(), "--", color="navy", linewidth=1.2, label=".pte")
-ax.set(title="The streamed .pte filters as eager does", xlabel="Sample", ylabel="Level")
+ax.set(title="The streamed .pte matches PyTorch", xlabel="Time step", ylabel="Level")
 fig.legend(loc="outside lower center", ncols=3)
 show(fig)
 # sphinx_gallery_start_ignore
@@ -189,9 +211,13 @@ assert (streamed - level).norm() < 0.6 * (noisy - level).norm()
 # %%
 # Why the copy matters
 # --------------------
-# Python's runtime hands back copies anyway. In C++, ``get_output`` points into the
-# :term:`planned arena`, ``set_input`` copies into that same arena, and an output may
-# reuse an input's place. A private call lets Python do the same:
+# **The second mistake** is to leave out the copy of the state. In Python you would not
+# notice, because ExecuTorch's Python runtime returns copies anyway. The C++ runtime
+# does not. Its ``get_output`` returns a pointer into the :term:`planned arena`, and its
+# ``set_input`` copies into that same arena. To save RAM, an output may lie in the same
+# bytes as an input.
+#
+# The code below uses a private method to make Python behave as C++ does.
 
 state, outputs = model.step.initial_state(), []
 for x_t in noisy:
@@ -204,16 +230,23 @@ assert wrong > 0.1
 # sphinx_gallery_end_ignore
 
 # %%
-# Setting one input overwrote state that was yet to be passed in, and no call failed.
-# That depends on the memory plan, so a loop that works for one model can break with the
-# next. Always copy the outputs out, as :doc:`optrail's firmware <5_firmware>` does.
+# The returned state was still in the arena when the next call began. Setting one input
+# overwrote a part of that state before it had been passed in, and no call reported an
+# error.
+#
+# Whether this happens depends on where ExecuTorch places each tensor, so a loop that
+# works for one model can break with the next. Always copy the outputs out of the arena,
+# as :doc:`the firmware that optrail writes <5_firmware>` does.
 #
 # Keep the state in the ``.pte``
 # ------------------------------
-# ``optrail.as_stateful`` holds the state in the module's buffers, so the caller passes
-# only samples. A second :term:`method`, ``reset``, returns to the first state: zeros,
-# or one that you give. This filter starts out sure that the level is high, and then
-# reads -1.
+# If you would rather not handle the state in your firmware, use
+# ``optrail.as_stateful``. It keeps the state in the module's buffers, so the caller
+# passes only the input. The file gets a second :term:`method`, ``reset``, which
+# restores the initial state. The initial state is zeros, unless you give another.
+#
+# In this example, the initial state is the one that the filter has after 20 readings of
+# +1. Each run then gives the filter five readings of -1.
 
 _, high = rnn(torch.ones(20, 1, sensors))
 stateful = optrail.as_stateful(rnn, high)
@@ -242,19 +275,30 @@ assert passed.pool_bytes < inside.pool_bytes
 # sphinx_gallery_end_ignore
 
 # %%
-# Passing the state is leaner, and lets one loaded model serve several sensors. To keep
-# it inside, ``stateful.to_executorch`` sets two options of ``ExecutorchBackendConfig``:
+# In the first run, the output falls as the filter notices the new level. The second run
+# carries on from there, so its output is low from the start. After ``reset``, the
+# outputs are those of the first run again.
 #
-# - ``InitializedMutableBufferPass`` saves a buffer's first values. Without it the state
-#   starts as whatever RAM held, which a PC's zeroed memory can hide.
-# - ``MemoryPlanningPass(share_mutable_buffers=True)`` puts the state in a second arena.
-#   Give both methods the same two arenas, and load both before the first sample,
-#   because loading writes the first values.
+# The table shows that keeping the state inside takes more RAM than passing it. It also
+# ties the loaded model to one signal, whereas a model that is passed its state can
+# serve several sensors.
+#
+# If you lower a stateful model yourself, set the two options of
+# ``ExecutorchBackendConfig`` that ``stateful.to_executorch`` sets:
+#
+# - ``InitializedMutableBufferPass`` saves the buffers' initial values in the file.
+#   Without it, the state starts as whatever the RAM held. You may not notice that on a
+#   PC, where fresh memory is often zero.
+# - ``MemoryPlanningPass(share_mutable_buffers=True)`` puts the state in a second arena,
+#   so that ``forward`` and ``reset`` can share it. Your firmware must give both methods
+#   the same two arenas. It must also load both methods before the first call, because
+#   loading a method writes the initial values over the state.
 #
 # Where steps do not work
 # -----------------------
-# A bidirectional layer also reads the sequence from its end, so it needs
-# :doc:`a loop <3_scan>`.
+# A bidirectional layer also reads the sequence backwards from its end, so it cannot
+# give an output before the whole input has arrived. ``as_step`` refuses such a layer.
+# Use :doc:`a loop inside the file <3_scan>` instead.
 
 with must_fail("cannot run one step at a time"):
     optrail.as_step(nn.LSTM(1, 3, bidirectional=True))

@@ -2,9 +2,11 @@
 A loop with scan
 ================
 
-A model that takes a whole window, or reads it in both directions, cannot run
-:doc:`one step at a time <2_step>`. Put its loop inside the :term:`.pte`, and the file
-stops growing with the length.
+An LSTM that is exported in the usual way gives a :term:`.pte` file that
+:doc:`grows with the length of the input <1_cost>`. One cure is to export
+:doc:`a single time step <2_step>`, but that does not work for a model that needs a
+whole window at once, such as a bidirectional LSTM. This page shows the other cure for
+ExecuTorch: put the loop over time inside the file, with PyTorch's ``scan`` operator.
 """
 
 # sphinx_gallery_thumbnail_flow = ["any length", "scan: one step", "one small .pte"]
@@ -12,9 +14,17 @@ stops growing with the length.
 # %%
 # A loop that survives export
 # ---------------------------
-# Export :term:`unrolls <unrolling>` a Python loop. ``scan`` is one :term:`operator` for
-# the whole loop: it calls a *body* on each sample with the last call's state, and
-# stacks the outputs. It is a prototype, in a private module that may move.
+# A Python loop does not survive export. It is :term:`unrolled <unrolling>`, so the
+# graph gets a copy of the loop's body for each iteration. ``scan`` avoids that, because
+# it is a single :term:`operator` that stands for the whole loop.
+#
+# You give ``scan`` a function, the *body*, together with an initial :term:`state` and a
+# sequence. It runs the body on each :term:`time step`, passes the state from each
+# iteration to the next, and stacks the outputs. ``scan`` is still a prototype in a
+# private module of PyTorch, so its import may change.
+#
+# Here the body is one step of the guide's small LSTM, made by ``optrail.as_step``. The
+# code exports the loop for 100 time steps, and prints the instructions in the file.
 
 import optrail
 from optrail.guide import Table, must_fail, quiet, show
@@ -41,8 +51,8 @@ class Loop(nn.Module):
         # y is also the hidden state, and a body may not return one tensor twice.
         return tuple(state), y.clone()
 
-    def forward(self, samples):  # time, batch, features
-        _, outputs = scan(self.body, self.step.initial_state(), samples)
+    def forward(self, x):  # time, batch, features
+        _, outputs = scan(self.body, self.step.initial_state(), x)
         return outputs
 
 
@@ -63,15 +73,21 @@ assert names[-4:-1] == [f"executorch_prim::{n}" for n in ("et_copy_index", "add"
 # sphinx_gallery_end_ignore
 
 # %%
-# That is every instruction for 100 steps. ``select_copy`` picks a sample,
-# ``et_copy_index`` stores the output, and ``add``, ``eq`` and the jump close the loop.
-# The runtime has ``sym_size`` and the ``executorch_prim`` operators built in; the rest
-# are :term:`portable kernels`.
+# This short list is the whole program for all 100 time steps. The loop starts at
+# ``select_copy``, which picks one time step from the input. The LSTM's arithmetic
+# follows, and ``et_copy_index`` stores the output. Then ``add`` increases the loop's
+# counter, ``eq`` compares the counter with the length, and the jump goes back unless
+# the two are equal.
+#
+# The loop needs no special kernels. ``sym_size`` and the ``executorch_prim`` operators
+# are built into the runtime, and all the others have :term:`portable kernels`.
 #
 # Convert a whole model
 # ---------------------
-# ``optrail.as_scan`` copies a model, with such a loop for every ``nn.LSTM``, ``nn.GRU``
-# and ``nn.RNN``.
+# You do not have to write the loop yourself. ``optrail.as_scan`` returns a copy of a
+# model in which every ``nn.LSTM``, ``nn.GRU`` and ``nn.RNN`` is such a loop. The table
+# compares the sizes. Its :term:`pools` are all the RAM that the firmware must give to
+# ExecuTorch, and the :term:`planned arena` is the pool that holds the tensors.
 
 
 def lower(module, x, dynamic_shapes=None, config=None):
@@ -85,7 +101,7 @@ def compare(files):
         [name, b.pte_bytes, b.planned_bytes, b.pool_bytes]
         for name, b in zip(files, budgets, strict=True)
     ]
-    show(Table(["Form", "File", "Arena", "Pools"], rows, title="Bytes on an M4"))
+    show(Table(["Form", "File", "Arena", "Pools"], rows, title="Bytes on a Cortex-M4"))
     return budgets
 
 
@@ -104,13 +120,17 @@ assert 35 < long.instructions["O2"] / short.instructions["O2"] < 41
 # sphinx_gallery_end_ignore
 
 # %%
-# Of the :term:`pools`, only the :term:`planned arena` grows with length, since it holds
-# the input and output sequences. Time still grows too.
+# With ``scan``, the file for 200 time steps is about as large as the file for 5. It
+# needs less RAM than the unrolled model needs for only 5. The planned arena is the only
+# pool that still grows, because it holds the whole input and output sequences. The
+# running time also still grows, since the body runs once for each time step.
 #
 # One file for any length
 # -----------------------
-# ``Dim`` declares a size that may vary, and the bound for which the arena is planned.
-# An unrolled layer refuses it; the loop takes it.
+# With a loop, one file can also take inputs of different lengths. ``torch.export.Dim``
+# declares that an axis may vary in size. Its ``max`` is the largest size, for which
+# ExecuTorch plans the arena. Export refuses such an axis for the original LSTM, because
+# unrolling needs a fixed length, but it accepts the axis for the loop.
 
 from executorch.runtime import Runtime
 
@@ -134,14 +154,18 @@ assert max(errors.values()) < 1e-5
 # sphinx_gallery_end_ignore
 
 # %%
-# Past the bound, the runtime gives 0x10, ``NotSupported``. The batch size stays as
-# exported.
+# The same file runs 1, 37 and 200 time steps. An input of 201 time steps is longer than
+# ``max``, so the runtime returns error 0x10, ``NotSupported``. Only the length can
+# vary: the batch size stays as it was in the example.
 #
 # Keep the weights out of the arena
 # ---------------------------------
-# ExecuTorch's planner reserves arena for every input of a loop's body, even the
-# weights, which kernels read from flash. ``optrail.ScanPlanningPass`` is the same
-# planner without that waste, which shows on a larger model.
+# A loop can waste RAM. ExecuTorch's memory planner reserves space in the arena for
+# every input of the loop's body. The weights count as inputs, so they get space too,
+# although the kernels read them straight from flash.
+#
+# ``optrail.ScanPlanningPass`` is the same planner without that waste. The difference is
+# easier to see with more weights, so this example uses an LSTM with 64 hidden units.
 
 
 class Classifier(nn.Module):
@@ -173,30 +197,40 @@ assert 1.5 < two.planned_bytes / lean.planned_bytes < 2.5
 # sphinx_gallery_end_ignore
 
 # %%
-# The arena shrinks by the size of the weights. A bidirectional layer becomes two loops,
-# and its arena about doubles: it holds each direction's output, and the two joined.
+# With the pass, the arena shrinks by the size of the weights.
+#
+# The last row is a bidirectional LSTM, which becomes two loops, one for each direction.
+# Its arena is about twice as large, because it holds the output of each direction and
+# also the two outputs joined together.
 #
 # Which form to choose
 # --------------------
+# This page and :doc:`the one before <2_step>` have shown four ways to export a
+# recurrent layer for ExecuTorch.
 #
 # .. list-table::
 #    :header-rows: 1
 #
 #    * - Form
 #      - Choose it when
-#      - Its price
+#      - Its drawbacks
 #    * - ``as_step``
-#      - Samples arrive one by one. It needs the least RAM.
-#      - The firmware holds the state. One direction only.
+#      - The time steps arrive one by one, and you want the least RAM.
+#      - Your firmware must keep the state. The layer cannot be bidirectional.
 #    * - ``as_stateful``
-#      - The firmware should pass only samples.
-#      - A little more RAM. One stream for each loaded model.
+#      - The time steps arrive one by one, and your firmware should pass only the
+#        input.
+#      - It needs a little more RAM. Each loaded model serves only one signal.
 #    * - ``as_scan``
-#      - The model takes a window, varies in length or is bidirectional.
-#      - The arena grows with the bound. It rests on a prototype.
+#      - The model needs a whole window, takes inputs of varying length, or is
+#        bidirectional.
+#      - The arena grows with the longest input. ``scan`` is a prototype.
 #    * - Unrolled
-#      - The window is a few steps, and fixed.
-#      - RAM and flash grow with every step.
+#      - The window has a fixed length of a few time steps.
+#      - RAM and flash grow with every time step.
 #
-# ``optrail fit`` makes such loops by itself, or a step with ``--stream``. No form
-# shrinks the weights; :doc:`int8 <4_int8>` does.
+# If you use :doc:`optrail fit </fit>`, you need not convert the model. ``fit`` makes
+# loops like these by itself, or a single step if you give ``--stream``.
+#
+# None of these forms makes the weights smaller. The next tutorial does that, by
+# :doc:`storing them as int8 <4_int8>`.

@@ -2,12 +2,16 @@
 int8 on the Cortex-M4
 =====================
 
-Most of a large LSTM's :doc:`step <2_step>` is weights, at four bytes each.
-:term:`Quantization <quantization>` makes that one. In plain C,
-:doc:`optrail fit --weights int8 </fit>` does it with no special cell and no
-calibration. This page takes ExecuTorch's route, to the integer :term:`kernels <kernel>`
-of Arm's CMSIS-NN library, and meets its traps. It needs Arm's ``tosa-tools``, which is
-in the guide's requirements.
+In a large LSTM that is exported as :doc:`a single time step <2_step>`, most of the
+``.pte`` file is weights, at four bytes each. :term:`Quantization <quantization>` stores
+each weight in one byte. This page quantizes an LSTM for ExecuTorch, so that it runs on
+the integer :term:`kernels <kernel>` of Arm's CMSIS-NN library, and shows the traps on
+the way. The code needs Arm's ``tosa-tools`` package, which is in the guide's
+requirements.
+
+If you do not need ExecuTorch, there is an easier way. ``optrail fit --weights int8``
+writes plain C, and needs neither a rewritten model nor calibration data. See
+:ref:`how to choose a weight format <weight-format>`.
 """
 
 # sphinx_gallery_requires = ["tosa_serializer"]
@@ -15,9 +19,18 @@ in the guide's requirements.
 # %%
 # The recipe
 # ----------
-# ``prepare_pt2e`` attaches observers, which record each tensor's range as you run
-# typical inputs: that is *calibration*. ``convert_pt2e`` fixes the scales, and
-# ``CortexMPassManager`` swaps in the ``cortex_m`` :term:`operators <operator>`.
+# An int8 has only 256 values, so each tensor needs a *scale* that maps those values
+# onto the tensor's real range. ExecuTorch's recipe finds the scales before the model is
+# deployed, in four steps:
+#
+# 1. ``prepare_pt2e`` attaches *observers* to the graph, which record the range of each
+#    tensor.
+# 2. You run typical inputs through the graph. This step is called *calibration*.
+# 3. ``convert_pt2e`` turns the recorded ranges into fixed scales.
+# 4. ``CortexMPassManager`` replaces the quantized :term:`operators <operator>` with
+#    ``cortex_m`` operators, which have integer kernels.
+#
+# Below, ``quantize`` does the first three steps, and ``for_cpu`` does the fourth.
 
 import copy
 
@@ -62,8 +75,12 @@ def to_pte(program):
 
 
 # %%
-# Calibration needs typical states as well as samples, so record a float run. These
-# weights are random: the sizes are typical, but the errors are only an example.
+# A step of an LSTM takes the :term:`state` as an input, so calibration needs typical
+# states as well as typical readings. ``record`` gets them by running the float model
+# for 200 :term:`time steps <time step>`, and saving the arguments of each call.
+#
+# The LSTM here has 16 inputs, 64 hidden units and random weights. Its sizes are those
+# of a trained model, but its errors say little about a trained model's accuracy.
 
 
 def record(lstm):
@@ -88,6 +105,8 @@ files = {"Large, float": float_pte(lstm, calls)}
 # %%
 # ``nn.LSTM`` silently stays float
 # --------------------------------
+# The first trap is to apply the recipe to PyTorch's own ``nn.LSTM``. The code prints
+# the size of the resulting file, and its operators.
 
 stock_calls = [(x[None], (h[None], c[None])) for x, h, c in calls]
 stock_pte = to_pte(for_cpu(quantize(lstm, stock_calls)))
@@ -101,15 +120,20 @@ assert len(stock_pte) > len(files["Large, float"])
 # sphinx_gallery_end_ignore
 
 # %%
-# Nothing failed, yet the file grew, and its ``cortex_m`` operators only convert to int8
-# and back. The quantizer runs before :term:`decomposition`, and has no rule for
-# ``lstm``. Worse, float ``linear`` is not among the :term:`portable kernels`. Always
-# read the operators after quantizing.
+# No error was raised, but nothing was gained. The file grew, and its only ``cortex_m``
+# operators convert tensors to int8 and back. The reason is that the quantizer runs
+# before :term:`decomposition`. It sees the LSTM as one ``lstm`` operator, has no rule
+# for that operator, and leaves it in float.
+#
+# Worse, the file now needs a float ``linear``, which the :term:`portable kernels` do
+# not have. So always read the list of operators after you quantize.
 #
 # A cell that becomes int8
 # ------------------------
-# The quantizer has rules for ``linear``, ``add``, ``mul``, ``sigmoid`` and ``tanh``,
-# but not for the ``addmm`` that ``as_step`` uses.
+# The cure is to write one time step with operators that the quantizer has rules for:
+# ``linear``, ``add``, ``mul``, ``sigmoid`` and ``tanh``. The cell from
+# ``optrail.as_step`` will not do, because it uses ``addmm``, which has no rule. This
+# cell uses ``nn.Linear`` instead.
 
 
 class LinearCell(nn.Module):
@@ -142,12 +166,16 @@ assert stepped.counts["aten::addmm.default"] == 2
 # sphinx_gallery_end_ignore
 
 # %%
-# All the arithmetic is now ``cortex_m``, with ``sigmoid`` and ``tanh`` as tables.
-# Inputs and outputs are converted at the edge, so the firmware still passes floats.
+# All the arithmetic is now done by ``cortex_m`` operators. ``sigmoid`` and ``tanh``
+# have become ``quantized_activation``, which looks its results up in a table. The file
+# converts its inputs to int8 and its outputs back to float, so your firmware still
+# passes floats.
 #
 # When it saves flash
 # -------------------
-# Compare the guide's three-unit LSTM.
+# Quantization does not make every model smaller. The table compares this large LSTM
+# with the guide's tiny one, which has three hidden units. Its :term:`pools` are the RAM
+# that the firmware must give to ExecuTorch.
 
 tiny = optrail.example.trained_lstm().lstm
 tiny_calls = record(tiny)
@@ -156,7 +184,7 @@ files["Tiny, int8"] = to_pte(for_cpu(quantize(LinearCell(tiny).eval(), tiny_call
 
 budgets = {name: optrail.budget(pte) for name, pte in files.items()}
 rows = [[n, b.pte_bytes, b.weight_bytes, b.pool_bytes] for n, b in budgets.items()]
-show(Table(["Step", "File", "Weights", "Pools"], rows, title="Bytes on an M4"))
+show(Table(["Step", "File", "Weights", "Pools"], rows, title="Bytes on a Cortex-M4"))
 # sphinx_gallery_start_ignore
 assert rows[0][2] > 0.9 * rows[0][1] and 1 / 4 < rows[1][1] / rows[0][1] < 0.4
 assert rows[3][1] > 2 * rows[2][1]
@@ -164,28 +192,36 @@ assert rows[1][3] > rows[0][3] and rows[3][3] > rows[2][3]
 # sphinx_gallery_end_ignore
 
 # %%
-# The large file shrinks to a third, not a quarter: biases stay at 32 bits, and tables
-# and longer instructions take room. So **the tiny file more than doubles**. The
-# :term:`pools` grow for both, because integer kernels take more arguments.
+# The large file shrinks to about a third of its size. It does not reach a quarter,
+# because the biases stay at 32 bits, and because the look-up tables and the longer
+# instructions take room. The tiny model has too few weights to make up for those
+# additions, so **its file more than doubles**.
+#
+# Both models need more RAM in int8, because integer kernels take more arguments, and
+# ExecuTorch keeps a record of every argument in its pools.
 #
 # The error over a long sequence
 # ------------------------------
-# The state is rounded at every step, so errors might pile up. A PC can run the graph
-# through each operator's Python *reference implementation*. Compare a tempting shortcut
-# too: calibrating with a zero state.
+# The int8 cell rounds its state in every time step, so its errors might pile up. You
+# can check that on a PC, because each ``cortex_m`` operator has a *reference
+# implementation* in Python. The code runs 500 time steps, and plots the difference from
+# the float LSTM.
+#
+# It also tries a tempting shortcut: calibrating with a state of zeros, in place of the
+# recorded states.
 
 import matplotlib.pyplot as plt
 
-samples = torch.randn(500, 1, lstm.input_size)
+signal = torch.randn(500, 1, lstm.input_size)
 step = optrail.as_step(lstm)
 
 
 def errors(program):
     module, (h, c), outputs = program.module(), step.initial_state(), []
-    for x_t in samples:
+    for x_t in signal:
         h, c = module(x_t, h, c)
         outputs.append(h)
-    return (torch.stack(outputs) - lstm(samples)[0]).abs().amax(dim=(1, 2))
+    return (torch.stack(outputs) - lstm(signal)[0]).abs().amax(dim=(1, 2))
 
 
 zero_calls = [(x, *step.initial_state()) for x, _, _ in calls]
@@ -194,7 +230,7 @@ good, poor = errors(int8), errors(for_cpu(quantize(cell, zero_calls)))
 fig, ax = plt.subplots(figsize=(5.2, 3.6), layout="constrained")
 ax.plot(poor, ":", color="chocolate", label="zero state")
 ax.plot(good, color="navy", label="real states")
-ax.set(title="int8 error, by calibration", xlabel="Step", ylabel="Largest error")
+ax.set(title="int8 error, by calibration", xlabel="Time step", ylabel="Largest error")
 fig.legend(loc="outside lower center", ncols=2)
 show(fig)
 # sphinx_gallery_start_ignore
@@ -202,13 +238,18 @@ assert good[250:].mean() < 1.2 * good[:250].mean() and poor.mean() > 5 * good.me
 # sphinx_gallery_end_ignore
 
 # %%
-# The error does not grow, because the forget :term:`gate` lets old errors fade. A
-# trained model with a longer memory may drift, so measure yours. Calibrated on zeros,
-# every real state is clipped, and the error is over five times as large.
+# With recorded states, the error does not grow, because the LSTM's forget :term:`gate`
+# lets old errors fade. A trained model with a longer memory may still drift, so measure
+# yours.
+#
+# The shortcut is the second trap. Its observers saw only zeros in the state, so they
+# chose a range that clips every real state. The error is over five times as large.
 #
 # Name the CPU
 # ------------
-# ``CortexMPassManager`` targets the Cortex-M55 by default.
+# The third trap is the default target of ``CortexMPassManager``, which is the
+# Cortex-M55, not the M4. The two processors get different arguments for the same
+# operator, ``quantized_linear``:
 
 rows = []
 for cpu, program in {"M4": int8, "M55": for_cpu(quantized, CortexM.M55)}.items():
@@ -223,12 +264,16 @@ assert rows == [["M4", "given", "none"], ["M55", "none", "given"]]
 # sphinx_gallery_end_ignore
 
 # %%
-# By the backend's source, an M4 ignores ``kernel_sum`` and reads the bias. A file
-# made with the default would lose its biases there, so always pass
-# ``target_config``.
+# For an M55, the pass merges each layer's bias into another argument, ``kernel_sum``,
+# and passes no bias. According to the backend's source code, the kernel on an M4
+# ignores ``kernel_sum`` and reads only the bias. So a file that was made with the
+# default target would lose its biases on an M4. Always pass ``target_config``, as
+# ``for_cpu`` does above.
 #
 # What a PC cannot check
 # ----------------------
+# The checks above ran the graph in Python, not the ``.pte`` file. ExecuTorch's runtime
+# for a PC has no ``cortex_m`` kernels:
 
 from executorch.runtime import Runtime
 
@@ -241,6 +286,13 @@ assert set(operators) <= on_m4 and not any("cortex_m" in name for name in on_pc)
 # sphinx_gallery_end_ignore
 
 # %%
-# A PC cannot load this file, so check three things on a board: CMSIS-NN's results on a
-# recorded sequence; any temporary memory that a kernel asks for, which the pools above
-# omit; and the kernels' speed and flash, which are unmeasured. Next: :doc:`5_firmware`.
+# A PC therefore cannot load this file, and this guide has not run it. Check these three
+# things on your board:
+#
+# - Compare the results of the CMSIS-NN kernels with PyTorch's, on a recorded sequence.
+# - See whether a kernel asks for temporary memory. The pools in the table above do not
+#   include any such request.
+# - Measure the kernels' speed and flash, for which this guide has no figures.
+#
+# The next tutorial shows
+# :doc:`the C++ code that runs a .pte file on a board <5_firmware>`.

@@ -2,9 +2,12 @@
 Firmware for ExecuTorch
 =======================
 
-``fit`` can also write C++ that runs the :term:`.pte` under ExecuTorch. This page shows
-what that firmware needs and how it fails. It is no recipe for building ExecuTorch,
-which this project does not do.
+``optrail fit`` normally writes :doc:`plain C <6_run>`, but it can also write C++ that
+runs the model's :term:`.pte` file under ExecuTorch. This page shows what that C++ does,
+what your build must provide, and what its error codes mean.
+
+You must build ExecuTorch for your chip yourself. This guide does not do that, but it
+links to ExecuTorch's own instructions.
 """
 
 # sphinx_gallery_thumbnail_flow = ["model.pte", "model.cpp", "model_run()"]
@@ -12,14 +15,21 @@ which this project does not do.
 # %%
 # Write the sources
 # -----------------
-# With no file system, the ``.pte`` is compiled in as an array, and :term:`glue` runs
-# it.
+# A microcontroller usually has no file system, so the ``.pte`` file is compiled into
+# the firmware as a C array. The firmware also needs :term:`glue`: code that sets up
+# ExecuTorch and passes data in and out. This command writes both, for the guide's small
+# LSTM with one :term:`time step` in each call:
 #
 # .. code-block:: sh
 #
 #    optrail fit -o firmware --stream --runtime executorch
 #
-# A ``model.pte`` of your own can stand in place of ``--stream``. In Python:
+# For your own model, name its script after ``fit``. If you already have a ``.pte``
+# file, name that file instead and leave out ``--stream``, because a finished file can
+# no longer be converted to a stream.
+#
+# Here is the same command in Python, with the list of the source files and notes that
+# it makes.
 
 import re
 
@@ -39,14 +49,16 @@ assert fit.files["model.h"] == plain.files["model.h"]
 # sphinx_gallery_end_ignore
 
 # %%
-# ``model.h`` is the one that plain C gets, so
-# :doc:`the same application and self-test <6_run>` work with either.
+# ``model_data.cpp`` holds the array, and ``model.cpp`` holds the glue. The header
+# ``model.h`` is the same as for plain C. So
+# :ref:`the C loop that calls the model <stream-loop>` and
+# :ref:`the self-test <self-test>` work with either runtime.
 #
 # What the glue does
 # ------------------
-# ``model_init`` gives the runtime its :term:`pools`, as static arrays of
-# :doc:`the budget's sizes <1_cost>`, and loads the :term:`method`. ``model_run`` is
-# this:
+# ``model_init`` gives ExecuTorch its :term:`pools` of RAM, and loads the model's
+# :term:`method`. The pools are static arrays, with the sizes that
+# :doc:`optrail budget <1_cost>` works out. ``model_run`` then runs the method once:
 
 glue = fit.files["model.cpp"]
 run = re.search(r"^int model_run\(.*?^}", glue, re.DOTALL | re.MULTILINE)[0]
@@ -57,10 +69,13 @@ assert run.rindex("give(") < run.index("execute()") < run.index("take(")
 # sphinx_gallery_end_ignore
 
 # %%
-# ``give`` copies an input into the :term:`planned arena`, and ``take`` copies an output
-# out. Glue of your own must copy too, or
-# :doc:`state that is fed back gets corrupted <2_step>`. For such glue,
-# ``optrail header model.pte`` writes just the array and the pools' sizes.
+# The helper ``give`` copies an input into the :term:`planned arena`, and ``take``
+# copies an output out of it.
+#
+# If you write your own glue, copy the outputs in the same way. An output that stays in
+# the arena can be overwritten when you set the next input, which
+# :doc:`corrupts any state that you feed back <2_step>`. For your own glue, the command
+# ``optrail header model.pte`` writes only the array and the sizes of the pools.
 #
 # What your build needs
 # ---------------------
@@ -70,8 +85,11 @@ assert run.rindex("give(") < run.index("execute()") < run.index("take(")
 # <https://github.com/pytorch/executorch/blob/v1.4.1/docs/source/kernel-library-selective-build.md>`__
 # and `Cortex-M
 # <https://github.com/pytorch/executorch/blob/v1.4.1/docs/source/backends/arm-cortex-m/arm-cortex-m-overview.md>`__.
-# All the :term:`portable kernels` take 1.1 MB of flash, so link only this file's.
-# ``model_build.md`` lists them, what the estimates assume, and the known traps.
+#
+# Together, the :term:`portable kernels` take 1.1 MB of flash, which is more than most
+# chips have. So use a *selective build*, which links only the kernels that you list.
+# ``fit`` writes the list for your model into ``model_build.md``, along with the build
+# settings that its estimates assume, and the known traps.
 
 note = fit.files["model_build.md"]
 show(Dump(note, "model_build.md", "text", folded=True))
@@ -81,29 +99,37 @@ assert "MAX_KERNEL_NUM" in note
 # sphinx_gallery_end_ignore
 
 # %%
-# The worst trap: a selective build sizes its table of kernels for your list and the
-# runtime's 28 primitives. Any further kernel library overflows it, and **aborts
-# before** ``main``. Switch the library off, or count its kernels in ``MAX_KERNEL_NUM``.
+# The worst trap makes the firmware **abort before** ``main`` **starts**. ExecuTorch
+# registers every kernel in a table at start-up. A selective build makes that table just
+# large enough for the kernels in your list and for the runtime's 28 built-in operators.
+# If you link any further library of kernels, the table overflows. Either switch that
+# library off, or raise ``MAX_KERNEL_NUM`` by the number of its kernels.
 #
 # When a call returns an error
 # ----------------------------
-# With logging off, a failure is only a number.
+# If ExecuTorch is built without logging, a failure gives you only the number that
+# ``model_init`` or ``model_run`` returns. These are the common ones:
 #
 # 0x2, ``InvalidState``
-#     ``model_run`` came before a successful ``model_init``.
+#     You called ``model_run`` before ``model_init`` had succeeded.
 #
 # 0x12, ``InvalidArgument``
-#     A kernel rejected a dtype, shape or layout. Or your own glue passed too few arenas
-#     (a stateful file has two), or an array not aligned to 16 bytes.
+#     A kernel rejected a tensor's dtype, shape or layout. In glue of your own, there
+#     are two more causes: you passed too few arenas (a file that keeps its state has
+#     two), or the ``.pte`` array is not aligned to 16 bytes.
 #
 # 0x14, ``OperatorMissing``
-#     A kernel is not linked, or not registered. Link its library with
-#     ``--whole-archive``, and let your start-up code run static constructors.
+#     A kernel is not linked, or it is linked but was never registered. Kernels register
+#     themselves in static constructors. So link their library with ``--whole-archive``,
+#     and make sure that your start-up code runs static constructors.
 #
 # 0x21, ``MemoryAllocationFailed``
-#     A pool is too small. Run ``fit`` again after an export or an upgrade.
+#     A pool is too small. The sizes depend on the model and on ExecuTorch's version, so
+#     run ``fit`` again after you change either.
 #
-# ``optrail inspect model.pte`` names a missing kernel without a device:
+# Error 0x14 does not say which kernel is missing. ``optrail inspect model.pte`` names
+# it, and needs no board. In this example, the model sorts its input, and the portable
+# kernels have no ``sort``:
 
 from executorch import exir
 from executorch.runtime import Runtime

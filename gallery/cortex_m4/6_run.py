@@ -2,10 +2,14 @@
 Run it on a Cortex-M4
 =====================
 
-One call turns the guide's LSTM into plain C that needs no runtime. This page runs that
-C on an emulated Cortex-M4, and you can
-:download:`download the firmware <firmware.zip>`. :doc:`Installing optrail </install>`
-brings the compiler and the emulator.
+This page turns a small LSTM into firmware for an Arm Cortex-M4, and runs that firmware
+on an emulator. The firmware is :term:`plain C`: one C file and its headers, which need
+neither ExecuTorch nor any other runtime. You need no board, only
+:doc:`optrail with its compiler and emulator </install>`.
+
+To try the result without installing anything,
+:download:`download the firmware <firmware.zip>` and unzip it. The ``README.md`` inside
+shows how to test it on your PC and how to add it to a project.
 """
 
 # sphinx_gallery_archive = "firmware"
@@ -13,9 +17,15 @@ brings the compiler and the emulator.
 # %%
 # Fit it to a small part
 # ----------------------
-# The model is :doc:`the first tutorial's </tutorials/follow/0_whole_script>`,
-# unchanged. ``stream=True`` asks for one sample a call, with the LSTM's state kept
-# inside. A sample arrives 16,000 times a second.
+# The model is the LSTM with three hidden units that
+# :doc:`/tutorials/follow/0_whole_script` trains. Suppose that it must run on a chip
+# with 128 KB of flash, 16 KB of RAM and an 80 MHz clock, and that a sensor delivers
+# 16,000 readings a second. Each reading is one :term:`time step` of the model's input.
+#
+# ``optrail.fit`` compiles the model and checks it against those limits. With
+# ``stream=True``, each call of the firmware takes one time step, and the firmware keeps
+# the LSTM's :term:`state` for the next call. A call must therefore finish within
+# 1/16,000 of a second, which is 62.5 microseconds.
 
 import torch
 
@@ -35,14 +45,20 @@ assert 80_000 < fit.runtimes["executorch"].flash_bytes - fit.flash_bytes < 120_0
 # sphinx_gallery_end_ignore
 
 # %%
-# Plain C meets the deadline, and ExecuTorch would be far too slow. An emulator is not a
-# board: the time comes from modelled :term:`cycles` and the flash's
-# :term:`wait states`.
+# The report opens with the verdict. Its first table compares two ways to run the same
+# model: plain C meets the deadline, and ExecuTorch would be too slow.
+#
+# These times were not measured on a board. ``fit`` estimates the :term:`cycles` of each
+# instruction that the emulator executes, and adds the :term:`wait states` that the
+# processor would spend waiting for its flash. :ref:`Read the report <fit-report>`
+# explains the other parts of the report.
 #
 # Run it
 # ------
-# Each ``run`` executes the firmware's Arm instructions for one sample. The model was
-# exported with five steps, and this signal has 200.
+# ``fit.emulator()`` gives an emulated Cortex-M4 with the firmware loaded. Each ``run``
+# executes the firmware's Arm instructions for one time step. The model was exported
+# with an input of five time steps, but :term:`streamed <streaming>` firmware takes a
+# signal of any length. This signal has 200 time steps.
 
 import matplotlib.pyplot as plt
 
@@ -57,15 +73,22 @@ print(f"Largest difference from PyTorch: {(on_m4 - in_pytorch).abs().max():.0e}"
 fig, ax = plt.subplots(figsize=(5.2, 3.2), layout="constrained")
 ax.plot(in_pytorch, color="orange", linewidth=4)
 ax.plot(on_m4, "--", color="navy", linewidth=1.2)
-ax.set(title="PyTorch (broad) and the M4 (dashed)", xlabel="Sample", ylabel="Output")
+ax.set(title="PyTorch (broad) and the M4 (dashed)", xlabel="Time step")
+ax.set_ylabel("Output")
 show(fig)
 # sphinx_gallery_start_ignore
 assert (on_m4 - in_pytorch).abs().max() < 1e-5 and in_pytorch.std(0).min() > 0.01
 # sphinx_gallery_end_ignore
 
 # %%
+# The plot has one curve for each of the LSTM's outputs. The firmware's dashed curves
+# lie on PyTorch's broad ones, and the two differ by less than 0.00001.
+#
 # Put it on your board
 # --------------------
+# ``fit.write`` saves the firmware in a folder. Here are three of its files: the header
+# that your code includes, the model itself, and a *self-test*. The self-test replays
+# calls that ``fit`` recorded, and returns 0 if every output matches.
 
 fit.write("firmware", overwrite=True)
 for name in ("model.h", "model.c", "selftest/model_selftest.c"):
@@ -75,51 +98,34 @@ assert "malloc" not in "".join(fit.files.values())
 # sphinx_gallery_end_ignore
 
 # %%
-# Or use the command line, whose default model this is. The second line below builds
-# the *self-test*, which replays recorded calls and returns 0 if every output matches.
+# You can write the same folder from the command line. When you name no model,
+# ``optrail fit`` uses this page's LSTM. The second command builds the self-test for
+# your PC and runs it.
 #
 # .. code-block:: sh
 #
 #    optrail fit -o firmware --stream --compiler zig
 #    cc firmware/*.c firmware/selftest/*.c -o selftest && ./selftest && echo passed
 #
-# To get the true cycles, :ref:`run the self-test on your board <self-test>`. Then
-# :doc:`add the files to your project </projects>`, with the :term:`FPU` on, and call
-# the model with this loop:
+# Three steps then take the firmware to a real board:
 #
-# .. code-block:: c
-#
-#    #include "model.h"
-#
-#    /* You write these two. read_input gives the next MODEL_HOP
-#       time steps, or returns false at the end of the recording. */
-#    bool read_input(float *x);
-#    void use_output(const float *y);
-#
-#    /* Call model_init once, before the first recording. */
-#    int run_recording(void) {
-#        static float x[MODEL_X_SIZE];
-#        static float y[MODEL_Y_SIZE];
-#        int calls_to_skip = MODEL_DELAY;
-#
-#        model_reset();
-#        while (read_input(x)) {
-#            int error = model_run(x, y);
-#            if (error) return error;
-#            if (calls_to_skip > 0) calls_to_skip--;
-#            else use_output(y);
-#        }
-#        return 0;
-#    }
-#
-# This LSTM has no delay, but other models do. :ref:`Run a stream <stream-loop>`
-# explains the delay, and when to reset.
+# 1. :doc:`Add the files to your project </projects>`, and build with the :term:`FPU`
+#    switched on.
+# 2. :ref:`Run the self-test on your board <self-test>`. It checks the results there,
+#    and measures the true cycles.
+# 3. Call the model from your own code, with
+#    :ref:`the C loop for streams <stream-loop>`.
 #
 # Why it needs no runtime
 # -----------------------
-# A :term:`.pte` is a list of :term:`operator` calls, with every shape and address
-# settled ahead. ExecuTorch reads that list on the device; ``fit`` writes it out as C.
-# That C checks no shapes and chooses among no dtypes, which is why it is small.
+# ``fit`` first exports the model to a :term:`.pte` file, the format that ExecuTorch
+# runs. That file is a list of instructions. Each names an :term:`operator`, and the
+# shape and address of every tensor are already fixed.
+#
+# ExecuTorch reads this list on the device, so it needs code that loads the file, checks
+# shapes and handles every dtype. ``fit`` reads the list on your PC instead, and writes
+# C for just these shapes and this dtype. That is why the C is small. The table shows
+# each instruction beside the C that it became.
 
 show(fit.listing)
 # sphinx_gallery_start_ignore
@@ -128,14 +134,17 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 # sphinx_gallery_end_ignore
 
 # %%
-# This is where the LSTM went. ``fit`` recognises these operators as one step, and
-# *fuses* them into two calls: one matrix product for all four :term:`gates <gate>`, and
-# one pass that updates the state.
+# The table has no LSTM operator, only the matrix products, sigmoids and other simple
+# operators that make up one time step. ``fit`` recognises that they form an LSTM, and
+# replaces them with two C functions. The first is one matrix product for all four
+# :term:`gates <gate>`. The second applies the gates and updates the state.
 #
 # Which runtime to choose
 # -----------------------
-# ``fit`` writes plain C wherever it can. :doc:`ExecuTorch <5_firmware>` is maintained
-# with PyTorch and runs far more models, for about 100 KB more flash.
+# ``fit`` writes plain C whenever plain C has all of the model's operators. It can also
+# write :doc:`firmware for ExecuTorch <5_firmware>`, which is maintained together with
+# PyTorch and runs far more models. For this LSTM, ExecuTorch takes about 100 KB more
+# flash.
 #
 # .. list-table::
 #    :header-rows: 1
@@ -145,17 +154,17 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 #      - Plain C
 #      - ExecuTorch
 #    * - Operators
-#      - Those of sensor and audio models
-#      - All :term:`portable kernels`, CMSIS-NN, :term:`delegates <delegate>`
-#        and your own
+#      - Those that sensor and audio models use
+#      - All :term:`portable kernels`, Arm's CMSIS-NN library,
+#        :term:`delegates <delegate>`, and kernels that you write
 #    * - Input sizes
-#      - Fixed
-#      - May vary, up to a bound
-#    * - A new model
-#      - Is compiled again
-#      - Can be data for the same kernels
-#    * - The build
+#      - Are fixed
+#      - May vary, up to a bound that you choose
+#    * - To change the model
+#      - Compile the firmware again
+#      - Load another ``.pte`` file, if the firmware has its kernels
+#    * - What you build
 #      - One C99 file
-#      - C++17, and ExecuTorch's sources
+#      - C++17, with ExecuTorch's sources
 #
-# Next: :doc:`your own model <7_your_model>`.
+# The next tutorial does the same for :doc:`your own model <7_your_model>`.

@@ -2,15 +2,18 @@
 Your own model
 ==============
 
-``optrail fit`` takes a model as you trained it. Here is the recipe, and then a
-classifier that is trained on real recordings and checked as firmware.
+This page turns your own PyTorch model into C firmware for a Cortex-M4. You do not have
+to rewrite the model: ``optrail fit`` takes it as you trained it. The first section is
+the whole recipe. The rest is a worked example, which trains a classifier on real
+recordings and checks that the firmware makes the same decisions as PyTorch.
 """
 
 # %%
 # Do it with yours
 # ----------------
-# :doc:`Install optrail </install>`, and write a ``model.py`` whose ``build`` returns
-# your model and example inputs:
+# :doc:`Install optrail </install>`. Then write a file ``model.py`` with a function
+# ``build``, which returns your model and a tuple of example inputs. The example fixes
+# the shape of each input.
 #
 # .. code-block:: python
 #
@@ -32,21 +35,29 @@ classifier that is trained on real recordings and checked as firmware.
 #        model = Net()  # Load your trained weights here.
 #        return model.eval(), (torch.randn(1, 100, 6),)
 #
-# Give your part's limits, and run the firmware's self-test on your PC:
+# The first command below writes the firmware, and says whether it fits a chip with 128
+# KB of flash and 16 KB of RAM. Put in your own chip's sizes. The second command builds
+# and runs the firmware's *self-test* on your PC, which checks the C against recorded
+# outputs.
 #
 # .. code-block:: sh
 #
 #    optrail fit model.py -o firmware --stream --flash 128K --ram 16K
 #    cc firmware/*.c firmware/selftest/*.c -o selftest && ./selftest && echo passed
 #
-# ``firmware`` now holds C that you :doc:`add to your project </projects>`. With
-# ``--stream`` a call takes only the newest samples; without it, a whole window.
+# The folder ``firmware`` now holds C files that you
+# :doc:`add to your project </projects>`. With ``--stream``, each call of the firmware
+# takes only the newest :term:`time steps <time step>`, and the firmware remembers what
+# it needs from earlier ones. Without ``--stream``, each call takes a whole window, here
+# 100 time steps.
 #
 # Train on real recordings
 # ------------------------
-# BasicMotions, by Jack Clements of the University of East Anglia, comes with the
-# ``sktime`` package. Four students wore a smart watch through four activities. A
-# recording is ten seconds of acceleration and rotation: 100 samples of 6 channels.
+# The worked example uses the BasicMotions data set, by Jack Clements of the University
+# of East Anglia, which comes with the ``sktime`` package. Four students wore a smart
+# watch during four activities. Each :term:`recording` is ten seconds of acceleration
+# and rotation: 100 time steps of 6 channels. The model is a convolution, a GRU and a
+# linear layer, and it must name the activity.
 
 import numpy as np
 import torch
@@ -94,8 +105,10 @@ torch.testing.assert_close(model(test_x), optrail.example.trained_classifier()(t
 # %%
 # Check the firmware on your data
 # -------------------------------
-# Save the test recordings under the name of ``forward``'s argument, with their
-# ``labels``. ``fit`` sends each through both the model and the firmware.
+# To learn whether the firmware is as accurate as the model, give ``fit`` your test
+# recordings. Save them in an ``.npz`` file under the name of ``forward``'s argument,
+# which is ``x`` here, and save their true classes as ``labels``. ``fit`` then sends
+# every recording through both the model and the firmware.
 
 np.savez("test.npz", x=test_x.numpy(), labels=test_labels.numpy())
 
@@ -110,9 +123,20 @@ assert fit.data.agreement == 1 and fit.data.accuracy == fit.data.reference_accur
 # sphinx_gallery_end_ignore
 
 # %%
-# The convolution :term:`streams <streaming>` too. Its stride makes a call take two
-# samples, the *hop*, and its width makes the first two calls' outputs meaningless, the
-# *delay*. On the command line:
+# The line "Your data" gives the answer: the firmware chooses the same activity as
+# PyTorch for every recording, so the two have the same accuracy.
+#
+# This model has a convolution in front of its GRU, and the convolution shapes how you
+# call the :term:`streamed <streaming>` firmware:
+#
+# - The convolution has a stride of 2, so each call takes 2 time steps. That number is
+#   the :term:`hop`.
+# - The convolution is 6 time steps wide, so its first result needs 6 / 2 = 3 calls. You
+#   must ignore the outputs of the first 2 calls. That number is the :term:`delay`.
+#
+# :ref:`The C loop for streams <stream-loop>` handles both numbers. To check your data
+# from the command line, add ``--data``. The flag ``--force`` lets ``fit`` replace the
+# folder that it wrote before.
 #
 # .. code-block:: sh
 #
@@ -120,9 +144,11 @@ assert fit.data.agreement == 1 and fit.data.accuracy == fit.data.reference_accur
 #
 # Run it on the M4
 # ----------------
-# For speed, ``fit`` ran most recordings through the C on this PC. Here they all go
-# through the emulated Cortex-M4. The model was trained from a zero state, so reset the
-# firmware before each.
+# The emulator is slow, so ``fit`` checked most of the recordings with the same C
+# compiled for your PC. The code below sends all of them through the emulated Cortex-M4.
+# In training, the GRU began each recording with a :term:`state` of zeros, so
+# ``classify`` resets the firmware before each recording. It then keeps only the scores
+# from the last call.
 
 import matplotlib.pyplot as plt
 
@@ -131,8 +157,8 @@ m4 = fit.emulator()
 
 def classify(recording):
     m4.reset()
-    for samples in recording.split(fit.hop):
-        scores = m4.run(samples)
+    for steps in recording.split(fit.hop):
+        scores = m4.run(steps)
     return scores.argmax()
 
 
@@ -151,7 +177,12 @@ assert on_m4.equal(in_pytorch)
 # sphinx_gallery_end_ignore
 
 # %%
-# Every decision is PyTorch's, so any mistake is the model's own. Not every model
-# :doc:`streams </streaming>`: ``fit`` names the layer in the way, such as a
-# bidirectional one. :doc:`Fit your model </fit>` has all the options. Next,
-# :doc:`make it faster <8_cycles>`.
+# The emulated M4 makes the same decision as PyTorch for every recording. Where it names
+# the wrong activity, the mistake therefore comes from the trained model, not from the
+# firmware.
+#
+# Not every model can be :doc:`streamed </streaming>`. A bidirectional layer, for
+# example, needs time steps that have not arrived yet. ``fit`` then names the layer that
+# is in the way, and you can leave out ``--stream``. :doc:`Fit your model </fit>`
+# explains all the options, and the next tutorial
+# :doc:`makes this classifier faster <8_cycles>`.

@@ -2,18 +2,22 @@
 Forecast a heartbeat
 ====================
 
-A sensor gives raw counts, far from zero, and its signal never ends. This page trains a
-forecaster on such a signal, streams it with int8 weights, and shows that the firmware
-forecasts as well as PyTorch does.
+Real sensors make two difficulties for firmware with int8 weights. Their raw readings
+often lie far from zero, so that rounding could lose the signal. And the signal never
+ends, so that small errors could pile up. This page trains an LSTM to forecast such a
+signal, compiles it for a Cortex-M4 with int8 weights, and shows that the firmware
+forecasts as well as PyTorch does. It builds on :doc:`7_your_model`, which introduces
+``optrail.fit``.
 """
 
 # %%
 # Train on raw readings
 # ---------------------
-# The ``sktime`` package has 7,500 samples of an electrocardiogram (ECG) from the
-# MIT-BIH Arrhythmia Database, by George Moody and Roger Mark, which PhysioNet
-# publishes. The file is in millivolts. Turn those back into what firmware would read
-# from the converter: 200 counts a millivolt, with zero at 1,024.
+# The ``sktime`` package has 7,500 readings of an electrocardiogram (ECG). They come
+# from the MIT-BIH Arrhythmia Database, by George Moody and Roger Mark, which PhysioNet
+# publishes. The file is in millivolts, but firmware would get *counts* from an
+# analogue-to-digital converter. So the code turns the values back into counts: 200
+# counts are one millivolt, and 1,024 counts are zero volts.
 
 from importlib.resources import files
 
@@ -36,9 +40,10 @@ assert len(counts) == 7500 and train.mean() > 25 * train.std()
 # sphinx_gallery_end_ignore
 
 # %%
-# The offset is far larger than the signal. The model removes the offset itself, so the
-# firmware takes counts and gives counts. After each reading, it forecasts the reading
-# four samples later.
+# The mean is over 25 times the standard deviation, so the signal is a small ripple on a
+# large offset. The model below subtracts the mean itself, which lets the firmware take
+# counts and give counts. Each reading is one :term:`time step`. After each reading, the
+# model forecasts the reading that will come four time steps later.
 
 AHEAD, WINDOW = 4, 64
 
@@ -70,9 +75,15 @@ for _ in range(300):
 # %%
 # Check the firmware against targets
 # ----------------------------------
-# Save the held-out readings with their ``targets``, the values that the model should
-# give. They are one recording of about 2,500 samples. The example has only 64, but a
-# :term:`streamed <streaming>` model takes recordings of any greater length.
+# A forecaster has no classes to get right, so its data file has ``targets`` in place of
+# ``labels``. The targets are the values that the model should give: here, the readings
+# four time steps later.
+#
+# The test data is one :term:`recording` of about 2,500 time steps, which the model did
+# not see in training. The example input has only 64 time steps, but
+# :term:`streamed <streaming>` firmware can be checked on recordings of any greater
+# length. This model uses int8 as the hardest case; see
+# :ref:`how to choose a weight format <weight-format>` for your own.
 
 x, targets = test[None, :-AHEAD], test[None, AHEAD:]
 np.savez("ecg.npz", x=x.numpy(), targets=targets.numpy())
@@ -89,11 +100,18 @@ assert fit.errors[0].relative_error < 0.03
 # sphinx_gallery_end_ignore
 
 # %%
-# *Error over variation* is what the :ref:`tolerance <tolerance>` limits: the
-# firmware's distance from PyTorch, as a share of how much the forecast varies. The
-# offset does not count as variation. The root mean square error (RMSE) is each one's
-# distance from the targets, in counts. On the command line, with a ``model.py`` whose
-# ``build`` returns ``model.eval(), example``:
+# The report answers two different questions:
+#
+# - **Does the firmware forecast as well as PyTorch?** The line "Your data" gives the
+#   root mean square error (RMSE) of each against the targets, in counts.
+# - **How closely does the firmware follow PyTorch?** The column "Error over variation"
+#   divides the difference between the two forecasts by the standard deviation of
+#   PyTorch's forecast. Here it is under 0.03, and the :ref:`tolerance <tolerance>`
+#   allows 0.1. A standard deviation does not include the offset, so a large offset
+#   cannot hide an error.
+#
+# To do the same on the command line, write a ``model.py`` whose function ``build``
+# returns ``model.eval(), example``, and run:
 #
 # .. code-block:: sh
 #
@@ -101,8 +119,10 @@ assert fit.errors[0].relative_error < 0.03
 #
 # Run it on the M4
 # ----------------
-# ``fit`` checks data with the C built for this PC, and only the first part on the
-# emulator. Here every reading goes through the emulated Cortex-M4, one a call.
+# ``fit`` checked the data with the C compiled for your PC, and ran at most the start of
+# it on the emulator. The code below sends every reading through the emulated Cortex-M4,
+# one reading in each call. For comparison, it also scores the simplest possible
+# forecast, which repeats the last reading.
 
 m4 = fit.emulator()
 forecasts = {
@@ -121,8 +141,9 @@ assert abs(fit.data.reference_rmse / in_pytorch - 1) < 1e-4
 # sphinx_gallery_end_ignore
 
 # %%
-# The firmware's RMSE is PyTorch's within 1%, and less than half that of repeating the
-# last reading. Here is a heartbeat that comes after 2,000 calls without a reset.
+# The firmware's RMSE is within 1% of PyTorch's, and less than half the RMSE of
+# repeating the last reading. To see whether errors pile up, look at a heartbeat that
+# comes after the firmware has run for 2,000 calls without a reset.
 
 import matplotlib.pyplot as plt
 
@@ -136,18 +157,23 @@ fig, (top, bottom) = plt.subplots(
 top.plot(shown, truth[shown], ".", color="gray", markersize=4, label="Reading")
 top.plot(shown, from_torch[shown], color="orange", linewidth=3, label="PyTorch")
 top.plot(shown, from_m4[shown], "--", color="navy", linewidth=1.2, label="M4, int8")
-top.set(title="Forecasts, four samples ahead", ylabel="Counts")
+top.set(title="Forecasts, four time steps ahead", ylabel="Counts")
 top.legend()
 bottom.plot(shown, (from_m4 - from_torch)[shown], color="navy", linewidth=1.2)
-bottom.set(title="The M4 minus PyTorch", xlabel="Sample", ylabel="Counts")
+bottom.set(title="The M4 minus PyTorch", xlabel="Time step", ylabel="Counts")
 show(fig)
 # sphinx_gallery_start_ignore
 assert np.ptp(truth[shown].numpy()) > 200 and (from_m4 - from_torch).abs().max() < 10
 # sphinx_gallery_end_ignore
 
 # %%
-# The forecast is late for the start of the beat, in PyTorch and on the M4 alike. The
-# beat is over 200 counts high, and rounding the weights moves no forecast by even ten.
-# This is a short piece of one recording: it shows that the firmware follows the model,
-# not that the model suits other hearts. Next,
-# :doc:`what the first tutorial's LSTM costs under ExecuTorch <1_cost>`.
+# The forecast is late for the start of the beat, but it is late in PyTorch too, so the
+# firmware is not the cause. The lower plot shows the firmware's own error. The beat is
+# over 200 counts high, and no forecast in the whole recording differs from PyTorch's by
+# as much as ten counts.
+#
+# This is a short piece of one recording. It shows that the firmware follows the model,
+# not that the model would suit other hearts.
+#
+# The remaining tutorials explain why ``fit`` changes a model. They begin with
+# :doc:`what an unchanged LSTM costs under ExecuTorch <1_cost>`.

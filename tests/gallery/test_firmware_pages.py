@@ -37,7 +37,8 @@ def blocks(page, language):
     return [textwrap.dedent(re.sub(r"(?m)^#", "", block)).strip() for block in found]
 
 
-(APPLICATION,) = blocks("6_run.py", "c")
+C_BLOCKS = re.findall(r"```c\n(.*?)```", (ROOT / "docs/projects.md").read_text(), re.S)
+(APPLICATION,) = [block for block in C_BLOCKS if "run_recording" in block]
 
 
 @pytest.fixture
@@ -78,10 +79,6 @@ def assert_follows_eager(app):
     np.testing.assert_allclose(outputs, expected, atol=1e-5)
 
 
-def test_the_guide_has_one_loop():
-    assert APPLICATION in (ROOT / "docs/projects.md").read_text()
-
-
 def test_run_it_on_a_cortex_m4(typed, tmp_path):
     (commands,), folder = blocks("6_run.py", "sh"), tmp_path / "firmware"
     assert typed(commands)[-1].endswith("passed\n")
@@ -100,7 +97,7 @@ def test_your_own_model(typed, tmp_path):
     x, labels = optrail.example.basic_motions("test")
     np.savez("test.npz", x=x.numpy(), labels=labels.numpy())
     (report,) = typed(with_data)
-    assert "40 samples" in " ".join(report.split())
+    assert "40 recordings" in " ".join(report.split())
 
 
 def test_forecast_a_heartbeat(typed, tmp_path):
@@ -148,7 +145,7 @@ def test_the_readmes_figures_come_from_their_commands(typed, request):
     inspected, fit = map(json.loads, typed("\n".join(f"{c} --json" for c in commands)))
     step = (
         f"{fit['flash_bytes']:,} bytes of flash, {fit['ram_bytes']:,} bytes of RAM and "
-        f"{fit['cycles']:,} modelled cycles"
+        f"{fit['cycles']:,} estimated cycles"
     )
     if request.config.getoption("--rewrite-golden"):
         README.write_text(text := re.sub(r"[\d,]+ bytes of flash.* cycles", step, text))
