@@ -106,14 +106,14 @@ def test_without_data_ordinary_rounding_passes_and_a_changed_class_does_not(ruin
     fit = optrail.fit(classes, (torch.randn(30, 48),), weights="int8")
     text = " ".join(str(fit).split())
     assert re.match(
-        r"Not accurate enough.* decisions of `?y`? change.* Rounding `?net.2", text
+        r"Not accurate enough.* decisions of `?y`? change.* weights of `?net.2", text
     )
 
 
 def test_a_bad_data_file_exits_2_and_writes_nothing(cli, tmp_path):
     np.savez(tmp_path / "d.npz", input=np.zeros((4, 3)))
     result = cli("fit", "-o", tmp_path / "out", "--data", tmp_path / "d.npz")
-    assert (result.code, result.out) == (2, "") and "[samples, 5, 1]" in result.err
+    assert (result.code, result.out) == (2, "") and "[recordings, 5, 1]" in result.err
     assert not (tmp_path / "out").exists()
 
 
@@ -124,7 +124,7 @@ def test_a_bad_data_file_exits_2_and_writes_nothing(cli, tmp_path):
         ("y[5] *= 1.01f;", "int8", "on the example, y differs"),
         ("if (x[0] == 0) y[5] = 1e-7f;", "float32", "on zeros"),
         ("if (x[0] > 50) y[5] = 0;", "float32", "on a hundred times"),
-        ("if (x[0] == 7) y[5] = 0;", "float32", "on your data, .* in sample 9"),
+        ("if (x[0] == 7) y[5] = 0;", "float32", "on your data, .* in recording 9"),
         ("\n#ifdef __arm__\ny[5] = 0;\n#endif\n", "float32", "on the example"),
         (
             "\n#ifdef __arm__\nif (x[0] == 3) y[5] = 0;\n#endif\n",
@@ -178,7 +178,7 @@ def test_a_stream_that_holds_only_for_its_window_is_refused_or_says_so():
     rnn, x = nn.RNN(2, 3), torch.randn(4, 1, 2)
     sequence = Function(lambda self, x: self.rnn(x)[0] / len(x), rnn=rnn)
     (warning,) = optrail.fit(sequence, (x,), stream=True).warnings
-    assert warning.startswith("Call `model_reset` after every 4 samples")
+    assert warning.startswith("Call `model_reset` after every 4 time steps")
     with pytest.raises(optrail.InputError, match="on your data, y differs"):
         optrail.fit(sequence, (x,), stream=True, data=torch.randn(1, 9, 2))
     final = Function(lambda self, x: self.rnn(x)[0][-1] / len(x), rnn=rnn)

@@ -96,7 +96,7 @@ def test_a_spectrum_is_pointed_to_the_runtime_that_has_it():
         fit = optrail.fit(Spectrum(), (torch.randn(6),), runtime="executorch")
         assert fit.max_abs_error < 1e-5
     else:
-        assert "Plain C can run it" in refusal(Spectrum(), runtime="executorch")
+        assert "Plain C can run the model" in refusal(Spectrum(), runtime="executorch")
     assert optrail.fit(Spectrum(), (torch.randn(6),)).runtime == "c"
 
 

@@ -87,7 +87,7 @@ def test_a_channel_that_never_varies_has_a_rule():
     assert worst([0, 1], constant, usual).relative == pytest.approx(0.2)
     assert worst(5e-4, constant).relative == pytest.approx(0.1)
     assert worst(0, 0 * constant).relative == 0
-    assert worst(1e-9, 0 * constant).text == "moves, though the original's never does"
+    assert worst(1e-9, 0 * constant).text.startswith("varies, though it is constant")
 
 
 def test_last_bits_and_denormals_are_no_errors_but_nan_is():

@@ -68,7 +68,7 @@ def test_tensors_and_batches_give_the_same():
         ({"x": X.transpose(0, 2, 1)}, "'x' has shape [6, 3, 5]"),
         ({"x": X[0]}, "'x' has shape [5, 3]"),
         ({"x": 1.0}, "'x' has shape []"),
-        ({"x": X[:0]}, "no samples"),
+        ({"x": X[:0]}, "no recordings"),
         ({"x": X.astype(np.int16)}, "'x' has dtype int16"),
         ({"x": X.astype(str)}, "'x' has dtype <U"),
         ({"x": X * np.float64(1e300)}, "which float32 cannot"),
@@ -82,7 +82,7 @@ def test_tensors_and_batches_give_the_same():
 )
 def test_a_wrong_array_is_named_with_the_shape_that_is_wanted(tmp_path, arrays, cause):
     np.savez(tmp_path / "d.npz", **arrays)
-    wanted = re.escape(cause) + r".*'x' as float32 \[samples, 5, 3\]"
+    wanted = re.escape(cause) + r".*'x' as float32 \[recordings, 5, 3\]"
     with pytest.raises(InputError, match=wanted):
         read(tmp_path / "d.npz")
 
@@ -118,7 +118,9 @@ def test_a_streams_recordings_may_be_longer_than_the_example():
     assert [x.shape for x in samples.windows[5]] == [(20, 1, 3), (1, 2)]
     assert (samples.windows[5][0][:, 0] == long[5]).all()
     for wrong in (X[:, :4], long.swapaxes(1, 2), long[..., :2]):
-        with pytest.raises(InputError, match=r"has shape.*\[samples, 5 or more, 3\]"):
+        with pytest.raises(
+            InputError, match=r"has shape.*\[recordings, 5 or more, 3\]"
+        ):
             samples_of(wrong, ["x"], EXAMPLE, [1])
     with pytest.raises(InputError, match="lengths differ: 20 in 'a', 5 in 'b'"):
         samples_of({"a": long, "b": X}, ["a", "b"], EXAMPLE * 2, [1, 1])

@@ -107,7 +107,7 @@ def test_the_header_is_the_same_for_both_and_gives_each_shape(both, tmp_path):
 def test_the_text_shows_both_runtimes_and_labels_each(both):
     fit = both["c"]
     text, figures = prose(fit), fit.runtimes.values()
-    assert "ExecuTorch (estimated) Plain C (emulated)" in text
+    assert "ExecuTorch -O2 (estimated) Plain C -O2 (emulated)" in text
     assert "Flash, bytes " + " ".join(f"{f.flash_bytes:,}" for f in figures) in text
     assert fit.runtimes["c"].build in text and fit.fits is None
     assert re.search(r"aten::addmm.out +op_product\d+\(", str(fit.listing))
@@ -191,7 +191,7 @@ def test_a_model_that_does_not_fit_names_its_layers_and_what_helps(
     result = cli("fit", "models/net.py", "-o", "out", *limits)
     text = prose(result.out)
     assert result.code == 1 and "lstm (LSTM)" in text
-    assert re.search("What it changed.* a loop of 24 steps", text)
+    assert re.search("What fit changed.* a loop of 24 steps", text)
     (helpful,) = re.findall(r"`(--[^`]*)` would fit", text)
     assert helpful == "--weights int8 --stream"
 
@@ -230,7 +230,7 @@ def test_what_plain_c_lacks_is_refused_by_name(cli, tmp_path):
     source.write_bytes(lower(Function(lambda x: x * 2), torch.ones(3).double()))
     result = cli("fit", source, "-o", folder, "--runtime", "c", "--json")
     assert result.code == 1 and not folder.exists()
-    assert "float64" in result.err and "--runtime executorch can run it" in result.err
+    assert "float64" in result.err and "--runtime executorch can run" in result.err
     assert json.loads(result.out)["runtime"] is None
     assert cli("fit", source, "-o", folder, "--runtime", "executorch").code == 0
 
@@ -258,7 +258,7 @@ def test_a_blocked_model_gets_inspects_diagnosis(cli, tmp_path):
     ("flags", "message"),
     [
         (["--stream"], "cannot be streamed"),
-        (["--weights", "int16", "--runtime", "executorch"], "is for plain C"),
+        (["--weights", "int16", "--runtime", "executorch"], "only in plain C"),
         (["--name", "../up"], "not a C name"),
         (["--name", "Math"], "standard header <math.h>"),
         (["--name", "n" * 250], "too long"),
@@ -421,14 +421,15 @@ def test_a_streams_header_says_what_the_report_does(tmp_path):
     assert (report["hop"], report["delay"]) == (1, 0)
     assert "#define MODEL_HOP 1\n#define MODEL_DELAY 0\n" in header
     for port, says in (
-        ("x0", "next 1 sample; time is axis 0"),
+        ("x0", "next 1 time step; time is axis 0"),
         ("x1", "only in the first call after a reset"),
         ("y0", "next part"),
-        ("y1", "all the samples since the last reset"),
+        ("y1", "all the time steps since the last reset"),
     ):
         assert re.search(rf"put {port} .*\n.*{says}", header)
     assert (
-        "every 5 samples" in header and OnHost(tmp_path / "out").call("selftest") == 0
+        "every 5 time steps" in header
+        and OnHost(tmp_path / "out").call("selftest") == 0
     )
 
 

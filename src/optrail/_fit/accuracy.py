@@ -30,8 +30,8 @@ _MOST_LOST, _MOST_LOST_WITH_OFFSET = 0.01, 0.1
 #: A sum of many products is off by this share of its size, in any order of adding.
 _ROUNDING = 2e-6
 _EXACT_SUMS = (
-    "On {name}, PyTorch's float32 sums lose digits that the firmware keeps. The errors "
-    "are therefore against the model with its sums taken in float64."
+    "On {name}, PyTorch's float32 sums lose digits that the firmware keeps. So the "
+    "firmware was compared with your model with its sums taken in float64."
 )
 
 
@@ -105,7 +105,7 @@ def _differences(spec: Specification, trial: Trial, outputs: Results) -> dict[in
             comparison = _compared(spec, trial, actual, number)
             difference = comparison.difference
             if difference and len(trial.windows) > 1:
-                difference += f" in sample {comparison.call + 1}"
+                difference += f" in recording {comparison.call + 1}"
         if difference := difference or _lost_signal(spec, trial, actual, number):
             found[number] = f"{port.label or port.name}{difference}"
     if found and _is_within_given_tolerance(spec, trial, outputs):

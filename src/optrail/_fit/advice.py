@@ -77,15 +77,16 @@ def advice_on(
     advice = [*enough, *closer]
     if "tolerance" in chosen.exceeds and chosen._tolerance_needed < float("inf"):
         advice.append(
-            f"`--tolerance {chosen._tolerance_needed * 1.1:.2g}` accepts the error, if "
-            "your application can bear it."
+            f"`--tolerance {chosen._tolerance_needed * 1.1:.2g}` accepts the error. "
+            "Use it only if your application can bear an error of that size."
         )
     if chosen.exceeds == ("tolerance",):
         return tuple(advice)
     if spec.is_from_a_pte:
         advice.append(
-            "Give `fit` the model's script in place of its .pte. It can then make "
-            "loops of unrolled layers, fold constants, and stream."
+            "A .pte file limits what `fit` can change. Give `fit` the model's script "
+            "instead, so that it can turn unrolled layers into loops, compute "
+            "constants ahead of time, and stream."
         )
     return (*advice, _last_resort(chosen, spec.options.limits, largest))
 
@@ -128,14 +129,14 @@ def _helps(figures: Figures, chosen: Figures) -> bool:
 
 
 def _outcome(other: _Alternative, verdict: str, figures: Figures) -> str:
-    call = "a streamed call" if "--stream" in other.changes else "a call"
+    call = "per streamed call" if "--stream" in other.changes else "per call"
     about = "about " if figures.estimated else ""
     text = (
         f"{other} {verdict}: {about}{figures.flash_bytes:,} bytes of flash, "
-        f"{figures.ram_bytes:,} of RAM and {figures.cycles:,} cycles {call}"
+        f"{figures.ram_bytes:,} bytes of RAM and {figures.cycles:,} cycles {call}"
     )
     if "--weights" in other.changes and figures.max_abs_error is not None:
-        text += f", with an error of {figures.max_abs_error:.1e}"
+        text += f", with a largest error of {figures.max_abs_error:.1e}"
     return f"{text}."
 
 
@@ -187,5 +188,5 @@ def _about_the_fastest_clock(chosen: Figures, limits: Limits) -> str:
     return (
         f"No common Cortex-M4 meets the deadline: even at {mhz:g} MHz, a call takes "
         f"{duration(seconds)}, or {seconds / limits.clock.deadline_seconds:,.1f} times "
-        "as long."
+        "the deadline."
     )

@@ -54,7 +54,7 @@ class ChannelError(NamedTuple):
         if self.relative == np.inf:
             return "is NaN or infinite where the original is not"
         if self.relative > _WITHOUT_BOUND:
-            return "moves, though the original's never does"
+            return "varies, though it is constant in the original"
         return f"is off by {self.relative:.2g} of its variation"
 
 

@@ -68,8 +68,8 @@ def samples_of(
     if unused := [name for name in arrays if name not in used]:
         warnings.warn(
             f"{source}: {', '.join(map(repr, unused))} is no input of the model, and "
-            f"was not read; classes go under {LABELS!r}, and the values wanted under "
-            f"{TARGETS!r}",
+            f"was not read; save the true classes as {LABELS!r}, or the values that "
+            f"the model should give as {TARGETS!r}",
             stacklevel=2,
         )
 
@@ -93,7 +93,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         if "allow_pickle" in str(error):
             raise InputError(
                 "it holds Python objects (dtype object), which need pickle; save "
-                "arrays of numbers, with samples of one length"
+                "arrays of numbers, with recordings of one length"
             ) from None
         raise InputError(f"it is damaged ({summary(error)})") from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
@@ -118,7 +118,7 @@ def _gathered(data: Any, names: Sequence[str]) -> dict[str, np.ndarray]:
 
 def _joined(batches: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     if not batches:
-        raise InputError("it has no samples")
+        raise InputError("it has no recordings")
     try:
         return {key: np.concatenate([b[key] for b in batches]) for key in batches[0]}
     except (KeyError, ValueError):
@@ -144,7 +144,7 @@ def _batch(batch: Any, names: Sequence[str]) -> dict[str, np.ndarray]:
     try:
         return {name: as_array(part) for name, part in batch.items()}
     except (ValueError, TypeError) as error:
-        raise InputError(f"a batch is no array ({summary(error)})") from None
+        raise InputError(f"a batch is not an array ({summary(error)})") from None
 
 
 def _key_of_last_part(part: np.ndarray) -> str:
@@ -177,9 +177,9 @@ def _require_equal_counts(
     counts = {name: len(arrays[name]) for name in used}
     if len(set(counts.values())) > 1:
         each = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
-        raise InputError(f"the numbers of samples differ: {each}")
+        raise InputError(f"the numbers of recordings differ: {each}")
     if not any(counts.values()):
-        raise InputError("it has no samples")
+        raise InputError("it has no recordings")
 
 
 class _Input(NamedTuple):
@@ -195,9 +195,8 @@ class _Input(NamedTuple):
         if self.time_axis is not None:
             sizes[self.time_axis] += " or more"
         sizes = sizes[1:] if sizes[:1] == ["1"] else sizes
-        return (
-            f"{self.name!r} as {self.example.dtype} [{', '.join(['samples', *sizes])}]"
-        )
+        shape = ", ".join(["recordings", *sizes])
+        return f"{self.name!r} as {self.example.dtype} [{shape}]"
 
     def column(self, array: np.ndarray) -> np.ndarray:
         """All of this input's samples, each with the example's axes and dtype."""
@@ -219,7 +218,7 @@ class _Input(NamedTuple):
         lost = np.isinf(cast) != np.isinf(array) if dtype.kind == "f" else cast != array
         if lost.any():
             value = array[lost][0]
-            raise InputError(f"{self.name!r} holds {value}, which {dtype} cannot")
+            raise InputError(f"{self.name!r} holds {value}, which {dtype} cannot hold")
         return cast
 
 

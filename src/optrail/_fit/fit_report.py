@@ -21,14 +21,14 @@ NAMES = {"executorch": "ExecuTorch", "c": "plain C"}
 RESOURCES = {"flash": "flash", "ram": "RAM", "time": "time", "tolerance": "error"}
 _FIXED_KEYS = "runtime fits flash_bytes ram_bytes instructions cycles max_abs_error"
 _REFERENCES = {
-    "eager": "the eager model",
+    "eager": "your model in PyTorch",
     "onnxruntime": "ONNX Runtime",
     "executorch": "ExecuTorch on this machine",
 }
 _TITLES = {
     "flash": ("What takes the flash", "Bytes"),
-    "ram": ("What takes the RAM (tensors share the arena)", "Bytes"),
-    "time": ("What takes the time", "Operations a call"),
+    "ram": ("What takes the RAM (tensors may reuse the same bytes)", "Bytes"),
+    "time": ("What takes the time", "Operations per call"),
 }
 _WORST_LAYERS = 5
 
@@ -65,12 +65,12 @@ def fit_blocks(fit: Fit) -> list[Block]:
         if figures.refusal
     ]
     if fit.changes:
-        blocks.append(Paragraph(" ".join(fit.changes), "What it changed:", "note"))
+        blocks.append(Paragraph(" ".join(fit.changes), "What fit changed:", "note"))
     if fit.weight_errors:
         worst = list(fit.weight_errors.items())[:_WORST_LAYERS]
         rows = [(layer, f"{error:.1e}") for layer, error in worst]
-        title = "The error with only this layer's weights rounded"
-        blocks.append(Table(("Layer", "Error"), rows, title))
+        title = "The output's largest error when only one layer is rounded"
+        blocks.append(Table(("Rounded layer", "Largest error"), rows, title))
     for resource, (title, unit) in _TITLES.items():
         parts = [(s.name, s.amount) for s in fit.largest if s.resource == resource]
         if parts and resource in fit.exceeds and not fit.layers:
@@ -95,7 +95,8 @@ def _verdict(fit: Fit) -> Paragraph:
     if fit._excess:
         text += f" {fit._excess}."
         if fit.weight_errors:
-            text += f" Rounding `{next(iter(fit.weight_errors))}` does the most harm."
+            worst = next(iter(fit.weight_errors))
+            text += f" Rounding the weights of `{worst}` causes the largest error."
     if fit.exceeds == ("tolerance",):
         return Paragraph(text, "Not accurate enough.", "error")
     verdicts = {True: ("Fits.", "ok"), False: ("Does not fit.", "error")}
@@ -103,25 +104,30 @@ def _verdict(fit: Fit) -> Paragraph:
         return Paragraph(text, *verdicts[fit.fits])
     if limits.given:
         return Paragraph(text, "Not measured.", "warning")
-    return Paragraph(text, "On a Cortex-M4.", "note")
+    text += (
+        " To learn whether it fits your part, give `--flash`, `--ram`, or `--mhz` "
+        "with `--deadline`."
+    )
+    return Paragraph(text, "Compiled, but no limits were given.", "note")
 
 
 def _on_the_data(data: DataCheck) -> Paragraph:
-    text = f"Checked on {counted(data.samples, 'sample')}."
+    recordings = counted(data.samples, "recording")
+    text = f"The firmware was compared with your model on {recordings}."
     if data.agreement is not None:
         text = (
-            f"On {counted(data.samples, 'sample')}, the firmware makes "
-            f"{_percent(data.agreement)} of the original's decisions."
+            f"On {recordings}, the firmware chooses the same class as your model in "
+            f"{_percent(data.agreement)} of the decisions."
         )
     if data.rmse is not None and data.reference_rmse is not None:
         text += (
-            f" Against the targets, the firmware's RMSE is {data.rmse:.4g}, and the "
-            f"original's {data.reference_rmse:.4g}."
+            " Against the targets, the firmware's root mean square error (RMSE) is "
+            f"{data.rmse:.4g}, and your model's is {data.reference_rmse:.4g}."
         )
     if data.accuracy is not None and data.reference_accuracy is not None:
         text += (
-            f" Its accuracy is {_percent(data.accuracy)}, and the original's "
-            f"{_percent(data.reference_accuracy)}."
+            f" Against the labels, the firmware's accuracy is {_percent(data.accuracy)}"
+            f", and your model's is {_percent(data.reference_accuracy)}."
         )
     return Paragraph(text, "Your data:", "note")
 
@@ -137,9 +143,9 @@ def _side_by_side(fit: Fit) -> Table:
     rows: dict[str, list[Any]] = {
         "Flash, bytes": [f.flash_bytes for f in both],
         "RAM with stack, bytes": [f.ram_bytes for f in both],
-        "Cycles a call, modelled": [f.cycles for f in both],
-        "Instructions a call": [f.instructions for f in both],
-        "Time a call": [f.timing and duration(f.timing.seconds) for f in both],
+        "Estimated cycles per call": [f.cycles for f in both],
+        "Instructions per call": [f.instructions for f in both],
+        "Time per call": [f.timing and duration(f.timing.seconds) for f in both],
         "Deadline": [f.timing and f.timing.verdict for f in both],
         "Largest error": [_error(f.max_abs_error) for f in both],
         "Fits": [f.fits for f in both],
@@ -149,7 +155,9 @@ def _side_by_side(fit: Fit) -> Table:
         for label, cells in rows.items()
         if any(cell is not None for cell in cells) or label.endswith("bytes")
     ]
-    return Table(("Figure", "ExecuTorch (estimated)", "Plain C (emulated)"), known)
+    level = fit.runtimes["executorch"]._optimization
+    headers = f"ExecuTorch -{level} (estimated)", "Plain C -O2 (emulated)"
+    return Table(("Figure", *headers), known)
 
 
 def _error(error: float | None) -> str | None:
@@ -167,11 +175,14 @@ def _method(fit: Fit) -> Paragraph:
         sentences.append(
             f"The C was built by {plain.build} and ran on an emulator, not a board."
         )
-    sentences.append(f"The figures need the FPU: compile with `{compile_line(fit)}`.")
+    sentences.append(
+        "The figures assume that your build uses the FPU, so compile with "
+        f"`{compile_line(fit)}`."
+    )
     if fit.reference:
         inputs = "your data" if fit.data else "inputs like the example"
         sentences.append(
-            f"Errors are against {_REFERENCES[fit.reference]}, on {inputs}."
+            f"An error is a difference from {_REFERENCES[fit.reference]}, on {inputs}."
         )
     return Paragraph(" ".join(sentences))
 

@@ -145,7 +145,7 @@ class Model:
             return replace(interface, hop=1, delay=0)
 
         def given(port: Port, axis: int | None) -> Port:
-            note = f"The next {counted(stream.hop, 'sample')}; time is axis {axis}."
+            note = f"The next {counted(stream.hop, 'time step')}; time is axis {axis}."
             if axis is None and port.label in stream.starters:
                 note = "The first state: read only in the first call after a reset."
             elif axis is None:
@@ -153,7 +153,7 @@ class Model:
             return replace(port, note=note)
 
         def result(port: Port, whole: torch.Tensor) -> Port:
-            note = "The result for all the samples since the last reset."
+            note = "The result for all the time steps since the last reset."
             if port.shape != whole.shape:
                 note = "The next part of the output sequence."
             return replace(port, note=note)
@@ -223,14 +223,16 @@ class Model:
             data = Trial("your data", Kind.DATA, samples.windows, reference)
             return spec.with_data(data, samples)
         recording = samples.windows[0]
-        result = original.run(original.copy(), self._tensors(recording), "on sample 1")
+        result = original.run(
+            original.copy(), self._tensors(recording), "on recording 1"
+        )
         shapes = [tuple(y.shape) for y in tensors_in(result)]
         windows = [_in_whole_hops(window, stream) for window in samples.windows]
         given, kept = _length(recording, stream), _length(windows[0], stream)
         if kept < given:
             warning = (
-                f"A call takes {stream.hop} samples, so only the first {kept:,} of "
-                f"each recording's {given:,} were checked."
+                f"A call takes {stream.hop} time steps, so only the first {kept:,} of "
+                f"each recording's {given:,} time steps were checked."
             )
             spec = replace(spec, warnings=(*spec.warnings, warning))
         data = Trial("your data", Kind.DATA, windows, reference)
@@ -259,13 +261,14 @@ class Model:
                 progress.step(f"running the original: {number:,} of {len(windows):,}")
             inputs = self._tensors(window)
             with mode or contextlib.nullcontext():
-                result = original.run(model, inputs, f"on sample {number}")
+                result = original.run(model, inputs, f"on recording {number}")
             ys = [y.clone() for y in tensors_in(result)]
             try:
                 calls += stream.calls(inputs, ys) if stream else [(inputs, ys)]
             except (RuntimeError, IndexError):
                 raise InputError(
-                    "the model's outputs do not follow its input"
+                    "the model's outputs do not follow its input along time, so they "
+                    "cannot be divided among the calls of a stream"
                 ) from None
         return [
             Call(list(map(as_array, xs)), [y if y is None else as_array(y) for y in ys])
@@ -316,7 +319,7 @@ class Model:
 
 
 def _example_from(samples: Samples, made_up_example: Window) -> Window:
-    """An example for a file, which has none: the start of the liveliest sample."""
+    """An example for a file, which has none: the start of the liveliest recording."""
     window = max(samples.windows, key=lambda window: np.nan_to_num(window[0].std()))
     return [
         np.array(x[tuple(map(slice, like.shape))])
@@ -335,8 +338,9 @@ def _against_onnx_runtime(spec: Specification, file: OnnxFile) -> Specification:
     has_long_run = any(trial.kind is Kind.LONG for trial in spec.trials)
     if spec.stream and not has_long_run:
         warnings += (
-            f"ONNX Runtime gave no result for more than {spec.stream.length:,} samples, "
-            "so no longer stream was checked. Export the file with an open time axis.",
+            f"ONNX Runtime gave no result for more than {spec.stream.length:,} time "
+            "steps, so no longer stream was checked. To have one checked, export the "
+            "file with a dynamic time axis.",
         )
     return replace(
         spec,
@@ -361,11 +365,12 @@ def _long_run(
     ]
     recording = _in_whole_hops(recording, stream)
     # A reset after each window mends a sequence. It does not mend a final result,
-    # which the header says is that of all the samples so far, in every call.
+    # which the header says is that of all the time steps so far, in every call.
     sequences = [n for n, y in enumerate(stream.outputs) if isinstance(y, Columns)]
     caveat = Caveat(
-        f"Call `{spec.interface.name}_reset` after every {stream.length:,} samples. "
-        "The stream is not the model on a longer window: {difference}.",
+        f"Call `{spec.interface.name}_reset` after every {stream.length:,} time "
+        "steps. Without a reset, the firmware differs from your model on a longer "
+        "input: {difference}.",
         sequences,
         "A result that depends on the window's length, as with `/ len(x)`, cannot be "
         "streamed",
@@ -378,7 +383,7 @@ def _length(recording: Window, stream: Stream) -> int:
 
 
 def _in_whole_hops(recording: Window, stream: Stream) -> Window:
-    """Without any last samples that are too few for a call."""
+    """Without any last time steps that are too few for a call."""
     length = _length(recording, stream)
     length -= (length - stream.length) % stream.hop
     return [

@@ -111,7 +111,8 @@ def _with_caveat(trial: Trial, pte: Pte) -> Trial:
         return trial
     text = (
         "The C and ExecuTorch differ: {difference}. ExecuTorch's own kernel for "
-        f"`{suspects[0]}` can be wrong, so give `fit` the model's script."
+        f"`{suspects[0]}` can be wrong. To check the C against PyTorch instead, give "
+        "`fit` the model's script."
     )
     return replace(trial, caveat=Caveat(text))
 

@@ -55,7 +55,7 @@ class Options:
             raise InputError(f"the weights are one of {formats}, not {self.weights!r}")
         if self.weights != "float32" and self.runtime == "executorch":
             raise InputError(
-                f"--weights {self.weights} is for plain C; leave out --runtime"
+                f"--weights {self.weights} works only in plain C; leave out --runtime"
             )
         share = self.tolerance
         if share is not None and not (isinstance(share, Real) and share >= 0):

@@ -139,14 +139,15 @@ def _refuse(spec: Specification, both: dict[str, Candidate]) -> NoReturn:
     ]
     able = [name for name, each in both.items() if not each.figures.refusal]
     if "c" in able:
-        reasons.append("Plain C can run it: leave out --runtime.")
+        reasons.append("Plain C can run the model: leave out --runtime.")
     elif able and options.weights != "float32":
-        reasons.append("--runtime executorch can run it without --weights.")
+        reasons.append("--runtime executorch can run the model without --weights.")
     elif able:
-        reasons.append("--runtime executorch can run it.")
+        reasons.append("--runtime executorch can run the model.")
     if "c" in options.runtimes and both["c"].lacks_support:
         reasons.append(
-            "`optrail inspect --kernels c` tries replacements for operators."
+            "To look for replacements for the operators that plain C lacks, run "
+            "`optrail inspect --kernels c` on the model."
         )
     report = None
     if any("aten::" in name for name in others) and not able:
@@ -163,22 +164,28 @@ def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
     if c.rounded:
         count = sum(weight.type.size for weight in c.rounded)
         yield (
-            f"Stored {count:,} weights as {options.weights}. Their layers round their "
-            f"inputs to int16 at run time. State and `{options.name}.pte` stay float."
+            f"Stored {count:,} weights as {options.weights}. The layers with those "
+            "weights also round their inputs to int16 in each call. Any state stays "
+            f"float, and so do the weights in `{options.name}.pte`."
         )
     elif not kept:
-        yield f"No layer is large enough for {options.weights}, so all stay float."
+        yield (
+            f"No layer is large enough to gain from {options.weights}, so all the "
+            "weights stay float."
+        )
     if centred:
         yield (
             f"The bias of {code_list(layer.name for layer in centred)} shows that the "
-            "input has a large offset, so the firmware subtracts it before rounding."
+            "input has a large offset, so the firmware subtracts that offset before it "
+            "rounds the input."
         )
     if kept:
         yield (
             f"Kept {code_list(layer.name for layer in kept)} in float. A large "
-            "constant is added to its result, which may cancel an offset in its input, "
-            "and such an offset would use up the digits of integers. To round the "
-            "layer too, subtract the offset from its input yourself."
+            "constant is added to the layer's result, so its input may have a large "
+            "offset. Rounding such an input to 16 bits would keep the offset and lose "
+            "the signal. To round this layer too, subtract the offset from its input "
+            "yourself."
         )
 
 

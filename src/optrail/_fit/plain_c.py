@@ -109,7 +109,7 @@ def _unmeasured(
     warning = (
         "The C was not built for a Cortex-M4, so its flash, RAM and cycles were "
         f"not measured: {reason}. Its weights take {weights:,} bytes of flash, "
-        f"and its tensors {tensors:,} of RAM."
+        f"and its tensors take {tensors:,} bytes of RAM."
     )
     return replace(
         candidate,

@@ -129,7 +129,7 @@ class Specification:
             targets = decisions.matched_targets(outputs, samples.targets)
         warnings = self.warnings
         if odd := [ys for ys in data.expected if not all(map(_is_finite, ys))]:
-            which = f"{len(odd):,} of your {counted(len(data.windows), 'sample')}"
+            which = f"{len(odd):,} of your {counted(len(data.windows), 'recording')}"
             warnings += (f"The original gives NaN or infinity for {which}.",)
         return replace(
             self,

@@ -181,7 +181,7 @@ def _excess_in_decisions(spec: Specification, group: Outcomes) -> Iterator[Exces
                 share / _DECISIONS,
                 f"On {last.name}, {changed:,} of the {changes.size:,} decisions of "
                 f"`{spec.output_names[decider.output]}` change, and at most "
-                f"{100 * limit:g}% may",
+                f"{100 * limit:g}% may change",
             )
 
 

@@ -75,6 +75,7 @@ def _warnings(spec: Specification, budget: Budget) -> list[str]:
     spare = (budget.flash or 0) - budget.total_flash_bytes[level]
     if budget.fits and 0 <= spare < budget.code_bytes[level] / 10:
         notes.append(
-            "the spare flash is within the estimate's error, so link it to see"
+            "the spare flash is less than the estimate's possible error, so link the "
+            "firmware to see whether it really fits"
         )
     return [f"{n[0].upper()}{n[1:]}." for n in dict.fromkeys(notes)]

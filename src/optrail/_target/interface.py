@@ -56,8 +56,8 @@ extern "C" {{
 #endif
 """
 _STREAM = """
-/* A stream: each call takes HOP samples. Call number DELAY after a */
-/* reset, counted from 0, gives the first output. Ignore earlier ones. */
+/* A stream: each call takes HOP time steps. After a reset, ignore */
+/* the outputs of the first DELAY calls. */
 #define {NAME}_HOP {hop}
 #define {NAME}_DELAY {delay}
 """
@@ -188,7 +188,7 @@ def header_text(interface: Interface) -> str:
     if not interface.state:
         reset = "Does nothing that shows: this model keeps no state between calls."
     elif interface.window:
-        reset += f" The original does so every {interface.window} samples."
+        reset += f" The original does so every {interface.window} time steps."
     parts = {"stream": stream, "ports": "".join(ports), "reset": reset}
     return _HEADER.format(NAME=name, **parts, **interface.prototypes)
 

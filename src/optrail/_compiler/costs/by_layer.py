@@ -20,11 +20,11 @@ class LayerCost:
     #: The module, such as ``lstm (LSTM)``. The last row, ``shared``, has what belongs
     #: to no one layer: the code, its tables, the stack, and copying the outputs.
     name: str
-    #: Its modelled cycles in one call, on the slowest input.
+    #: The layer's estimated cycles in one call, on the slowest input.
     cycles: int
-    #: Its weights. A weight that layers share counts for the first of them.
+    #: The layer's weights. A weight that layers share counts for the first of them.
     flash_bytes: int
-    #: Its state, and the tensors that it has in the arena when the arena is fullest.
+    #: The layer's state, plus its tensors in the arena when the arena is fullest.
     ram_bytes: int
     #: How its weights are stored: ``float32``, ``int16`` or ``int8``. None without any.
     weights: str | None
