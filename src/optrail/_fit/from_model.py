@@ -340,7 +340,7 @@ def _against_onnx_runtime(spec: Specification, file: OnnxFile) -> Specification:
         warnings += (
             f"ONNX Runtime gave no result for more than {spec.stream.length:,} time "
             "steps, so no longer stream was checked. To have one checked, export the "
-            "file with a dynamic time axis.",
+            "file with an open time axis.",
         )
     return replace(
         spec,
