@@ -19,16 +19,16 @@ ARCHITECTURES = Path(__file__).with_name("architectures.py")
 STREAM, INT8 = {"stream": True}, {"weights": "int8"}
 #: A function of architectures.py, its label, options, and what plain C may take.
 ROWS = [
-    ("activity", "Two LSTM layers of 32, on 128 samples of 9", {}, {}),
-    ("activity", "The same, streamed", STREAM, {"ram_bytes": 3072}),
+    ("activity", "Two LSTM layers of 32, on 128 time steps of 9 channels", {}, {}),
+    ("activity", "The two LSTM layers, streamed", STREAM, {"ram_bytes": 3072}),
     ("amplifier", "An LSTM of 12, streamed", STREAM, {"ram_bytes": 1536}),
-    ("cell_amplifier", "The same as a Python loop over 32 samples", {}, {}),
-    ("attention", "A bidirectional LSTM of 32 with attention, on 100 samples", {}, {}),
+    ("cell_amplifier", "The LSTM of 12, as a Python loop of 32 steps", {}, {}),
+    ("attention", "A bidirectional LSTM of 32 with attention, on 100 steps", {}, {}),
     ("keywords", "Two convolutions and a GRU of 64, on 49 frames", {}, {}),
-    ("voice", "Silero VAD's layers, on 576 samples", {}, {}),
+    ("voice", "Silero VAD's layers, on 576 audio samples", {}, {}),
     (
         "voice",
-        "The same in int8",
+        "Silero VAD's layers in int8",
         INT8,
         {"flash_bytes": 384 * 1024, "ram_bytes": 32 * 1024, "cycles": 1_400_000},
     ),
@@ -76,8 +76,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="0 times nothing")
     given = parser.parse_args()
 
-    print("| Model | C flash | C RAM | C cycles |", end=" ")
-    print("ExecuTorch flash | Its RAM | Its cycles |")
+    print("| Model, built at `-O2` | C flash | C RAM | C cycles |", end=" ")
+    print("ExecuTorch flash | ExecuTorch RAM | ExecuTorch cycles |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     rows = [(name, f"{ARCHITECTURES}:{name}", *rest) for name, *rest in ROWS]
     if given.folder:

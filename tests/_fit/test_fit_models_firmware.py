@@ -81,13 +81,18 @@ def test_every_command_of_the_reference_page_works_as_printed(
     (tmp_path / "model.py").write_text(script)
     exec(save, {})
     commands = re.findall(r"optrail (\w+ model.py [^`\n]*)", page)
-    streamed, checked, _ = results = [cli(*each.split()) for each in commands]
-    assert [result.code for result in results] == [0, 0, 0]
-    assert streamed.out.startswith("Fits.") and "On 40 samples" in checked.out
-    assert "Stored 3,360 weights as int8" in " ".join(checked.out.split()), "the GRU's"
+    streamed, checked, rounded, _ = results = [cli(*each.split()) for each in commands]
+    assert [result.code for result in results] == [0, 0, 0, 0]
+    assert not any("different C interface" in result.err for result in results)
+    assert streamed.out.startswith("Fits.") and "On 40 recordings" in checked.out
+    assert "Stored 3,360 weights as int8" in " ".join(rounded.out.split()), "the GRU's"
     files = (path for path in folder.rglob("*") if path.is_file())
     assert all(f"`{path.relative_to(folder).as_posix()}`" in page for path in files)
     prototypes = re.findall(r"^\w+ model_\w+\(.*\);", page, re.MULTILINE)
     header = (folder / "model.h").read_text()
     assert len(prototypes) == 3 and all(each in header for each in prototypes)
+    assert "MODEL_HOP 1\n" in header and "MODEL_DELAY 0\n" in header
     assert OnHost(folder).call("selftest") == 0
+
+    unstreamed = cli(*commands[1].replace("--stream", "").split())
+    assert "was float32 [1, 1, 3] and is float32 [1, 50, 3]" in unstreamed.err
