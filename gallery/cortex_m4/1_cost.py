@@ -122,7 +122,7 @@ fig, ax = plt.subplots(figsize=(5.2, 3.6), layout="constrained")
 for name, used, limit, mark in [("Flash", flash, 256, "s"), ("RAM", ram, 64, "o")]:
     slope, start = np.polyfit(steps, used, 1)
     most = int((limit - start) / slope)
-    print(f"{name}: {slope:.1f} KB per time step, so {limit} KB holds {most}")
+    print(f"{name}: {slope:.1f} KB per step, so {limit} KB holds {most} steps")
     (points,) = ax.plot(steps, used, mark, label=name)
     ax.plot([0, 80], [start, start + 80 * slope], "--", color=points.get_color())
 ax.set(title="Size at -Os, extrapolated", xlabel="Time steps", ylabel="KB")
@@ -131,8 +131,7 @@ show(fig)
 # sphinx_gallery_start_ignore
 from executorch.version import __version__
 
-most_steps = [(256 - flash[0]) / np.ptp(flash), (64 - ram[0]) / np.ptp(ram)]
-assert most_steps[0] > 1.5 * most_steps[1]
+assert (64 - ram[0]) / np.ptp(ram) < (256 - flash[0]) / np.ptp(flash)
 for used in (flash, ram):
     assert np.allclose(np.polyval(np.polyfit(steps, used, 1), steps), used, rtol=0.01)
 if __version__.startswith(budget.estimated_for):  # Other releases write other files.
@@ -142,7 +141,7 @@ if __version__.startswith(budget.estimated_for):  # Other releases write other f
 # sphinx_gallery_end_ignore
 
 # %%
-# RAM runs out long before flash does. A real run confirms the straight lines: with 100
+# The RAM runs out before the flash. A real run confirms the straight lines: with 100
 # time steps, ExecuTorch 1.4.1 at ``-Os`` needed 229,717 bytes of pools and 2,526,073
 # instructions on an :ref:`emulated Cortex-M4 <emulator-method>`. Lines through the
 # three short inputs predict the pools within 1%, and the instructions within 5%.

@@ -22,7 +22,7 @@ class SimpleLSTM(nn.Module):
 
 
 def trained_lstm() -> nn.Module:
-    """The first tutorial's model with the same trained weights, in eval mode."""
+    """The LSTM of "The whole script", with the same trained weights, in eval mode."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(0)
         inputs, targets = torch.randn(10, 5, 1), torch.randn(10, 3)
@@ -37,13 +37,13 @@ def trained_lstm() -> nn.Module:
 
 
 def build() -> tuple[nn.Module, tuple[torch.Tensor]]:
-    """That model and its arguments: one sequence of five steps."""
+    """Return :func:`trained_lstm` and its example input, which has five time steps."""
     x = torch.randn(1, 5, 1, generator=torch.Generator().manual_seed(0))
     return trained_lstm(), (x,)
 
 
 def basic_motions(split: Literal["train", "test"]) -> tuple[torch.Tensor, torch.Tensor]:
-    """40 smart-watch recordings, each 100 samples of 6 channels, and their labels.
+    """40 smart-watch recordings, each 100 time steps of 6 channels, and their labels.
 
     They are BasicMotions, by Jack Clements of the University of East Anglia, and come
     with the ``sktime`` package. Labels 0 to 3 are badminton, running, standing and

@@ -1,4 +1,4 @@
-"""What the tutorials show their results with. It works on any model."""
+"""The tables and diagrams that the tutorials show. They work on your models too."""
 
 from optrail._display.blocks import Dump, Paragraph, Table
 from optrail._graph.gates import TimeStep, lstm_steps

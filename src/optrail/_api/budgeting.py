@@ -32,7 +32,7 @@ def budget(
     verbose: bool = False,
     **settings: Any,
 ) -> Budget:
-    """Work out the flash, RAM and time that a model needs on a Cortex-M4.
+    """Work out the flash, RAM and time that ExecuTorch needs on a Cortex-M4.
 
     ``target`` and ``settings`` are as for :func:`inspect`. ``ram`` and ``flash`` are
     limits, such as ``"64K"``. ``mhz`` is the clock, and ``deadline`` the time for one
@@ -40,8 +40,8 @@ def budget(
     ``wait_states`` and ``flash_width``, 64 or 128 bits, describe the flash; by default
     they are those of the common part whose flash is slowest at that clock.
     ``shape`` and ``set`` are for an ONNX file, as in :func:`from_onnx`.
-    ``method`` counts one method in place of all. A model that does not lower raises
-    :class:`InputError`.
+    ``method`` names the only method to count; by default, all are counted. A model that
+    cannot be lowered raises :class:`InputError`.
     """
     ram_bytes, flash_bytes = parse_size(ram), parse_size(flash)
     chip = CORTEX_M4

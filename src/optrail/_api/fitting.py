@@ -52,25 +52,35 @@ def fit(
 ) -> Fit:
     """Make firmware for a Cortex-M4 from a model, and check what it computes.
 
-    ``target`` and ``settings`` are as for :func:`inspect`. The files go into the folder
-    ``output``; with none, nothing is written. The other arguments match the flags of
-    ``optrail fit``. With the bytes of a ``.pte``, ``args`` replaces the random inputs.
+    ``target``, ``args``, ``kwargs`` and ``settings`` describe the model, as for
+    :func:`inspect`. A ``.pte`` has no example, so it is checked on random inputs,
+    unless you pass its bytes together with example inputs in ``args``.
+
+    The files go into the folder ``output``. Without ``output``, nothing is written
+    until you call :meth:`Fit.write`. ``overwrite`` is the flag ``--force``: it allows
+    existing files to be replaced. Every other argument has the name of its flag in
+    ``optrail fit``, so ``wait_states=4`` is ``--wait-states 4``.
 
     ``shape`` and ``set`` are for an ONNX file, as in :func:`from_onnx`. ``state`` maps
     an input's name to that of the output which replaces it in the next call, as in
     ``{"h": "y1"}``. The firmware then keeps that tensor itself.
 
-    ``data`` is the path of an ``.npz`` file; a dict with that file's names; a tuple of
-    a tensor for each input; or a ``DataLoader`` or other iterable of such batches. A
-    tuple may end in labels, or in targets if any of those has a fraction. Targets that
-    are whole numbers, or that have the input's shape, need the dict.
+    ``data`` gives recordings to check the firmware on, in one of these forms:
+
+    - The path of an ``.npz`` file.
+    - A dict with the same keys as such a file: ``{"x": x, "labels": labels}``.
+    - A tuple with a tensor for each input, and optionally one more: ``(x, labels)``.
+      That last tensor is read as labels if it holds only whole numbers, and otherwise
+      as targets. So use a dict for targets that are whole numbers, and also for targets
+      that have the input's shape.
+    - A ``DataLoader``, or any other iterable of such dicts or tuples.
 
     ``tolerance`` limits each output channel's error, as a share of that channel's
-    standard deviation, and a tenth of it limits the share of decisions that change.
-    For integer weights it is 0.1 unless given.
+    standard deviation. A tenth of ``tolerance`` limits the share of decisions that
+    change. For integer weights the default is 0.1, so 1% of the decisions may change.
 
     A model that exceeds a limit or the tolerance still gives its firmware, with
-    ``fits`` False. One that cannot be lowered, streamed or translated raises
+    ``fits`` False. A model that cannot be compiled or streamed raises
     :class:`InputError`.
     """
     chip = CORTEX_M4

@@ -20,7 +20,8 @@ def write_header(
 ) -> None:
     """Write a C header with the aligned model array and the sizes of its pools.
 
-    ``name`` prefixes every identifier. An existing file is kept unless ``overwrite``.
+    ``name`` is the prefix of every identifier. An existing file is replaced only if
+    ``overwrite`` is true, which is ``--force`` on the command line.
     """
     write_header_and_advise(pte, Path(path), name, overwrite)
 

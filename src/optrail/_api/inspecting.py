@@ -32,14 +32,18 @@ def inspect(
     """Say which operators a model needs and what, if anything, blocks it.
 
     ``target`` is a module with its example ``args`` and ``kwargs``, an exported
-    program, the bytes of a ``.pte``, or a path as on the command line. With none it
-    is the guide's LSTM. The model is not changed. ``shape`` and ``set`` are for an
-    ONNX file, as in :func:`from_onnx`.
+    program, the bytes of a ``.pte``, or a path as on the command line. Without a
+    ``target``, the guide's LSTM is used. The model is not changed. ``shape`` and
+    ``set`` are for an ONNX file, as in :func:`from_onnx`.
 
-    ``settings`` are ``dynamic_shapes``, ``methods``, ``edge_config``, ``partitioner``
-    and ``backend_config``. The other arguments match the flags of ``optrail inspect``.
-    A blocked model gives a report; unusable input raises :class:`InputError`.
-    A model's report keeps its exported programs, for ``to_html`` to draw.
+    ``settings`` are keyword arguments that say how to export and lower the model:
+    ``dynamic_shapes``, ``methods``, ``edge_config``, ``partitioner`` and
+    ``backend_config``. Every other argument has the name of its flag in
+    ``optrail inspect``, so ``max_steps=100`` is ``--max-steps 100``.
+
+    A blocked model does not raise an error: the report says what blocks it. Only
+    unusable input raises :class:`InputError`. The report keeps the model's exported
+    programs in memory, so that ``to_html`` can draw them.
     """
     chosen = kernel_list.chosen(kernels)
     with targets.resolved(target, args, kwargs, settings, verbose, shape, set) as found:

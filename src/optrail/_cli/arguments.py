@@ -17,16 +17,16 @@ TARGET is one of:
   model.onnx       an ONNX model with float weights
   model.pte        an ExecuTorch program; also as a .bpte, or as an
                    array in a .c or .h file
-With none, it is the guide's LSTM.
+If you give no TARGET, the guide's small LSTM is used.
 
 A .py or .pt2 target runs code, so use only files that you trust.
-Reading a .pte runs none; an .onnx is run by ONNX Runtime."""
+Reading a .pte file runs no code. An .onnx file is run by ONNX Runtime."""
 
 EXIT_CODES = """\
 exit codes:
-  0  fine
+  0  success
   1  the model is blocked or does not fit, or there is no such operator
-  2  the input is unusable"""
+  2  a flag or a file is unusable"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -75,13 +75,18 @@ def add_inspect(commands: Any) -> None:
         commands, "inspect", "list a model's operators and what blocks it", TARGETS
     )
     add_target(parser)
-    add_kernels(parser, "a library that your build links (default: portable)")
+    add_kernels(
+        parser, "a library of kernels that your build links (default: portable)"
+    )
     parser.add_argument(
         "--atol",
         type=at_least_zero(float),
-        help="the absolute difference from eager to allow (default: by dtype)",
+        help="how far an output may differ from PyTorch's, as an absolute amount "
+        "(default: depends on the dtype)",
     )
-    parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 1 on a warning too"
+    )
     add_formats(parser)
 
 
@@ -93,26 +98,31 @@ def add_why(commands: Any) -> None:
         "operators",
         nargs="+",
         metavar="OPERATOR",
-        help="a name in any spelling, an error message in quotes, or - to read one "
-        "from standard input",
+        help="an operator's name in any spelling, such as lstm or aten::add.out; an "
+        "error message in quotes; or - to read a message from standard input",
     )
-    add_kernels(parser, "a further list to search")
+    add_kernels(parser, "one more kernel list to search")
     add_formats(parser)
 
 
 def add_budget(commands: Any) -> None:
     parser = add_command(
-        commands, "budget", "work out flash, RAM and time on a Cortex-M4", TARGETS
+        commands,
+        "budget",
+        "estimate ExecuTorch's flash, RAM and time on a Cortex-M4",
+        TARGETS,
     )
     add_target(parser)
     add_limits(parser)
-    parser.add_argument("--method", metavar="NAME", help="count one method, not all")
+    parser.add_argument(
+        "--method", metavar="NAME", help="count only this method (default: all)"
+    )
     add_formats(parser)
 
 
 def add_header(commands: Any) -> None:
     parser = add_command(
-        commands, "header", "write a C header and print the build flags"
+        commands, "header", "write a .pte as a C header, and print the build flags"
     )
     parser.add_argument("pte", type=Path, metavar="PTE", help="the .pte file")
     parser.add_argument(
@@ -120,10 +130,12 @@ def add_header(commands: Any) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="the header (default: NAME_pte.h)",
+        help="the header file to write (default: NAME_pte.h)",
     )
     parser.add_argument(
-        "--name", default="model", help="the prefix of its identifiers (default: model)"
+        "--name",
+        default="model",
+        help="the prefix of the header's identifiers (default: model)",
     )
     add_force(parser)
 
@@ -144,12 +156,14 @@ def add_fit(commands: Any) -> None:
     parser.add_argument(
         "--runtime",
         choices=("executorch", "c"),
-        help="default: c (no runtime) if it has the operators, otherwise executorch",
+        help="what runs the model; c is plain C with no runtime (default: c if it has "
+        "all the model's operators, otherwise executorch)",
     )
     parser.add_argument(
         "--stream",
         action="store_true",
-        help="take one sample a call, and keep the state in the firmware",
+        help="make each call take only the newest time steps, not a whole window, and "
+        "keep the state in the firmware",
     )
     parser.add_argument(
         "--state",
@@ -162,13 +176,14 @@ def add_fit(commands: Any) -> None:
         "--weights",
         choices=("float32", "int16", "int8"),
         default="float32",
-        help="integers make large layers smaller and faster, in plain C",
+        help="how to store the weights of large layers; integers are smaller and "
+        "faster, and need plain C (default: float32)",
     )
     parser.add_argument(
         "--data",
         metavar="FILE.npz",
-        help="also check on these samples: an array for each input, and optionally "
-        "labels or targets",
+        help="also check the firmware on these recordings: an array for each input, "
+        "and optionally one named labels or targets",
     )
     parser.add_argument(
         "--tolerance",
@@ -181,15 +196,18 @@ def add_fit(commands: Any) -> None:
     parser.add_argument(
         "--name",
         default="model",
-        help="the prefix of its files and identifiers (default: model)",
+        help="the prefix of the firmware's files and identifiers (default: model)",
     )
     parser.add_argument(
         "--compiler",
         choices=("gcc", "zig"),
-        help="default: arm-none-eabi-gcc if it is on the PATH, otherwise zig",
+        help="the compiler that builds the C for measuring (default: arm-none-eabi-gcc "
+        "if it is on the PATH, otherwise zig)",
     )
     parser.add_argument(
-        "--explain", action="store_true", help="print the compiler's IR after each pass"
+        "--explain",
+        action="store_true",
+        help="print the program after each pass of optrail's compiler",
     )
     add_formats(parser)
 
@@ -220,12 +238,15 @@ def add_command(
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", nargs="?", metavar="TARGET", help="see below")
+    parser.add_argument(
+        "target", nargs="?", metavar="TARGET", help="the model; see below"
+    )
     parser.add_argument(
         "--shape",
         action=Assignments,
         metavar="NAME=1,576",
-        help="the sizes of an ONNX input that has open axes. Repeat it for several",
+        help="the sizes of an ONNX input whose shape the file leaves open. Repeat it "
+        "for several",
     )
     parser.add_argument(
         "--set",
@@ -238,7 +259,8 @@ def add_target(parser: argparse.ArgumentParser) -> None:
         type=at_least_zero(int),
         default=MAX_STEPS,
         metavar="N",
-        help=f"refuse to unroll more steps than this (default: {MAX_STEPS})",
+        help="refuse a model that would unroll to more time steps than this "
+        f"(default: {MAX_STEPS})",
     )
     parser.add_argument(
         "--verbose",
@@ -248,23 +270,30 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 
 
 def add_limits(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ram", metavar="SIZE", help="the part's RAM, such as 64K")
-    parser.add_argument("--flash", metavar="SIZE", help="its flash, such as 256K or 1M")
-    parser.add_argument("--mhz", metavar="RATE", help="its clock, such as 80")
+    parser.add_argument("--ram", metavar="SIZE", help="the chip's RAM, such as 64K")
+    parser.add_argument(
+        "--flash", metavar="SIZE", help="the chip's flash, such as 256K or 1M"
+    )
+    parser.add_argument(
+        "--mhz", metavar="RATE", help="the chip's clock in MHz, such as 80"
+    )
     parser.add_argument(
         "--deadline",
         metavar="TIME",
-        help="the time for one call, such as 20ms, or a rate, such as 16kHz",
+        help="the time allowed for one call, such as 20ms, or the rate of calls, such "
+        "as 16kHz",
     )
     parser.add_argument(
         "--wait-states",
         metavar="N",
-        help="of its flash (default: the slowest common part's at that clock)",
+        help="the extra cycles that each read of the flash takes (default: those of "
+        "the common chip whose flash is slowest at that clock)",
     )
     parser.add_argument(
         "--flash-width",
         metavar="BITS",
-        help="what one read of its flash fetches: 64 or 128 (default: as that part)",
+        help="the bits that one read of the flash fetches, 64 or 128 (default: those "
+        "of the same common chip)",
     )
 
 
@@ -279,7 +308,7 @@ def add_kernels(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="replace an existing file")
+    parser.add_argument("--force", action="store_true", help="replace existing files")
 
 
 def add_formats(parser: argparse.ArgumentParser) -> None:
@@ -290,6 +319,6 @@ def add_formats(parser: argparse.ArgumentParser) -> None:
         "--html",
         type=output_path,
         metavar="FILE",
-        help="also write one self-contained page",
+        help="also write the report as one self-contained HTML page",
     )
     add_force(parser)

@@ -95,7 +95,10 @@ def fit(options: Namespace, out: TextIO) -> int:
     say(f"wrote {names} in {options.output}")
     print_report(firmware, firmware.to_json, options, out)
     if firmware.fits is False:
-        say("it misses a limit; to try other options in the same folder, add --force")
+        say(
+            "the firmware misses a limit; to try other options in the same folder, "
+            "add --force"
+        )
         return BLOCKED
     return FINE
 

@@ -29,7 +29,7 @@ class Caveat:
     figure: str
     #: ``lower bound``, ``upper bound`` or ``unverified``.
     status: str
-    #: Why.
+    #: What in the file causes the doubt.
     reason: str
 
 
@@ -135,7 +135,7 @@ class Budget(View):
 
     @property
     def optimization(self) -> str:
-        """The build that is judged: the faster ``"O2"``, unless it is too large."""
+        """The build that the verdict is for: ``"O2"`` if it fits, else ``"Os"``."""
         too_large = self.flash is not None and self.total_flash_bytes["O2"] > self.flash
         return "Os" if too_large else "O2"
 

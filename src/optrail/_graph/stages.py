@@ -44,7 +44,8 @@ class Call:
 
     #: The node's name in the graph.
     name: str
-    #: Such as ``aten::add.Tensor``. Plumbing has no namespace: ``getitem``.
+    #: Such as ``aten::add.Tensor``. A Python helper, such as ``getitem``, has no
+    #: namespace.
     operator: str
     #: The names of the nodes that it reads.
     inputs: tuple[str, ...] = ()
@@ -89,7 +90,7 @@ class Stage(View):
 
     @property
     def operators(self) -> list[str]:
-        """The distinct operators, sorted, without plumbing."""
+        """The distinct operators, sorted, without helpers such as ``getitem``."""
         return sorted(filter(opnames.is_operator, self.counts))
 
     def origins(self, operator: str) -> list[Origin]:

@@ -147,8 +147,8 @@ def as_stateful(
 ) -> Stateful:
     """Return a module that computes one time step and keeps the state itself.
 
-    It is the step form with its state in buffers, so the caller passes only samples
-    of shape ``(batch, features)``::
+    It is like :func:`as_step`, but holds its state in buffers. So the caller passes
+    only one time step of input, of shape ``(batch, features)``::
 
         stateful = optrail.as_stateful(lstm)
         y = stateful(x_t)
@@ -165,8 +165,9 @@ def as_stateful(
         it with a tuple of example inputs; ``reset`` then covers all its stateful
         layers. The program starts from the initial state, whatever has run since.
 
-    Lower with that method. A plain ``to_edge(...).to_executorch()`` drops the initial
-    values, and the program starts from whatever its memory held. On a device, give
+    Always lower the module with its own ``to_executorch``. The usual
+    ``to_edge(...).to_executorch()`` drops the initial values, so that the program
+    starts from whatever its memory held. On a device, give
     both methods the same planned buffers, since the second buffer is the state, and
     load both before the first step, since loading a method writes the initial state.
 

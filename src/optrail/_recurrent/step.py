@@ -60,14 +60,14 @@ def as_step(rnn: Layer) -> Step:
 
         step = optrail.as_step(lstm)
         state = step.initial_state()
-        program = torch.export.export(step, (samples[0], *state))
-        for x_t in samples:
+        program = torch.export.export(step, (sequence[0], *state))
+        for x_t in sequence:
             y, *state = step(x_t, *state)
 
     ``x_t`` has shape ``(batch, features)``, whatever ``batch_first`` says. The state
-    is one ``(batch, size)`` tensor a layer, or for an LSTM two: ``h`` then ``c`` of
-    the first layer, ``h`` then ``c`` of the second, and so on. The module has two
-    methods that make one:
+    has one ``(batch, size)`` tensor for each layer. An LSTM has two for each layer:
+    ``h`` then ``c`` of the first layer, ``h`` then ``c`` of the second, and so on. The
+    module has two methods that make a state:
 
     ``initial_state(batch=1)``
         Zeros, each a tensor of its own, as export requires.

@@ -47,11 +47,11 @@ class Timing:
     stall_cycles: int
     #: The cycles that each read of the flash waits.
     wait_states: int
-    #: True if none were given, so they are those of :attr:`assumed_part`.
+    #: True if you gave no wait states, so that those of :attr:`assumed_part` are used.
     wait_states_assumed: bool
     #: The bits that one read of the flash fetches.
     flash_width: int
-    #: True if none was given, so it is that of :attr:`assumed_part`.
+    #: True if you gave no width, so that the width of :attr:`assumed_part` is used.
     flash_width_assumed: bool
     #: The common part with the slowest flash at this clock, such as ``STM32L4``; None
     #: if both the wait states and the width were given.
@@ -59,12 +59,12 @@ class Timing:
 
     @property
     def seconds(self) -> float:
-        """The time with the wait states, which the verdict is on."""
+        """The time of one call with the wait states. The verdict uses this time."""
         return (self.cycles + self.stall_cycles) / (self.mhz * 1e6)
 
     @property
     def fastest_seconds(self) -> float:
-        """The time with no wait states, as when all is in RAM."""
+        """The time with no wait states, as if the code and weights were in RAM."""
         return self.cycles / (self.mhz * 1e6)
 
     @property
