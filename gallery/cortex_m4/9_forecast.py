@@ -41,23 +41,45 @@ assert len(counts) == 7500 and train.mean() > 25 * train.std()
 
 # %%
 # The mean is over 25 times the standard deviation, so the signal is a small ripple on a
-# large offset. The model below subtracts the mean itself, which lets the firmware take
-# counts and give counts. Each reading is one :term:`time step`. After each reading, the
-# model forecasts the reading that will come four time steps later.
+# large offset. Each reading is one :term:`time step`. After each reading, the model
+# below forecasts the reading that will come four time steps later.
+#
+# The model first subtracts the mean and divides by the standard deviation. Its LSTM
+# then predicts how much the signal will change, and the last layer adds that change to
+# the newest reading. Because the scaling is a part of the model, the firmware takes
+# counts and gives counts.
 
 AHEAD, WINDOW = 4, 64
+
+
+class Normalize(nn.Module):
+    def __init__(self, mean, spread):
+        super().__init__()
+        self.mean, self.spread = mean, spread
+
+    def forward(self, counts):
+        return (counts - self.mean) / self.spread
+
+
+class AddChange(nn.Module):
+    def __init__(self, spread):
+        super().__init__()
+        self.spread = spread
+
+    def forward(self, counts, change):
+        return counts + self.spread * change
 
 
 class Forecaster(nn.Module):
     def __init__(self, mean, spread, units=32):
         super().__init__()
-        self.mean, self.spread = mean, spread
+        self.normalize, self.add = Normalize(mean, spread), AddChange(spread)
         self.lstm = nn.LSTM(1, units, batch_first=True)
         self.head = nn.Linear(units, 1)
 
     def forward(self, x):  # recording, time, channel
-        out, _ = self.lstm((x - self.mean) / self.spread)
-        return x + self.spread * self.head(out)
+        out, _ = self.lstm(self.normalize(x))
+        return self.add(x, self.head(out))
 
 
 torch.manual_seed(0)
@@ -95,6 +117,7 @@ show(fit)
 # sphinx_gallery_start_ignore
 assert fit.fits and fit.runtime == "c" and fit.hop == 1 and not fit.warnings
 assert any("weights as int8" in change for change in fit.changes)
+assert not any(".py" in layer.name for layer in fit.layers)  # A path would vary.
 assert x.shape == (1, 2496, 1) and fit.data.agreement is None
 assert fit.errors[0].relative_error < 0.03
 # sphinx_gallery_end_ignore

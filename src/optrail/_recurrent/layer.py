@@ -72,8 +72,8 @@ def check_one_direction(rnn: Layer) -> None:
     if isinstance(rnn, nn.RNNBase) and rnn.bidirectional:
         raise ValueError(
             "A bidirectional layer cannot run one step at a time: its reverse "
-            "direction starts from the last sample, so every output needs the whole "
-            "sequence. Use as_scan."
+            "direction starts from the last time step, so every output needs the "
+            "whole sequence. Use as_scan."
         )
 
 

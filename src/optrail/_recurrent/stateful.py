@@ -167,9 +167,9 @@ def as_stateful(
 
     Always lower the module with its own ``to_executorch``. The usual
     ``to_edge(...).to_executorch()`` drops the initial values, so that the program
-    starts from whatever its memory held. On a device, give
-    both methods the same planned buffers, since the second buffer is the state, and
-    load both before the first step, since loading a method writes the initial state.
+    starts from whatever its memory held. On a device, give both methods the same
+    planned buffers, since the second buffer is the state, and load both before the
+    first step, since loading a method writes the initial state.
 
     Weights, dropout and refused layers are as for ``as_step``.
 
