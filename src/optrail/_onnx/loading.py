@@ -32,7 +32,7 @@ def load(path: Path) -> ModelProto:
             f"{path} is truncated or damaged, or is no ONNX model: {summary(error)}"
         ) from None
     if not model.graph.output or not model.opset_import:
-        raise InputError(f"{path} is truncated or damaged: it holds no whole graph")
+        raise InputError(f"{path} is truncated or damaged: it has no whole ONNX graph")
     _load_external_weights(model, path)
     _require_float_weights(model, path)
     _require_known_opset(model, path)
