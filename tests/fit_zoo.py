@@ -333,6 +333,6 @@ UNSTREAMABLE = {
     "state read once a window": (_gain_from_the_last_window, "`h`, which changes"),
     "one sample": (
         lambda: after(lambda s, y: y.mean(1), torch.randn(1, 1, N)),
-        "no window to prove",
+        "no axis is known to be time",
     ),
 }

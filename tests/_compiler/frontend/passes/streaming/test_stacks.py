@@ -270,7 +270,7 @@ STACKS = {
             running_mean(),
         ],
     ),
-    "an stft and its inverse": (2, 3, lambda: [there_and_back(8, 2)]),
+    "an stft and its inverse": (2, 4, lambda: [there_and_back(8, 2)]),
     "a centred stft": (2, 2, lambda: [spectrogram()]),
     "an stft": (2, 3, lambda: [spectrogram(center=False)]),
 }
