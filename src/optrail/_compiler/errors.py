@@ -18,7 +18,7 @@ class Refused(InputError):
 class RefusedCall(NamedTuple):
     """One instruction of a .pte that the C kernels cannot do."""
 
-    instruction: int | None
+    instruction: int
     operator: str
     #: One of `Unsupported.reasons`.
     reason: str

@@ -194,6 +194,7 @@ class _Importer:
         except UnsupportedCall as reason:
             refusal = f"the operator {call.target} {reason}".strip()
             number = builder.location.instruction
+            assert number is not None
             self._refusals.append(refusal)
             self._refused_calls.append(RefusedCall(number, call.target, refusal))
             self._pretend_written(uses.writes)

@@ -57,6 +57,11 @@ class LoweringToC:
         #: The ExecuTorch program, or None if a stage refused the model.
         self.program: Any = None
 
+    @property
+    def unexported(self) -> list[str]:
+        """The methods that the front end refused. It takes only ``forward``."""
+        return [] if self.exported else ["forward"]
+
     @cached_property
     def as_written(self) -> dict[str, Any]:
         """The model's own export, on which a decomposition can be tried."""
