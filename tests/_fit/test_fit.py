@@ -136,7 +136,7 @@ def test_executorch_at_the_edge_of_the_flash_is_built_for_size(both):
     )
     assert (fit.runtime, fit.fits) == ("executorch", True)
     assert "-Os" in fit.files["model_build.md"]
-    assert "at -Os fits" in prose(fit) and "within the estimate's error" in prose(fit)
+    assert "at -Os fits" in prose(fit) and "estimate's possible error" in prose(fit)
 
 
 def test_a_file_that_executorch_cannot_run_is_refused_for_it():
