@@ -67,7 +67,7 @@ class Model:
         self._reference = (
             Original(entry.reference, max_steps) if entry.reference else original
         )
-        self._example = list(map(as_array, original.example))
+        self._example: Window = list(map(as_array, original.example))
         self._samples: Samples | None = None
         # A stream's recordings can only be read once its time axis is known.
         if options.data is not None and not options.stream:
@@ -319,8 +319,9 @@ class Model:
 
 
 def _example_from(samples: Samples, made_up_example: Window) -> Window:
-    """An example for a file, which has none: the start of the liveliest recording."""
-    window = max(samples.windows, key=lambda window: np.nan_to_num(window[0].std()))
+    """An example for a file, which has none: the start of a typical recording."""
+    by_spread = sorted(samples.windows, key=lambda it: np.nan_to_num(it[0].std()))
+    window = by_spread[len(by_spread) // 2]
     return [
         np.array(x[tuple(map(slice, like.shape))])
         for x, like in zip(window, made_up_example, strict=True)
@@ -359,7 +360,7 @@ def _long_run(
     if not (spec.stream and reference.resets):
         return Trial(f"{how_long} run", Kind.LONG, windows, reference)
     stream = spec.stream
-    recording = [
+    recording: Window = [
         parts[0] if axis is None else np.concatenate(parts, axis)
         for *parts, axis in zip(*windows, stream.input_axes, strict=True)
     ]
