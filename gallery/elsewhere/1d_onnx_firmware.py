@@ -163,7 +163,7 @@ def kernels(fit):
 
 
 for source, each in {"PyTorch": from_pytorch, "ONNX": from_onnx}.items():
-    print(f"{source:8} {each.cycles:,} modelled cycles: {', '.join(kernels(each))}")
+    print(f"{source:8} {each.cycles:,} estimated cycles: {', '.join(kernels(each))}")
 # sphinx_gallery_start_ignore
 assert kernels(from_pytorch) == kernels(from_onnx)
 assert any("lstm" in kernel for kernel in kernels(from_onnx))
