@@ -276,8 +276,11 @@ def reductions(d, call):
         call(name, x * d.choice([1, 1000]), d.dim(x), False)
     dim = d.dim(x)
     call("topk.values", x, d.randint(1, x.shape[dim]), dim, d.flag())
-    for terms in (x * d.choice([1, 1000]), d.wild()):
-        call("logcumsumexp.out", terms, d.dim(terms))
+
+
+def not_in_executorch(d, call):
+    for x in (d.floats(), 1000 * d.floats(), d.wild()):
+        call("logcumsumexp.out", x, d.dim(x))
 
 
 def norms(d, call):
@@ -307,4 +310,5 @@ FAMILIES = {
     windows: 8,
     reductions: 8,
     norms: 10,
+    not_in_executorch: 8,
 }

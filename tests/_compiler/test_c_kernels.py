@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from c_assembler import Assembler
-from c_calls import FAMILIES, Draw
+from c_calls import FAMILIES, Draw, not_in_executorch
 from c_host import (
     STRICT,
     assert_same,
@@ -54,6 +54,8 @@ def test_kernels_match_the_host_runtime_and_eager(family, tmp_path):
     calls, pte = assembled((family,), FAMILIES[family])
     (actual,) = run_c(tmp_path, pte, [calls.inputs])
     assert_same(actual, calls.results.values(), calls.labels.values())
+    if family is not_in_executorch:
+        return
     (host,) = run_executorch(pte, [calls.inputs])
     rows = zip(actual, host, calls.labels.values(), strict=True)
     comparable = [row for row in rows if not HOST_DIFFERS.match(row[2])]

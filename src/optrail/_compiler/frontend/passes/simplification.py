@@ -126,6 +126,20 @@ def _repeat_as_expand(node: Node) -> Node | None:
     return add_beside(node, aten.expand.default, source, shape_of(node))
 
 
+def _padding_as_full(node: Node) -> Node | None:
+    """A constant for a ``zeros_like(x)`` that pads, since that reads only a shape.
+
+    Any other stays, so that a stream knows it to run along time as ``x`` does.
+    """
+    padders = aten.cat, aten.slice, aten.slice_scatter
+    if any(dag.family_of(user) not in padders for user in node.users):
+        return None
+    number = dag.settings(node)["fill_value"]
+    return add_beside(
+        node, aten.full.default, shape_of(node), number, dtype=dtype_of(node)
+    )
+
+
 def _bmm_as_mm(node: Node) -> Node | None:
     """One product for an ``x @ weight`` that copies the weight for each matrix."""
     x, matrices = node.args
@@ -214,6 +228,7 @@ _RULES: list[tuple[tuple[Any, ...], Callable[[Node], Node | None]]] = [
     ((aten.copy.default, aten.slice_scatter.default), _whole_assignment),
     ((aten.select_scatter.default,), _assignments_as_cat),
     ((aten.cat.default,), _one_cat),
+    ((aten.full_like.default,), _padding_as_full),
     ((aten.bmm.default,), _bmm_as_mm),
     ((aten.index.Tensor,), index_axis_by_axis),
     ((aten.index_put.default,), overlap_add_by_frames),

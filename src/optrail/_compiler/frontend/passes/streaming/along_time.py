@@ -32,7 +32,8 @@ def along_time(
     if operator is aten.cat.default:
         return padding.stream_cat(builder, node, signal, arguments.index(source))
     # A rule takes the signal as the operator's data, never as its weights or indices.
-    data = arguments[-1] if operator is aten.index_put.default else arguments[0]
+    is_write = operator in (aten.index_put.default, aten.slice_scatter.default)
+    data = arguments[-1] if is_write else arguments[0]
     if source is not data or operator not in _RULES:
         return None
     return _RULES[operator](builder, node, signal)
@@ -51,6 +52,7 @@ def _convolution(builder: StreamBuilder, node: Node, signal: Signal) -> Signal |
 
 _RULES: dict[Any, Callable[[StreamBuilder, Node, Signal], Signal | None]] = {
     aten.constant_pad_nd.default: padding.stream_pad,
+    aten.slice_scatter.default: padding.stream_slice_scatter,
     aten.index.Tensor: padding.stream_index,
     aten.index_select.default: padding.stream_index_select,
     aten.convolution.default: _convolution,

@@ -71,12 +71,38 @@ def stream_cat(
     builder: StreamBuilder, node: Node, signal: Signal, position: int
 ) -> Signal | None:
     """Padding, written as a ``cat`` of constants with the signal at ``position``."""
-    parts, axis = dag.cat_parts(node), signal.axis
+    parts = dag.cat_parts(node)
     before = list(map(constant_value, parts[:position]))
     after = list(map(constant_value, parts[position + 1 :]))
-    fill = [*before, *after][0].narrow(axis, 0, 1)
-    if any(dag.dtype_of(part) != fill.dtype for part in parts):
+    return _between(builder, node, signal, before, after)
+
+
+def stream_slice_scatter(
+    builder: StreamBuilder, node: Node, signal: Signal
+) -> Signal | None:
+    """Padding, written as ``y[..., 1:] = signal`` into a constant."""
+    given, axis = dag.settings(node), signal.axis
+    if dag.dims_of(node) != [axis] or given["step"] != 1:
         return None
+    constant = constant_value(dag.source_of(node))
+    start, end, _ = slice(given["start"], given["end"]).indices(constant.shape[axis])
+    before, _, after = constant.tensor_split([start, end], axis)
+    parts = ([part] if part.numel() else [] for part in (before, after))
+    return _between(builder, node, signal, *parts)
+
+
+def _between(
+    builder: StreamBuilder,
+    node: Node,
+    signal: Signal,
+    before: list[Tensor],
+    after: list[Tensor],
+) -> Signal | None:
+    """The signal with these constants before it and after it."""
+    constants, axis = [*before, *after], signal.axis
+    if {part.dtype for part in constants} != {signal.whole.dtype}:
+        return None
+    fill = constants[0].narrow(axis, 0, 1)
     # Padding that stands in for the warm-up's columns must be alike in all of them.
     if signal.lag > 0 and any((part != fill).any() for part in before):
         return None
