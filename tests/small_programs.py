@@ -6,7 +6,7 @@ import numpy as np
 
 from optrail._compiler.ir.builder import Builder
 from optrail._compiler.ir.locations import Layer, Location
-from optrail._compiler.ir.nodes import Call, Op, walk
+from optrail._compiler.ir.nodes import FunctionCall, Op, walk
 from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer, Symbol, Tensor, TensorType
 from optrail._compiler.operators import OPERATORS
@@ -91,7 +91,7 @@ def op_names(program):
 
 
 def kernels(program):
-    return [node.kernel for node in walk(program.run) if isinstance(node, Call)]
+    return [node.kernel for node in walk(program.run) if isinstance(node, FunctionCall)]
 
 
 def random(*shape, seed=0):

@@ -11,7 +11,7 @@ from optrail._compiler import passes
 from optrail._compiler.backend import refusals, translate
 from optrail._compiler.errors import CompilerBug
 from optrail._compiler.ir.locations import NOWHERE, Layer
-from optrail._compiler.ir.nodes import Call, Op
+from optrail._compiler.ir.nodes import FunctionCall, Op
 from optrail._compiler.operators import OPERATORS
 from optrail._compiler.origins import Origins
 from optrail._compiler.passes.quantization import Rounding
@@ -55,7 +55,7 @@ def _write_the_input(program):
         ("eliminate_dead_code", _write_the_input, "writes to a constant or an input"),
         (
             "select_kernels",
-            lambda p: p.run.append(Call(NOWHERE, "op_no", ())),
+            lambda p: p.run.append(FunctionCall(NOWHERE, "op_no", ())),
             "no kernel",
         ),
         ("plan_memory", lambda p: p.plan.offsets.clear(), "no place in the arena"),

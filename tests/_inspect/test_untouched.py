@@ -72,7 +72,7 @@ def state(model):
 def test_a_stand_in_may_be_run_and_changed(make):
     model = make()
     before = state(model)
-    with eager.borrowed(Entry(model, (X,), {})) as stand_in:
+    with eager.stand_in_for(Entry(model, (X,), {})) as stand_in:
         stand_in(X)
         changed = state(stand_in.eval().requires_grad_(False))
     torch.testing.assert_close(state(model), before, rtol=0, atol=0)
@@ -96,7 +96,7 @@ def test_a_layer_behind_a_lambda_is_the_models_own():
 
 def test_a_model_that_can_be_copied_is_not_touched_even_meanwhile():
     model = Renormed(None)
-    with eager.borrowed(Entry(model, (X,), {})) as stand_in:
+    with eager.stand_in_for(Entry(model, (X,), {})) as stand_in:
         stand_in(X)
         assert model.history == [] and stand_in.history == [1]
 

@@ -340,5 +340,5 @@ def test_a_global_with_the_name_of_an_attribute_is_not_the_models(monkeypatch):
     model, x = Model(), torch.randn(3, 1)
     monkeypatch.setitem(globals(), "rnn", model.rnn)
     torch.testing.assert_close(optrail.as_scan(model)(x), model(x))
-    with eager.borrowed(Entry(model, (x,), {})) as stand_in:
+    with eager.stand_in_for(Entry(model, (x,), {})) as stand_in:
         assert stand_in is not model

@@ -9,7 +9,7 @@ from typing import Any
 from optrail._api import targets
 from optrail._api.onnx_files import Shapes, Values
 from optrail._api.targets import MAX_STEPS
-from optrail._base import files, noise, progress
+from optrail._base import noise, progress, user_files
 from optrail._base.errors import InputError
 from optrail._base.quantities import parse_size
 from optrail._compiler.errors import Refused as Refused
@@ -88,7 +88,7 @@ def fit(
     limits = Limits(parse_size(ram), parse_size(flash), clock)
     # Paths are fixed before the user's script runs and changes the working folder.
     if isinstance(data, str | os.PathLike):
-        files.require_file(data := Path(data).expanduser().absolute())
+        user_files.require_file(data := Path(data).expanduser().absolute())
     options = Options(
         chip, limits, name, runtime, stream, weights, compiler, tolerance, data, explain
     )

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from optrail._base import files, versions
+from optrail._base import user_files, versions
 from optrail._executorch import array_header
 from optrail._executorch.estimating import budget_of
 from optrail._executorch.glue import flags
@@ -41,9 +41,11 @@ def write_header_and_advise(
     """Write the header. Return the build flags, and what to warn of."""
     versions.warn_if_untried()
     pte = load_pte(source)
-    files.require_apart(path, source)
+    user_files.require_apart(path, source)
     arguments, budget = flags.build_flags(pte), budget_of(pte, CORTEX_M4)
-    files.write_text(path, array_header.lines(pte, budget, name), overwrite=overwrite)
+    user_files.write_text(
+        path, array_header.lines(pte, budget, name), overwrite=overwrite
+    )
     warnings = [
         f"{caveat.figure}, {caveat.status}: {caveat.reason}"
         for caveat in array_header.caveats(budget)

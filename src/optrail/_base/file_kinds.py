@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from optrail._base.errors import InputError
-from optrail._base.files import require_file
+from optrail._base.user_files import require_file
 
 #: Sources that may hold a .pte as an array.
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc")

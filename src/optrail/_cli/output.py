@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TextIO
 
-from optrail._base import files
+from optrail._base import user_files
 from optrail._display.blocks import View
 from optrail._display.values import printable
 
@@ -42,5 +42,5 @@ def print_report(
     else:
         print_result(view.to_markdown() if options.markdown else view, out)
     if options.html:
-        files.write_text(options.html, view.to_html(), overwrite=options.force)
+        user_files.write_text(options.html, view.to_html(), overwrite=options.force)
         say(f"wrote {options.html}")

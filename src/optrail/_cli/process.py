@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import IO, TextIO
 
 from optrail._api.targets import Blocked, Refused, path_of
-from optrail._base import descriptors, files, noise, versions
+from optrail._base import descriptors, noise, user_files, versions
 from optrail._base.errors import InputError, summary
 from optrail._cli import output
 from optrail._cli.arguments import make_parser
@@ -86,8 +86,8 @@ def _check_html_path(options: argparse.Namespace) -> None:
     if target := getattr(options, "target", None):
         path, _ = path_of(target)
         inputs.append(path)
-    files.require_apart(options.html, *inputs)
-    files.require_writable(options.html, overwrite=options.force)
+    user_files.require_apart(options.html, *inputs)
+    user_files.require_writable(options.html, overwrite=options.force)
 
 
 def _print_versions(out: TextIO) -> int:

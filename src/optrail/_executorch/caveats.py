@@ -107,7 +107,7 @@ def assumptions(methods: list[Method], timed: Method) -> Iterator[str]:
             "dimension that was left unbounded, that is only the example's size."
         )
     regions = control.regions(timed).values()
-    if any(isinstance(region, control.Branch) for region in regions):
+    if any(isinstance(region, control.BranchRegion) for region in regions):
         yield "Each `cond` counts its costlier branch."
     if len(methods) > 1:
         yield f"The instructions are those of `{timed.name}`."

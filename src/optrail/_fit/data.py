@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optrail._base import files
+from optrail._base import user_files
 from optrail._base.compare import as_array
 from optrail._base.errors import InputError, summary
 from optrail._target.arrays import long_axes
@@ -83,7 +83,7 @@ def samples_of(
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
-    files.require_file(path)
+    user_files.require_file(path)
     if not zipfile.is_zipfile(path):
         raise InputError("it is not a whole .npz file, as numpy.savez writes")
     try:

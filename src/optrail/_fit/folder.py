@@ -10,7 +10,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from optrail._base import files, progress
+from optrail._base import progress, user_files
 from optrail._base.errors import InputError
 from optrail._fit.interface_changes import interface_changes
 from optrail._fit.project_files import second_names
@@ -48,8 +48,8 @@ def require_free(
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"{folder} cannot be written: {nearest} is read-only")
         if os.path.lexists(path):
-            files.require_apart(path, source)
-            files.require_writable(path, overwrite=overwrite)
+            user_files.require_apart(path, source)
+            user_files.require_writable(path, overwrite=overwrite)
 
 
 def write_folder(

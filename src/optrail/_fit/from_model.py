@@ -32,7 +32,7 @@ from optrail._fit.fit_report import NAMES
 from optrail._fit.made_up import Variations
 from optrail._fit.options import Options
 from optrail._fit.specification import Specification
-from optrail._fit.trials import Call, Caveat, Kind, Reference, Trial
+from optrail._fit.trials import FirmwareCall, HarmlessDifference, Kind, Reference, Trial
 from optrail._inspect.findings.coverage import Libraries
 from optrail._inspect.findings.report import Blocked, Report
 from optrail._inspect.model.model_report import report_on
@@ -50,7 +50,7 @@ _MOST_WINDOWS = 5000
 @contextlib.contextmanager
 def model_left_unchanged(job: Job) -> Iterator[None]:
     """Restore the user's model and random state afterwards."""
-    with torch.random.fork_rng(devices=[]), eager.borrowed(job.entries["forward"]):
+    with torch.random.fork_rng(devices=[]), eager.stand_in_for(job.entries["forward"]):
         yield
 
 
@@ -244,7 +244,7 @@ class Model:
 
     def _replay_with_exact_sums(
         self, stream: Stream | None, windows: Sequence[Window]
-    ) -> list[Call]:
+    ) -> list[FirmwareCall]:
         return self._replay(stream, windows, ExactSums())
 
     def _replay(
@@ -252,7 +252,7 @@ class Model:
         stream: Stream | None,
         windows: Sequence[Window],
         mode: contextlib.AbstractContextManager[Any] | None = None,
-    ) -> list[Call]:
+    ) -> list[FirmwareCall]:
         """Run a fresh copy of the reference on the windows, in a torch ``mode``."""
         original, calls = self._reference, []
         model = original.copy()
@@ -271,7 +271,9 @@ class Model:
                     "cannot be divided among the calls of a stream"
                 ) from None
         return [
-            Call(list(map(as_array, xs)), [y if y is None else as_array(y) for y in ys])
+            FirmwareCall(
+                list(map(as_array, xs)), [y if y is None else as_array(y) for y in ys]
+            )
             for xs, ys in calls
         ]
 
@@ -368,7 +370,7 @@ def _long_run(
     # A reset after each window mends a sequence. It does not mend a final result,
     # which the header says is that of all the time steps so far, in every call.
     sequences = [n for n, y in enumerate(stream.outputs) if isinstance(y, Columns)]
-    caveat = Caveat(
+    caveat = HarmlessDifference(
         f"Call `{spec.interface.name}_reset` after every {stream.length:,} time "
         "steps. Without a reset, the firmware differs from your model on a longer "
         "input: {difference}.",

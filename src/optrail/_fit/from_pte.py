@@ -14,7 +14,14 @@ from optrail._fit.data import Window, samples_of
 from optrail._fit.options import Options
 from optrail._fit.pte_runner import run_pte
 from optrail._fit.specification import Specification
-from optrail._fit.trials import LONG_CALLS, Call, Caveat, Kind, Reference, Trial
+from optrail._fit.trials import (
+    LONG_CALLS,
+    FirmwareCall,
+    HarmlessDifference,
+    Kind,
+    Reference,
+    Trial,
+)
 from optrail._inspect.findings import pte_hazards
 from optrail._pte.program import Pte
 from optrail._target import arrays
@@ -38,11 +45,13 @@ def specification_of(
     stored = {v.data_index: v.nbytes for v in values if v.data_index and not v.arena}
     options.require_room_for(sum(stored.values()))
 
-    def replay(windows: Sequence[Window]) -> list[Call]:
-        return list(map(Call, windows, run_pte(pte, interface, [windows])))
+    def replay(windows: Sequence[Window]) -> list[FirmwareCall]:
+        return list(map(FirmwareCall, windows, run_pte(pte, interface, [windows])))
 
-    def unknown(windows: Sequence[Window]) -> list[Call]:
-        return [Call(window, [None] * len(interface.outputs)) for window in windows]
+    def unknown(windows: Sequence[Window]) -> list[FirmwareCall]:
+        return [
+            FirmwareCall(window, [None] * len(interface.outputs)) for window in windows
+        ]
 
     has_integers = any("int" in port.dtype for port in ports)
     count = _CALLS_WITH_STATE if interface.state else _CALLS
@@ -114,7 +123,7 @@ def _with_caveat(trial: Trial, pte: Pte) -> Trial:
         f"`{suspects[0]}` can be wrong. To check the C against PyTorch instead, give "
         "`fit` the model's script."
     )
-    return replace(trial, caveat=Caveat(text))
+    return replace(trial, caveat=HarmlessDifference(text))
 
 
 def _is_sum(operator: str) -> bool:

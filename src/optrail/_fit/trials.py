@@ -52,7 +52,7 @@ class Kind(enum.Enum):
         return self in (Kind.SCALED, Kind.SILENCE, Kind.OFFSET)
 
 
-class Call(NamedTuple):
+class FirmwareCall(NamedTuple):
     """One call of the firmware, as arrays in the order of its ports."""
 
     inputs: Window
@@ -61,7 +61,7 @@ class Call(NamedTuple):
 
 
 #: Runs the reference on windows, from its initial state, as calls of the firmware.
-Replay = Callable[[Sequence[Window]], list[Call]]
+Replay = Callable[[Sequence[Window]], list[FirmwareCall]]
 
 
 class Reference(NamedTuple):
@@ -74,7 +74,7 @@ class Reference(NamedTuple):
     resets: bool = False
 
 
-class Caveat(NamedTuple):
+class HarmlessDifference(NamedTuple):
     """A difference that is no fault of the firmware, and so only gets a warning."""
 
     #: The warning, with a place for the ``{difference}``.
@@ -95,10 +95,10 @@ class Trial:
     kind: Kind
     windows: Sequence[Window]
     reference: Reference
-    caveat: Caveat | None = None
+    caveat: HarmlessDifference | None = None
 
     @functools.cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[FirmwareCall]:
         return self.reference.replay(self.windows)
 
     @functools.cached_property

@@ -7,7 +7,7 @@ import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 
-from optrail._base import files
+from optrail._base import user_files
 from optrail._base.errors import InputError
 from optrail._kernels import entries, kernel_lists, recorded
 
@@ -31,7 +31,7 @@ def download(base_url: str, folder: Path, checksums: Mapping[str, str]) -> None:
         texts[relative] = data.decode()
     for relative, text in texts.items():
         (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        files.write_text(folder / relative, text, overwrite=True)
+        user_files.write_text(folder / relative, text, overwrite=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from optrail._base import files, opnames
+from optrail._base import opnames, user_files
 from optrail._base.errors import InputError
 from optrail._kernels import signatures
 from optrail._kernels.signatures import Signature
@@ -43,7 +43,7 @@ def read_entries(path: Path, *, trusted: bool = False) -> tuple[Kernel, ...]:
 
     A ``trusted`` list is spared the second parse that guards against expansion.
     """
-    if files.require_file(path) > MAX_BYTES:
+    if user_files.require_file(path) > MAX_BYTES:
         raise InputError(
             f"{path} is over the {MAX_BYTES >> 20} MB limit for kernel lists"
         )

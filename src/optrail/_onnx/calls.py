@@ -14,11 +14,11 @@ Value: TypeAlias = np.ndarray | Tensor | list[Any]
 TensorMaker = Callable[[str, np.ndarray], Tensor]
 
 
-class Unsupported(Exception):
+class UnsupportedNode(Exception):
     """A node cannot be imported. The message says what about it, as "its axes vary"."""
 
 
-class Call:
+class NodeCall:
     """Inputs go by their position in ONNX's definition of the operator."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Call:
         """Refuse a setting that the converter did not look at, so none is dropped."""
         for name, value in self.node.attributes.items():
             if name not in self._read and value != self.node.defaults.get(name):
-                raise Unsupported(f"it has {name}={value!r}")
+                raise UnsupportedNode(f"it has {name}={value!r}")
 
     def value(self, position: int) -> Any:
         """None for an optional input that is left out."""
@@ -71,7 +71,7 @@ class Call:
         """An input that must be known ahead, or None if it is left out."""
         if self.value(position) is None or self.is_constant(position):
             return self.value(position)
-        raise Unsupported(f"its input `{role}` depends on the data")
+        raise UnsupportedNode(f"its input `{role}` depends on the data")
 
     def integers(self, position: int, role: str) -> Any:
         """A list that is an input in later opsets and an attribute in earlier ones."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from optrail._onnx import folding, loops
-from optrail._onnx.calls import Call, TensorMaker, Unsupported
+from optrail._onnx.calls import NodeCall, TensorMaker, UnsupportedNode
 from optrail._onnx.graph import Graph, Node
 from optrail._onnx.operators import CONVERTERS
 from optrail._torch.provenance import in_module
@@ -64,13 +64,13 @@ class Interpreter:
                 self.folded[key] = folding.folded(node, values)
             return self.folded[key]
         if node.operator not in CONVERTERS:
-            raise Unsupported("")
-        call = Call(node, values, self.make_tensor)
+            raise UnsupportedNode("")
+        call = NodeCall(node, values, self.make_tensor)
         results = CONVERTERS[node.operator](call)
         call.require_all_attributes_read()
         results = results if isinstance(results, tuple) else (results,)
         if any(node.outputs[len(results) :]):
-            raise Unsupported(
+            raise UnsupportedNode(
                 f"the model uses its output {len(results)}, counted from 0"
             )
         return results

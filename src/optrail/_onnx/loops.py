@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from optrail._onnx import folding
-from optrail._onnx.calls import TensorMaker, Unsupported
+from optrail._onnx.calls import TensorMaker, UnsupportedNode
 from optrail._onnx.graph import Node
 
 #: As many as export takes of a loop in Python, unless it is told otherwise.
@@ -33,14 +33,14 @@ def unrolled(
     rows: list[list[Any]] = []
     while len(rows) < _known(limit, math.inf) and _known(condition, True):
         if len(rows) == _MOST_ITERATIONS:
-            raise Unsupported(f"it takes more than {_MOST_ITERATIONS:,} iterations")
+            raise UnsupportedNode(f"it takes more than {_MOST_ITERATIONS:,} iterations")
         inputs = [np.array(len(rows), np.int64), np.array(True), *carried]
         goes_on, *results = run_body(len(rows), inputs)
         condition = goes_on if has_condition else None
         carried, row = results[: len(carried)], results[len(carried) :]
         rows.append(row)
     if not rows and any(node.outputs[len(carried) :]):
-        raise Unsupported("it takes no iteration, so its output has no shape")
+        raise UnsupportedNode("it takes no iteration, so its output has no shape")
     columns = zip(*rows, strict=True)
     return [*carried, *(_stacked(column, make_tensor) for column in columns)]
 
@@ -49,7 +49,7 @@ def _known(value: Any, if_left_out: float) -> Any:
     if value is None:
         return if_left_out
     if not isinstance(value, np.ndarray):
-        raise Unsupported("its number of iterations depends on the data")
+        raise UnsupportedNode("its number of iterations depends on the data")
     return value.item()
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from optrail._base.compare import as_array
-from optrail._onnx.calls import Unsupported
+from optrail._onnx.calls import UnsupportedNode
 from optrail._onnx.graph import Graph
 from optrail._onnx.inputs import Inputs
 from optrail._onnx.interpreter import Folded, Interpreter
@@ -74,7 +74,7 @@ class OnnxModel(nn.Module):
     def add_weight(self, name: str, array: np.ndarray) -> Tensor:
         """The parameter for a constant of the file, made if it is not there yet."""
         if array.dtype.name not in _DTYPE_NAMES:
-            raise Unsupported(f"it works on {array.dtype.name}")
+            raise UnsupportedNode(f"it works on {array.dtype.name}")
         names, identity = self.source.parameter_names, _identity(name, array)
         if identity not in names:
             names[identity] = free_attribute_name(self, name)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from optrail._base.errors import summary
 from optrail._onnx import folding
-from optrail._onnx.calls import Unsupported
+from optrail._onnx.calls import UnsupportedNode
 from optrail._onnx.graph import Graph, Node
 from optrail._onnx.inputs import Input
 from optrail._onnx.interpreter import Interpreter, Scope
@@ -58,7 +58,7 @@ class Survey(Interpreter):
             return super().results(node, scope)
         except _BodyFailed:  # The node in the body is listed already.
             pass
-        except Unsupported as reason:
+        except UnsupportedNode as reason:
             self.unsupported[node] = shown(str(reason))
         except Exception as error:  # Such as sizes that do not agree.
             self.failures[node] = shown(summary(error))
@@ -79,10 +79,10 @@ class Survey(Interpreter):
         first, second = (self.output_tensors(arm, scope) for arm in arms)
         for one, other in zip(first, second, strict=True):
             if isinstance(one, list) or isinstance(other, list):
-                raise Unsupported("its branches give a sequence")
+                raise UnsupportedNode("its branches give a sequence")
             are_tensors = isinstance(one, Tensor) and isinstance(other, Tensor)
             if are_tensors and one.shape != other.shape:
-                raise Unsupported(
+                raise UnsupportedNode(
                     f"its branches give the shapes {list(one.shape)} and "
                     f"{list(other.shape)}, and the data chooses between them"
                 )

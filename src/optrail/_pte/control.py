@@ -17,7 +17,7 @@ LATCH = (
 _JUMP_IN_LATCH = LATCH.index("")
 
 
-class Loop(NamedTuple):
+class LoopRegion(NamedTuple):
     """A `scan` or a `map`. Its body is the instructions from start up to latch."""
 
     #: The instruction that reads the sequence's length, before the carries are set.
@@ -33,7 +33,7 @@ class Loop(NamedTuple):
         return self.latch + len(LATCH)
 
 
-class Branch(NamedTuple):
+class BranchRegion(NamedTuple):
     """A `cond`: a jump over one arm, which ends in a jump over the other."""
 
     start: int
@@ -41,11 +41,11 @@ class Branch(NamedTuple):
     end: int
 
 
-def regions(method: Method) -> dict[int, Loop | Branch]:
+def regions(method: Method) -> dict[int, LoopRegion | BranchRegion]:
     """The method's loops and branches, by the index of their first instruction."""
-    found: dict[int, Loop | Branch] = {}
+    found: dict[int, LoopRegion | BranchRegion] = {}
     for index, jump in _jumps(method):
-        region: Loop | Branch | None
+        region: LoopRegion | BranchRegion | None
         if jump.destination > index:
             region = _branch_at(method, index)
         else:
@@ -63,7 +63,7 @@ def _jumps(method: Method) -> list[tuple[int, Instruction]]:
     ]
 
 
-def _loop_at(method: Method, jump: int) -> Loop | None:
+def _loop_at(method: Method, jump: int) -> LoopRegion | None:
     """The loop that the backward jump at this index closes; None if it is no scan."""
     instructions, values = method.body.instructions, method.body.values
     start, latch = instructions[jump].destination, jump - _JUMP_IN_LATCH
@@ -80,7 +80,7 @@ def _loop_at(method: Method, jump: int) -> Loop | None:
             sequence, axis, _ = (values[index] for index in call.arguments)
             if axis.content in range(sequence.length):
                 trips = sequence.shape[axis.content]
-                return Loop(setup, start, latch, counter, trips)
+                return LoopRegion(setup, start, latch, counter, trips)
     return None
 
 
@@ -106,7 +106,7 @@ def _counter_and_length(
     return (counter, length) if is_wired_as_emitted and counts_up_from_zero else None
 
 
-def _branch_at(method: Method, jump: int) -> Branch | None:
+def _branch_at(method: Method, jump: int) -> BranchRegion | None:
     """The `cond` that the forward jump at this index opens; None if it opens none."""
     instructions = method.body.instructions
     otherwise = instructions[jump].destination
@@ -119,7 +119,7 @@ def _branch_at(method: Method, jump: int) -> Branch | None:
     always_jumps = method.body.values[condition].content is False
     end = last_of_first_arm.destination
     if always_jumps and otherwise <= end <= len(instructions):
-        return Branch(jump, otherwise, end)
+        return BranchRegion(jump, otherwise, end)
     return None
 
 
@@ -142,7 +142,7 @@ def executions(method: Method, costs: Sequence[float]) -> list[int]:
         regions(method).values(), key=lambda region: region.end - region.start
     )
     for region in innermost_first:
-        if isinstance(region, Loop):
+        if isinstance(region, LoopRegion):
             # The last instruction zeroes the counter, once.
             for index in range(region.start, region.end - 1):
                 counts[index] *= region.trips

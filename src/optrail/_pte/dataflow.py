@@ -26,7 +26,7 @@ class Access(NamedTuple):
 
 
 @dataclass(frozen=True)
-class State:
+class StateBuffer:
     """A mutable buffer. Its views have the same arena and offset."""
 
     index: int
@@ -83,7 +83,7 @@ def _split_off_outputs(
     return inputs, outputs
 
 
-def state_of(method: Method) -> tuple[State, ...]:
+def state_of(method: Method) -> tuple[StateBuffer, ...]:
     """The buffers that a method keeps from one call to the next.
 
     A file does not mark them. They are the planned tensors that have a first value
@@ -112,7 +112,7 @@ def state_of(method: Method) -> tuple[State, ...]:
                 found.setdefault(place, index)
         written.update(by_place(uses.writes))
     return tuple(
-        State(index, arena, offset, initial=values[index].content)
+        StateBuffer(index, arena, offset, initial=values[index].content)
         for (arena, offset), index in sorted(found.items())
     )
 

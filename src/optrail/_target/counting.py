@@ -53,7 +53,7 @@ class _Block(NamedTuple):
     has_if_then: bool = False
     #: The branch targets in it. The emulator's blocks run on through them.
     labels: tuple[int, ...] = ()
-    comparisons: tuple[induction.Comparison, ...] = ()
+    comparisons: tuple[induction.RegisterComparison, ...] = ()
 
 
 @dataclass(slots=True)

@@ -19,7 +19,7 @@ Differences = dict[object, list[int]]
 _MARGIN = 2
 
 
-class Comparison(NamedTuple):
+class RegisterComparison(NamedTuple):
     """``left - sign * right``, where ``right`` is a register or a number."""
 
     left: str
@@ -33,7 +33,7 @@ class Comparison(NamedTuple):
         return (word + 2**31) % 2**32 - 2**31
 
 
-def comparisons(block: list[Opcode]) -> Iterator[Comparison]:
+def comparisons(block: list[Opcode]) -> Iterator[RegisterComparison]:
     """The block's comparisons whose operands can still be read when it has ended."""
     # With no cmp, a branch tests the flags that a step has set.
     tests_a_step = block[-1].name == "b" and all(each.name != "cmp" for each in block)
@@ -42,9 +42,11 @@ def comparisons(block: list[Opcode]) -> Iterator[Comparison]:
         if each.name in ("cmp", "cmn") and each.operands.count(",") == 1:
             right = each.operands.partition(", ")[2]
             operand = int(right[1:], 0) if right.startswith("#") else right
-            found = Comparison(registers[0], operand, 1 if each.name == "cmp" else -1)
+            found = RegisterComparison(
+                registers[0], operand, 1 if each.name == "cmp" else -1
+            )
         elif each.name in ("cbz", "cbnz") or (tests_a_step and _is_step(each)):
-            found = Comparison(registers[0])
+            found = RegisterComparison(registers[0])
         else:
             continue
         if not any(_overwrites(later, found) for later in block[position + 1 :]):
@@ -58,7 +60,7 @@ def _is_step(instruction: Opcode) -> bool:
     return adds and (len(registers) == 1 or registers[0] == registers[1])
 
 
-def _overwrites(instruction: Opcode, comparison: Comparison) -> bool:
+def _overwrites(instruction: Opcode, comparison: RegisterComparison) -> bool:
     if _is_step(instruction) or instruction.name.startswith(("st", "cm", "cb", "tst")):
         return False
     written = instruction.registers[: 2 if instruction.name == "ldrd" else 1]

@@ -6,7 +6,7 @@ from math import prod
 
 from optrail._base.ctext import comment, require_name
 from optrail._base.errors import InputError
-from optrail._pte.dataflow import State, state_of
+from optrail._pte.dataflow import StateBuffer, state_of
 from optrail._pte.program import ITEM_SIZES, Method, Pte
 
 #: C has no 16-bit float, so those cross the interface as their bits.
@@ -107,7 +107,7 @@ class Interface:
     inputs: tuple[Port, ...]
     #: Tensors and numbers; an output that is None has no port.
     outputs: tuple[Port, ...]
-    state: tuple[State, ...]
+    state: tuple[StateBuffer, ...]
     #: Of a stream: the time steps that a call takes, and the first call with an output.
     hop: int | None = None
     delay: int | None = None

@@ -16,7 +16,7 @@ from optrail._torch.provenance import origin_of_error
 from optrail._torch.snapshots import undoing
 
 #: A method's name and its flat inputs.
-Call = tuple[str, list[Any]]
+MethodCall = tuple[str, list[Any]]
 
 
 def copied(tree: Any) -> Any:
@@ -44,7 +44,7 @@ def jittered(tree: Any) -> Any:
 
 
 @contextlib.contextmanager
-def borrowed(entry: Entry) -> Iterator[nn.Module]:
+def stand_in_for(entry: Entry) -> Iterator[nn.Module]:
     """Give a model to run and change freely. The user's own ends as it began."""
     with _stand_ins([entry]) as (model,):
         yield model
@@ -100,7 +100,7 @@ def outputs_of(model: nn.Module, entry: Entry, leaves: list[Any]) -> list[Any]:
         return list(copied(flatten(model(*args, **kwargs))))
 
 
-def replay(entries: Mapping[str, Entry], calls: list[Call]) -> list[list[Any]]:
+def replay(entries: Mapping[str, Entry], calls: list[MethodCall]) -> list[list[Any]]:
     """The flat outputs of calls in turn, up to the first that the model refuses."""
     used = {name: entries[name].reference or entries[name] for name, _ in calls}
     outputs = []

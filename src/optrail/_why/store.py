@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from optrail._base import files
+from optrail._base import user_files
 from optrail._base.errors import InputError
 from optrail._why import trials, workers
 from optrail._why.trials import SampleTrial, TrialsBySource, TrialsFile
@@ -84,7 +84,7 @@ def fetch(
         with contextlib.suppress(OSError, InputError):
             cache.mkdir(parents=True, exist_ok=True)
             text = trials.dumps({source: source_trials})
-            files.write_text(paths[source], text, overwrite=True)
+            user_files.write_text(paths[source], text, overwrite=True)
         yield source, source_trials
 
 

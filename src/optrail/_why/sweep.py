@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from optrail._base import files, opnames
+from optrail._base import opnames, user_files
 from optrail._why import store, trials, workers
 from optrail._why.trials import TrialsBySource
 
@@ -81,7 +81,7 @@ def main(argv: Sequence[str]) -> int:
         return 1 if differs else 0
     path = trials.SHIPPED if options.ship else store.sweep_file()
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_text(path, text, overwrite=True)
+    user_files.write_text(path, text, overwrite=True)
     print(f"wrote {path}", file=sys.stderr)
     return 0
 

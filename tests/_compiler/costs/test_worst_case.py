@@ -10,7 +10,7 @@ from c_cells import Cells
 
 from optrail._compiler.backend import translate
 from optrail._compiler.costs.worst_case import at_worst
-from optrail._compiler.ir.nodes import Call
+from optrail._compiler.ir.nodes import FunctionCall
 from optrail._pte.reader import load_pte
 from optrail._target.compilers import find_compiler
 from optrail._target.costs import total
@@ -76,7 +76,9 @@ def test_no_number_is_slower_than_the_one_that_is_priced(compiler):
     c, interface, image, link = linked(calls, compiler)
     example = measure(image, interface, [calls.inputs])
     worst = cycles_by_line(at_worst(example, c, interface, image, link).profile)
-    kernels = {line: n.kernel for line, n in c.nodes.items() if isinstance(n, Call)}
+    kernels = {
+        line: n.kernel for line, n in c.nodes.items() if isinstance(n, FunctionCall)
+    }
     prober, draw, slower = Prober(image, interface, {}), np.random.default_rng(0), {}
     for _ in range(60):
         numbers = [any_float(draw) for _ in "ab"]

@@ -29,7 +29,7 @@ CALLS, TOTAL, TICKS = 0, torch.zeros(3), itertools.count()
 
 def traced(model):
     entry = Entry(model, (torch.randn(SHAPE),), {})
-    with eager.borrowed(entry):
+    with eager.stand_in_for(entry):
         return trace(Original(entry, 100))
 
 

@@ -72,7 +72,7 @@ def _code(node: Node, names: Names) -> str:
             operands = [_operand(each, names) for each in node.operands]
             operands += [f"{name}={value}" for name, value in node.options.items()]
             return f"{results} = {node.name}({', '.join(operands)})"
-        case nodes.Call():
+        case nodes.FunctionCall():
             return _call(node, names)
     return ""
 
@@ -93,7 +93,7 @@ def _for(name: str, count: int) -> str:
     return f"for (int {name} = 0; {name} < {count}; {name}++) "
 
 
-def _call(call: nodes.Call, names: Names) -> str:
+def _call(call: nodes.FunctionCall, names: Names) -> str:
     arguments = [names.expression(argument) for argument in call.arguments]
     if call.is_check:
         return f"if ({call.kernel}({', '.join(arguments)})) return 1;"

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from optrail._compiler.ir.nodes import Branch, Call, Loop, Node, walk
+from optrail._compiler.ir.nodes import Branch, FunctionCall, Loop, Node, walk
 from optrail._compiler.ir.slow_inputs import filled
 from optrail._compiler.translation import Translation
 from optrail._target.costs import Cost, Place, Profile, total
@@ -33,7 +33,7 @@ def at_worst(
     varying = {
         line: node
         for line, node in nodes.items()
-        if isinstance(node, Call) and node.slow_inputs
+        if isinstance(node, FunctionCall) and node.slow_inputs
     }
     has_branch = any(isinstance(node, Branch) for node in nodes.values())
     if not varying and not has_branch:
@@ -59,7 +59,7 @@ def at_worst(
 
 
 def _try_candidates(
-    calls: Mapping[int, Call], tried: Callable[[_Choice], Profile]
+    calls: Mapping[int, FunctionCall], tried: Callable[[_Choice], Profile]
 ) -> None:
     """Of calls that are alike, one tries every candidate, and the rest the slowest."""
     alike = defaultdict(list)
@@ -81,7 +81,9 @@ def _try_candidates(
         tried(rest)
 
 
-def _planted(c: Translation, calls: Mapping[int, Call], choice: _Choice) -> Planted:
+def _planted(
+    c: Translation, calls: Mapping[int, FunctionCall], choice: _Choice
+) -> Planted:
     planted = {}
     for line, number in choice.items():
         call, writes = calls[line], []

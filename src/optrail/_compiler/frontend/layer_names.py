@@ -8,7 +8,7 @@ from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.emission import attribute_names
 from optrail._compiler.ir.locations import Layer
 from optrail._compiler.origins import Origins
-from optrail._graph import emission
+from optrail._graph import instruction_owners
 from optrail._graph.stages import Origin
 from optrail._pte.dataflow import COPY
 from optrail._pte.program import Method
@@ -18,7 +18,7 @@ from optrail._torch.capture import stage
 def origins_of(graph: Graph, manager: Any, method: Method) -> Origins:
     """Name the parts of ``method``, which ``manager`` emitted for ``graph``."""
     stored = _stored_nodes(graph, manager)
-    owners = emission.owners(stage(manager), method)
+    owners = instruction_owners.owners(stage(manager), method)
     calls = {index: call.origin for index, call in owners.items()}
     layers = _layer_of_each_instruction(calls, method, stored)
     return Origins(

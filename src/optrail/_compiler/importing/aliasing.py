@@ -71,6 +71,6 @@ class Aliases:
         """
         end = self._last_use.get(root, now)
         for region in self.regions.values():
-            if isinstance(region, control.Loop) and now < region.start <= end:
+            if isinstance(region, control.LoopRegion) and now < region.start <= end:
                 end = max(end, region.latch)  # Every iteration uses it.
         return not any(now < change <= end for change in self.changes[base])

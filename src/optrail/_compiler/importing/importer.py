@@ -148,7 +148,7 @@ class _Importer:
             if region is None or region == inside or region.end > end:
                 self._import_instruction(self._calls[number])
                 number += 1
-            elif isinstance(region, control.Loop):
+            elif isinstance(region, control.LoopRegion):
                 block += self._loop(region)
                 number = region.end
             else:
@@ -156,7 +156,7 @@ class _Importer:
                 number = region.end
         builder.block = outer
 
-    def _loop(self, region: control.Loop) -> list[Node]:
+    def _loop(self, region: control.LoopRegion) -> list[Node]:
         depth = sum(isinstance(known, LoopCounter) for known in self._known.values())
         name = f"step{depth}" if depth else "step"
         advance, compare, jump, restart = self._locations[region.latch : region.end]
@@ -168,7 +168,7 @@ class _Importer:
         loop.body.append(Note(compare, f"{name} < {region.trips}"))
         return [loop, Note(restart, f"{name} = 0")]
 
-    def _branch(self, region: control.Branch) -> Branch:
+    def _branch(self, region: control.BranchRegion) -> Branch:
         (tested,) = self._calls[region.start].arguments
         condition = self._get(tested)
         if not isinstance(condition, Tensor):

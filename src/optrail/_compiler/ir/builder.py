@@ -10,7 +10,7 @@ import numpy as np
 
 from optrail._compiler.errors import UnsupportedCall
 from optrail._compiler.ir.locations import NOWHERE, Location
-from optrail._compiler.ir.nodes import Call, Loop, Node, Op, Pointer
+from optrail._compiler.ir.nodes import FunctionCall, Loop, Node, Op, Pointer
 from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.slow_inputs import SlowInputs, each_of
 from optrail._compiler.ir.tensors import (
@@ -101,7 +101,9 @@ class Builder:
         loops, given = _in_fewest_loops(loops, given)
         if result.tensor.size:
             self.block.append(
-                Call(self.location, kernel, given, loops, tuple(reusable), slow_inputs)
+                FunctionCall(
+                    self.location, kernel, given, loops, tuple(reusable), slow_inputs
+                )
             )
 
     def check(self, kernel: str, *arguments: Argument, passing: int) -> None:
@@ -110,7 +112,7 @@ class Builder:
         A tensor that is filled with ``passing`` passes the check.
         """
         given = tuple(_argument(each, 0) for each in arguments)
-        call = Call(self.location, kernel, given, slow_inputs=each_of(passing))
+        call = FunctionCall(self.location, kernel, given, slow_inputs=each_of(passing))
         self.block.append(call)
 
     @contextmanager
@@ -185,7 +187,7 @@ def _select_fill(builder: Builder, y: Tensor, number: float) -> None:
 
 
 def _argument(argument: Argument, loop_count: int) -> Pointer | str:
-    """An argument as a `Call` holds it."""
+    """An argument as a `FunctionCall` holds it."""
     if isinstance(argument, Tensor):
         argument = Pointer(argument)
     match argument:

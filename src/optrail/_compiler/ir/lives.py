@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optrail._compiler.ir.nodes import Call, End, Loop, Node, Op
+from optrail._compiler.ir.nodes import End, FunctionCall, Loop, Node, Op
 from optrail._compiler.ir.tensors import Buffer
 
 
@@ -82,7 +82,7 @@ class ArenaUse:
 
 def _overwrites_an_argument(node: Node, now: int, lives: Lives) -> bool:
     """Whether the planner will put the node's result in the place of an argument."""
-    if isinstance(node, Call):
+    if isinstance(node, FunctionCall):
         arguments = node.reusable
     elif isinstance(node, Op) and node.formula:
         arguments = tuple(node.reads)

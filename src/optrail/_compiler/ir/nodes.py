@@ -1,4 +1,4 @@
-"""The statements of the IR. Kernel selection turns each `Op` into `Call`s."""
+"""The statements of the IR. Kernel selection turns each `Op` into `FunctionCall`s."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class Pointer(NamedTuple):
 
 
 @dataclass(eq=False)
-class Call(Node):
+class FunctionCall(Node):
     """A C function in a nest of loops. One that writes nothing is a check."""
 
     kernel: str

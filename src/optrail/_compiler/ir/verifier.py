@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from optrail._compiler.ir.nodes import Call, End, Loop, Node, Op, RingSlot, walk
+from optrail._compiler.ir.nodes import End, FunctionCall, Loop, Node, Op, RingSlot, walk
 from optrail._compiler.ir.program import MemoryPlan, Program
 from optrail._compiler.ir.tensors import Buffer, LoopCounter
 
@@ -16,7 +16,7 @@ def verify(program: Program, kernels: Container[str]) -> None:
             counters.append(node.counter)
         elif isinstance(node, End) and isinstance(node.opening, Loop):
             counters.remove(node.opening.counter)
-        elif isinstance(node, Call) and node.kernel not in kernels:
+        elif isinstance(node, FunctionCall) and node.kernel not in kernels:
             raise ValueError(f"there is no kernel {node.kernel}")
         fault = _data_fault(node, written, counters)
         if not fault and program.plan:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from optrail._compiler.ir.lives import Life, Lives, lives_of
-from optrail._compiler.ir.nodes import Call, Node, rewrite, walk
+from optrail._compiler.ir.nodes import FunctionCall, Node, rewrite, walk
 from optrail._compiler.ir.program import MemoryPlan, Program
 from optrail._compiler.ir.tensors import Buffer, Tensor
 
@@ -62,7 +62,7 @@ def _when_outputs_are_free(nodes: list[Node], lives: Lives) -> int:
         return 0
     now = max(last_reads)
     reader = nodes[now]
-    if not isinstance(reader, Call) or reader.loops:
+    if not isinstance(reader, FunctionCall) or reader.loops:
         return now + 1
     if any(result.offset for result in reader.writes):
         return now + 1  # It would write ahead of where it reads.
@@ -82,7 +82,7 @@ def _overwrite_in_place(nodes: list[Node], lives: Lives) -> dict[Buffer, Buffer]
     """
     hosts: dict[Buffer, Buffer] = {}
     for now, call in enumerate(nodes):
-        if not isinstance(call, Call):
+        if not isinstance(call, FunctionCall):
             continue
         for argument in call.reusable:
             guest = call.writes[0].buffer
@@ -102,7 +102,7 @@ def _overwrite_in_place(nodes: list[Node], lives: Lives) -> dict[Buffer, Buffer]
     return hosts
 
 
-def _may_overwrite(call: Call, buffer: Buffer) -> bool:
+def _may_overwrite(call: FunctionCall, buffer: Buffer) -> bool:
     """Whether every argument that reads the buffer is reusable, and reads it whole."""
     views = [tensor for tensor in call.reads if tensor.buffer is buffer]
     # By identity: an equal view may also be given in a place that is not reusable.

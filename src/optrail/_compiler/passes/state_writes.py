@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optrail._compiler.ir.builder import source_of
-from optrail._compiler.ir.nodes import Call, Node, Note, Op, rewrite
+from optrail._compiler.ir.nodes import FunctionCall, Node, Note, Op, rewrite
 from optrail._compiler.ir.positions import positions_of
 from optrail._compiler.ir.program import Program
 from optrail._compiler.ir.tensors import Buffer, Tensor
@@ -123,7 +123,11 @@ def _changes_no_value(uses: Uses, home: _Home) -> bool:
         if _overwrites_what_it_reads(node, home):
             return False
         # A kernel may change only a part of its result, or add to it.
-        reads = [*node.reads, *node.writes] if isinstance(node, Call) else node.reads
+        reads = (
+            [*node.reads, *node.writes]
+            if isinstance(node, FunctionCall)
+            else node.reads
+        )
         for tensor in reads:
             if tensor.buffer in followed:
                 wanted = before.read(tensor)

@@ -1,6 +1,6 @@
 """What can be said from a .pte alone, without torch and without running it."""
 
-from optrail._graph import emission
+from optrail._graph import instruction_owners
 from optrail._graph.stages import Call, Delegate, Origin, Stage
 from optrail._inspect.findings import pte_hazards
 from optrail._inspect.findings.coverage import Libraries
@@ -39,7 +39,7 @@ def _stage(pte: Pte, graph: Stage | None) -> Stage:
     """The file's kernel calls as a stage, with origins from the graph, if given."""
     calls = []
     for method in pte.methods:
-        graph_calls = emission.owners(graph, method) if graph else {}
+        graph_calls = instruction_owners.owners(graph, method) if graph else {}
         for index, instruction in enumerate(method.body.instructions):
             if instruction.kind != "kernel":
                 continue

@@ -51,7 +51,7 @@ def _call_repeatedly(entry: Entry, max_steps: int, count_steps: bool) -> Baselin
     """Call the model `CALLS` times, and record its state around each call."""
     outputs = []
     tally = steps.Tally()
-    with eager.borrowed(entry) as model:
+    with eager.stand_in_for(entry) as model:
         states = [contents(model)]
         for call_number in range(CALLS):
             is_first_call = call_number == 0

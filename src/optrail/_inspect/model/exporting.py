@@ -82,7 +82,7 @@ def _export_under(entry: Entry, mode: Any) -> Any:
     """Export inside a context manager, and leave the model and its inputs unchanged."""
     shapes = entry.plain_shapes
     args, kwargs = eager.copied((entry.args, entry.kwargs))
-    with modes.restored(), eager.borrowed(entry) as model, mode:
+    with modes.restored(), eager.stand_in_for(entry) as model, mode:
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
 
 

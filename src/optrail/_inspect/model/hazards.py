@@ -18,7 +18,7 @@ from optrail._torch.job import Entry
 _TRAINING_ARGUMENTS = {"train", "training", "dropout_p"}
 
 
-class StateBuffer(NamedTuple):
+class MutatedBuffer(NamedTuple):
     """A buffer that a method both reads and writes."""
 
     #: Its name in the graph, such as `b_inner_state`.
@@ -74,7 +74,7 @@ def written_inputs(edge: Any, aten: Any) -> Iterator[Finding]:
         )
 
 
-def state_buffers(edge: Any) -> list[StateBuffer]:
+def state_buffers(edge: Any) -> list[MutatedBuffer]:
     """The buffers that a method's Edge program both reads and writes."""
     signature = edge.graph_signature
     initial_values = edge.state_dict | edge.constants
@@ -84,11 +84,13 @@ def state_buffers(edge: Any) -> list[StateBuffer]:
         name = signature.inputs_to_buffers.get(node.name)
         if name in written and node.users:
             starts_nonzero = bool(initial_values[name].any())
-            buffers.append(StateBuffer(node.name, name, starts_nonzero))
+            buffers.append(MutatedBuffer(node.name, name, starts_nonzero))
     return buffers
 
 
-def lost_state(buffers: list[StateBuffer], final: Any, aten: Any) -> Iterator[Finding]:
+def lost_state(
+    buffers: list[MutatedBuffer], final: Any, aten: Any
+) -> Iterator[Finding]:
     """Warn of the buffers whose initial values `to_executorch` left out of the file."""
     placeholders = final.graph.find_nodes(op="placeholder")
     stored = {node.name for node in placeholders if node.meta.get("et_init_buffer")}
@@ -101,7 +103,7 @@ def lost_state(buffers: list[StateBuffer], final: Any, aten: Any) -> Iterator[Fi
         yield _lost_state_warning("uninitialised-state", zero, aten)
 
 
-def _lost_state_warning(kind: str, buffers: list[StateBuffer], aten: Any) -> Finding:
+def _lost_state_warning(kind: str, buffers: list[MutatedBuffer], aten: Any) -> Finding:
     """One warning that names these buffers and the lines that write to them."""
     placeholders = [buffer.placeholder for buffer in buffers]
     return finding(

@@ -30,7 +30,9 @@ def _as_scan_works(entry: Entry) -> bool:
         if entry.dynamic_shapes is not None:
             export(converted)  # Only export refuses a dynamic batch.
             return True
-        with eager.borrowed(converted):  # This applies the conversion, which may raise.
+        with eager.stand_in_for(
+            converted
+        ):  # This applies the conversion, which may raise.
             return True
     return False
 
@@ -39,7 +41,7 @@ def _as_step_words(entry: Entry) -> str:
     """What to export with `as_step`; empty unless it takes every layer and cell."""
     if entry.is_exported:
         return ""
-    with contextlib.suppress(Exception), eager.borrowed(entry) as model:
+    with contextlib.suppress(Exception), eager.stand_in_for(entry) as model:
         paths = []
         for path, layer in model.named_modules():
             if isinstance(layer, nn.RNNBase | nn.RNNCellBase):

@@ -45,7 +45,7 @@ def _true_flag_values(job: Job) -> dict[tuple[str, str], bool]:
 
     for entry in job.entries.values():
         if not entry.is_exported:
-            with eager.borrowed(entry) as model:
+            with eager.stand_in_for(entry) as model:
                 _hook_transformers(model, record)
                 eager.outputs_of(model, entry, entry.leaves)
     return values

@@ -88,7 +88,7 @@ class LoweringToC:
     @contextlib.contextmanager
     def _original_of(self, entry: Entry) -> Iterator[Original]:
         """The entry's model, with the changes of any fix that is being tried."""
-        with eager.borrowed(entry) as model:
+        with eager.stand_in_for(entry) as model:
             if not entry.is_exported:
                 entry = replace(entry, model=model, changes=())
             yield Original(entry, self._max_steps)

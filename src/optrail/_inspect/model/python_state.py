@@ -74,7 +74,7 @@ def written_input(entry: Entry) -> Finding | None:
     if not origins:
         return None
     args, kwargs = eager.copied((entry.args, entry.kwargs))
-    with eager.borrowed(entry) as model, torch.no_grad():
+    with eager.stand_in_for(entry) as model, torch.no_grad():
         inputs = inspect.signature(model.forward).bind(*args, **kwargs).arguments
         before = {name: contents(value) for name, value in inputs.items()}
         model(*args, **kwargs)
@@ -88,7 +88,7 @@ def _lines_that_change(entry: Entry, watched: _Watched) -> list[Origin]:
     """The user's lines that change what is watched, over `CALLS` calls of the model."""
     entry = entry.reference or entry
     origins: list[Origin] = []
-    with eager.borrowed(entry) as model, torch.no_grad():
+    with eager.stand_in_for(entry) as model, torch.no_grad():
         for _ in range(CALLS):
             inputs = eager.copied(entry.leaves)
             args, kwargs = entry.inputs_from(inputs)

@@ -178,7 +178,7 @@ def _with_replacements(
     job = with_models(examination.job, replacer.install_in, same_results=True)
     with contextlib.suppress(Exception):
         for entry in job.entries.values():
-            with eager.borrowed(entry) as model:
+            with eager.stand_in_for(entry) as model:
                 eager.outputs_of(model, entry, entry.leaves)
         return job
     return None

@@ -93,7 +93,7 @@ class RuntimeChecks:
         return self._check_other_sizes(method)
 
     def _run(
-        self, calls: list[eager.Call], expected: list[list[Any]] | None = None
+        self, calls: list[eager.MethodCall], expected: list[list[Any]] | None = None
     ) -> _RunResult:
         """Make the calls in the runtime, up to the first that eager itself refuses."""
         job = self.lowered.job

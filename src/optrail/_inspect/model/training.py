@@ -93,7 +93,7 @@ def _eval_changes_result(entry: Entry, exported: Any) -> bool:
 
 def _outputs_and_generator(entry: Entry) -> list[Any]:
     """The outputs of one call, followed by the random generator's state after it."""
-    with eager.borrowed(entry) as model, torch.random.fork_rng(devices=[]):
+    with eager.stand_in_for(entry) as model, torch.random.fork_rng(devices=[]):
         # A random mask may keep everything by luck, but it moves the generator.
         return [*eager.outputs_of(model, entry, entry.leaves), torch.get_rng_state()]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optrail._onnx.calls import Unsupported
+from optrail._onnx.calls import UnsupportedNode
 from optrail._onnx.operators.elementwise import hard_sigmoid
 from optrail._torch.steps import rolled_up
 from optrail._torch.upstream import scan_op
@@ -58,11 +58,11 @@ def activations(
     found, unused = [], (iter(alphas), iter(betas))
     for name in names:
         if name.lower() not in _ACTIVATIONS:
-            raise Unsupported(f"it has the activation {name}")
+            raise UnsupportedNode(f"it has the activation {name}")
         function, *defaults = _ACTIVATIONS[name.lower()]
         parameters = list(map(next, unused, defaults))
         if None in parameters:
-            raise Unsupported(f"its activation {name} lacks an alpha or a beta")
+            raise UnsupportedNode(f"its activation {name} lacks an alpha or a beta")
         found.append(Activation(name.lower(), function, parameters))
     return found
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optrail._onnx.calls import Call, Unsupported
+from optrail._onnx.calls import NodeCall, UnsupportedNode
 from optrail._onnx.operators.registry import CONVERTERS, converts
 from optrail._onnx.protos import DTYPES, type_name
 
@@ -80,17 +80,17 @@ _COMBINING = {
 }
 
 
-def _unary(function: Callable[..., Tensor], names: list[str], call: Call) -> Tensor:
+def _unary(function: Callable[..., Tensor], names: list[str], call: NodeCall) -> Tensor:
     return function(call.tensor(0), *map(call.attribute, names))
 
 
-def _binary(function: Callable[..., Tensor], call: Call) -> Tensor:
+def _binary(function: Callable[..., Tensor], call: NodeCall) -> Tensor:
     return function(
         call.number_or_tensor(0, beside=1), call.number_or_tensor(1, beside=0)
     )
 
 
-def _combining(function: Callable[..., Tensor], call: Call) -> Tensor:
+def _combining(function: Callable[..., Tensor], call: NodeCall) -> Tensor:
     return functools.reduce(function, call.tensors())
 
 
@@ -103,11 +103,11 @@ for name, function in _COMBINING.items():
 
 
 @converts("Mean")
-def mean(call: Call) -> Tensor:
+def mean(call: NodeCall) -> Tensor:
     return _combining(torch.add, call) / len(call.values)
 
 
-def _divisor(call: Call) -> Any:
+def _divisor(call: NodeCall) -> Any:
     divisor = call.number_or_tensor(1, beside=0)
     if isinstance(divisor, Tensor) and not divisor.is_floating_point():
         # ONNX leaves the result open for 0. The made-up example is all zeros.
@@ -116,26 +116,26 @@ def _divisor(call: Call) -> Any:
 
 
 @converts("Div")
-def divide(call: Call) -> Tensor:
+def divide(call: NodeCall) -> Tensor:
     x = call.tensor(0)
     rounding = None if x.is_floating_point() else "trunc"
     return torch.div(x, _divisor(call), rounding_mode=rounding)
 
 
 @converts("Mod")
-def modulo(call: Call) -> Tensor:
+def modulo(call: NodeCall) -> Tensor:
     function = torch.fmod if call.attribute("fmod") else torch.remainder
     return function(call.tensor(0), _divisor(call))
 
 
 @converts("Pow")
-def power(call: Call) -> Tensor:
+def power(call: NodeCall) -> Tensor:
     base = call.tensor(0)
     return torch.pow(base, call.number_or_tensor(1, beside=0)).to(base.dtype)
 
 
 @converts("Clip")
-def clip(call: Call) -> Tensor:
+def clip(call: NodeCall) -> Tensor:
     x = call.tensor(0)
     if all(call.value(limit) is None for limit in (1, 2)):
         return x
@@ -146,7 +146,7 @@ def clip(call: Call) -> Tensor:
 
 
 @converts("PRelu")
-def prelu(call: Call) -> Tensor:
+def prelu(call: NodeCall) -> Tensor:
     x, slope = call.tensor(0), call.value(1)
     shape = [1] * (x.dim() - len(slope.shape)) + list(slope.shape)
     is_by_channel = all(size == 1 for axis, size in enumerate(shape) if axis != 1)
@@ -156,12 +156,12 @@ def prelu(call: Call) -> Tensor:
 
 
 @converts("Where")
-def where(call: Call) -> Tensor:
+def where(call: NodeCall) -> Tensor:
     return torch.where(*call.tensors())
 
 
 @converts("IsInf")
-def is_infinite(call: Call) -> Tensor:
+def is_infinite(call: NodeCall) -> Tensor:
     x = call.tensor(0)
     found = torch.isinf(x)
     if not call.attribute("detect_negative"):
@@ -172,16 +172,16 @@ def is_infinite(call: Call) -> Tensor:
 
 
 @converts("Cast")
-def cast(call: Call) -> Tensor:
+def cast(call: NodeCall) -> Tensor:
     call.ignore("saturate", "round_mode")  # They are for 8-bit floats.
     target = call.attribute("to")
     if target not in DTYPES:
-        raise Unsupported(f"it casts to {type_name(target)}")
+        raise UnsupportedNode(f"it casts to {type_name(target)}")
     return _as_dtype(call.tensor(0), DTYPES[target])
 
 
 @converts("CastLike")
-def cast_like(call: Call) -> Any:
+def cast_like(call: NodeCall) -> Any:
     call.ignore("saturate", "round_mode")
     dtype = call.tensor(1).dtype
     if call.is_constant(0):
@@ -194,8 +194,8 @@ def _as_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 @converts("Dropout")
-def dropout(call: Call) -> Tensor:
+def dropout(call: NodeCall) -> Tensor:
     call.ignore("ratio", "seed")
     if call.constant(2, "training_mode"):
-        raise Unsupported("it is in training mode")
+        raise UnsupportedNode("it is in training mode")
     return call.tensor(0)

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optrail._onnx.calls import Call, Unsupported
+from optrail._onnx.calls import NodeCall, UnsupportedNode
 from optrail._onnx.operators.registry import converts
 from optrail._onnx.operators.shapes import along
 
 
-def _from_the_front(call: Call, position: int, size: int) -> Tensor:
+def _from_the_front(call: NodeCall, position: int, size: int) -> Tensor:
     """Indices into an axis of this size, with none that counts from its end."""
     indices = call.value(position)
     if call.is_constant(position):
@@ -23,7 +23,7 @@ def _from_the_front(call: Call, position: int, size: int) -> Tensor:
 
 
 @converts("Gather")
-def gather(call: Call) -> Tensor:
+def gather(call: NodeCall) -> Tensor:
     x, indices = call.tensor(0), call.value(1)
     axis = call.attribute("axis") % x.dim()
     if call.is_constant(1) and indices.ndim == 0:
@@ -35,12 +35,12 @@ def gather(call: Call) -> Tensor:
 
 
 @converts("GatherElements")
-def gather_elements(call: Call) -> Tensor:
+def gather_elements(call: NodeCall) -> Tensor:
     x, axis = call.tensor(0), call.attribute("axis")
     return x.gather(axis, _from_the_front(call, 1, x.shape[axis]))
 
 
-def _index_for_each_axis(call: Call) -> tuple[Tensor, ...]:
+def _index_for_each_axis(call: NodeCall) -> tuple[Tensor, ...]:
     """The last axis of input 1 has an index for each leading axis of input 0."""
     indices = call.value(1)
     if call.is_constant(1):
@@ -49,16 +49,16 @@ def _index_for_each_axis(call: Call) -> tuple[Tensor, ...]:
 
 
 @converts("GatherND")
-def gather_nd(call: Call) -> Tensor:
+def gather_nd(call: NodeCall) -> Tensor:
     return call.tensor(0)[_index_for_each_axis(call)]
 
 
 @converts("ScatterND")
-def scatter_nd(call: Call) -> Tensor:
+def scatter_nd(call: NodeCall) -> Tensor:
     x, updates = call.tensor(0), call.tensor(2)
     reduction = call.attribute("reduction", "none")
     if reduction not in ("none", "add"):
-        raise Unsupported(f"it has reduction={reduction!r}")
+        raise UnsupportedNode(f"it has reduction={reduction!r}")
     if reduction == "none" and call.is_constant(1):
         block = _block_of(call.value(1), x.shape)
         if block is not None:
@@ -118,13 +118,15 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 @converts("Resize")
-def resize(call: Call) -> Tensor:
+def resize(call: NodeCall) -> Tensor:
     call.ignore("cubic_coeff_a", "extrapolation_value")  # Of modes that are refused.
     x, mode = call.tensor(0), call.attribute("mode")
     transformation = call.attribute("coordinate_transformation_mode")
     rounded = _ROUNDINGS[call.attribute("nearest_mode")]
     if mode not in ("nearest", "linear") or transformation not in _COORDINATES:
-        raise Unsupported(f"it has mode={mode!r} with {transformation!r} coordinates")
+        raise UnsupportedNode(
+            f"it has mode={mode!r} with {transformation!r} coordinates"
+        )
     axes = call.attribute("axes") or range(x.dim())
     scales, sizes = call.constant(2, "scales"), call.integers(3, "sizes")
     for number, axis in enumerate(axes):
@@ -135,7 +137,7 @@ def resize(call: Call) -> Tensor:
             continue
         if transformation == "align_corners" and not sizes and new != old * scale:
             # ONNX's own tests and ONNX Runtime disagree on where the corners are.
-            raise Unsupported(
+            raise UnsupportedNode(
                 "it aligns the corners at a length that is no whole number"
             )
         places = np.arange(new, dtype=np.float32)
@@ -147,9 +149,9 @@ def resize(call: Call) -> Tensor:
     return x
 
 
-def _interpolated(call: Call, x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
+def _interpolated(call: NodeCall, x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
     if not x.is_floating_point():
-        raise Unsupported("it interpolates integers")
+        raise UnsupportedNode("it interpolates integers")
     below, above = (
         x[along(axis, call.table(rounded(sources).astype(np.int64)))]
         for rounded in (np.floor, np.ceil)

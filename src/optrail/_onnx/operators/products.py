@@ -4,17 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optrail._onnx.calls import Call
+from optrail._onnx.calls import NodeCall
 from optrail._onnx.operators.registry import converts
 
 
 @converts("MatMul")
-def matmul(call: Call) -> Tensor:
+def matmul(call: NodeCall) -> Tensor:
     return call.tensor(0) @ call.tensor(1)
 
 
 @converts("Gemm")
-def gemm(call: Call) -> Tensor:
+def gemm(call: NodeCall) -> Tensor:
     a = _matrix(call, 0, call.attribute("transA"))
     b = _matrix(call, 1, call.attribute("transB"))
     alpha, beta, bias = call.attribute("alpha"), call.attribute("beta"), call.tensor(2)
@@ -24,7 +24,7 @@ def gemm(call: Call) -> Tensor:
     return product if bias is None else product + bias * beta
 
 
-def _matrix(call: Call, position: int, is_transposed: bool) -> Tensor:
+def _matrix(call: NodeCall, position: int, is_transposed: bool) -> Tensor:
     if not is_transposed:
         return call.tensor(position)
     if call.is_constant(position):  # Transposed now, and not in every call.
@@ -33,7 +33,7 @@ def _matrix(call: Call, position: int, is_transposed: bool) -> Tensor:
 
 
 @converts("Einsum")
-def einsum(call: Call) -> Tensor:
+def einsum(call: NodeCall) -> Tensor:
     return torch.einsum(call.attribute("equation"), *call.tensors())
 
 
@@ -43,7 +43,7 @@ def _signal(x: Tensor) -> Tensor:
 
 
 @converts("STFT")
-def stft(call: Call) -> Tensor:
+def stft(call: NodeCall) -> Tensor:
     x, window = call.tensor(0), call.tensor(2)
     signal = x if x.dim() == 2 else _signal(x)
     (step,) = call.integers(1, "frame_step")
@@ -54,7 +54,7 @@ def stft(call: Call) -> Tensor:
 
 
 @converts("DFT")
-def dft(call: Call) -> Tensor:
+def dft(call: NodeCall) -> Tensor:
     x, lengths = call.tensor(0), call.integers(1, "dft_length")
     given_axis = call.integers(2, "axis")
     axis = np.ravel(-2 if given_axis is None else given_axis).item() % x.dim()

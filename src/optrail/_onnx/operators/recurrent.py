@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optrail._onnx.calls import Call, Unsupported
+from optrail._onnx.calls import NodeCall, UnsupportedNode
 from optrail._onnx.operators import cells
 from optrail._onnx.operators.registry import converts
 
@@ -45,7 +45,7 @@ class _Direction(NamedTuple):
 
 
 @converts("LSTM", "GRU", "RNN")
-def recurrent(call: Call) -> tuple[Tensor, ...]:
+def recurrent(call: NodeCall) -> tuple[Tensor, ...]:
     call.ignore("hidden_size")  # The weights have it too.
     is_batch_first, way = call.attribute("layout"), call.attribute("direction")
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
@@ -54,7 +54,7 @@ def recurrent(call: Call) -> tuple[Tensor, ...]:
     x = call.tensor(_X).transpose(0, 1) if is_batch_first else call.tensor(_X)
     lengths = call.constant(_LENGTHS, "sequence_lens")
     if lengths is not None and (lengths != len(x)).any():
-        raise Unsupported(
+        raise UnsupportedNode(
             f"its `sequence_lens` are not all the input's length, {len(x)}"
         )
     directions = _directions(call, len(backwards))
@@ -77,7 +77,7 @@ def _stacked(parts: list[Tensor], axis: int) -> Tensor:
     return parts[0].unsqueeze(axis) if len(parts) == 1 else torch.stack(parts, axis)
 
 
-def _directions(call: Call, count: int) -> list[_Direction]:
+def _directions(call: NodeCall, count: int) -> list[_Direction]:
     kind = call.node.operator
     from_x, from_h = call.constant(_W, "W"), call.constant(_R, "R")
     biases, peepholes = call.constant(_B, "B"), call.constant(_PEEPHOLES, "P")
@@ -112,7 +112,7 @@ def _directions(call: Call, count: int) -> list[_Direction]:
 
 
 def _first_state(
-    call: Call, x: Tensor, directions: list[_Direction], is_batch_first: bool
+    call: NodeCall, x: Tensor, directions: list[_Direction], is_batch_first: bool
 ) -> list[Tensor]:
     """``[h]`` or ``[h, c]``, each as (directions, batch, units)."""
     shape = len(directions), x.shape[1], directions[0].from_h.shape[1]
@@ -131,7 +131,7 @@ def _first_state(
 
 
 def _run(
-    call: Call, direction: _Direction, x: Tensor, state: list[Tensor]
+    call: NodeCall, direction: _Direction, x: Tensor, state: list[Tensor]
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs and the last state, for ``x`` of (time, batch, features)."""
     cell = direction.cell
@@ -152,7 +152,7 @@ def _run(
     return ys, [part.squeeze(0) for part in last]
 
 
-def _weights_for_a_loop(call: Call, direction: _Direction) -> dict[str, Tensor]:
+def _weights_for_a_loop(call: NodeCall, direction: _Direction) -> dict[str, Tensor]:
     """By the names that `cells` reads them under."""
     from_x, from_h = direction.from_x.T, direction.from_h.T
     units, width = from_h.shape
@@ -176,7 +176,7 @@ def _weights_for_a_loop(call: Call, direction: _Direction) -> dict[str, Tensor]:
 
 
 def _tensors(
-    call: Call, arrays: dict[str, tuple[int, np.ndarray]]
+    call: NodeCall, arrays: dict[str, tuple[int, np.ndarray]]
 ) -> dict[str, Tensor]:
     """A tensor for each array, named after its role and the input that it is from.
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optrail._onnx.calls import Call, Unsupported
+from optrail._onnx.calls import NodeCall, UnsupportedNode
 from optrail._onnx.operators.registry import CONVERTERS, converts
 
 #: Each takes a tensor, the axes, and whether to keep them.
@@ -25,11 +25,11 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
+def _reduce(function: Callable[..., Tensor], call: NodeCall) -> Tensor:
     x, axes = call.tensor(0), call.integers(1, "axes")
     keeps_axes = bool(call.attribute("keepdims"))
     if not x.numel():
-        raise Unsupported("it reduces an empty tensor")
+        raise UnsupportedNode("it reduces an empty tensor")
     if call.attribute("noop_with_empty_axes") and not axes:
         # Each element is reduced by itself, which still squares it, say.
         result = function(x.unsqueeze(0), [0], False)
@@ -43,7 +43,7 @@ for name, function in _REDUCTIONS.items():
 
 
 @converts("ArgMax", "ArgMin")
-def arg_extreme(call: Call) -> Tensor:
+def arg_extreme(call: NodeCall) -> Tensor:
     function = torch.argmax if call.node.operator == "ArgMax" else torch.argmin
     x, axis = call.tensor(0), call.attribute("axis")
     keeps_axis = bool(call.attribute("keepdims"))
@@ -53,7 +53,7 @@ def arg_extreme(call: Call) -> Tensor:
 
 
 @converts("CumSum")
-def cumulative_sum(call: Call) -> Tensor:
+def cumulative_sum(call: NodeCall) -> Tensor:
     x, (axis,) = call.tensor(0), call.integers(1, "axis")
     is_reversed = call.attribute("reverse")
     if is_reversed:
@@ -66,7 +66,7 @@ def cumulative_sum(call: Call) -> Tensor:
 
 
 @converts("Softmax", "LogSoftmax")
-def softmax(call: Call) -> Tensor:
+def softmax(call: NodeCall) -> Tensor:
     function = torch.softmax if call.node.operator == "Softmax" else torch.log_softmax
     x, axis = call.tensor(0), call.attribute("axis")
     # Before opset 13, it runs over all axes from that one on.
@@ -76,20 +76,20 @@ def softmax(call: Call) -> Tensor:
 
 
 @converts("BatchNormalization")
-def batch_norm(call: Call) -> Tensor:
+def batch_norm(call: NodeCall) -> Tensor:
     call.ignore("momentum")  # Only training uses it.
     x, scale, bias, mean, variance = call.tensors()
     return F.batch_norm(x, mean, variance, scale, bias, eps=call.attribute("epsilon"))
 
 
 @converts("InstanceNormalization")
-def instance_norm(call: Call) -> Tensor:
+def instance_norm(call: NodeCall) -> Tensor:
     x, scale, bias = call.tensors()
     return F.group_norm(x, x.shape[1], scale, bias, call.attribute("epsilon"))
 
 
 @converts("GroupNormalization")
-def group_norm(call: Call) -> Tensor:
+def group_norm(call: NodeCall) -> Tensor:
     call.ignore("stash_type")
     (x, scale, bias), groups = call.tensors(), call.attribute("num_groups")
     if len(scale) != x.shape[1]:  # Before opset 21, each group has one of each.
@@ -100,7 +100,7 @@ def group_norm(call: Call) -> Tensor:
 
 
 @converts("LayerNormalization")
-def layer_norm(call: Call) -> tuple[Tensor, ...]:
+def layer_norm(call: NodeCall) -> tuple[Tensor, ...]:
     call.ignore("stash_type")
     x, scale, bias = call.tensor(0), call.tensor(1), call.tensor(2)
     shape, epsilon = x.shape[call.attribute("axis") :], call.attribute("epsilon")
@@ -111,7 +111,7 @@ def layer_norm(call: Call) -> tuple[Tensor, ...]:
 
 
 @converts("RMSNormalization")
-def rms_norm(call: Call) -> Tensor:
+def rms_norm(call: NodeCall) -> Tensor:
     call.ignore("stash_type")
     x, scale = call.tensors()
     shape = x.shape[call.attribute("axis") :]
@@ -119,7 +119,7 @@ def rms_norm(call: Call) -> Tensor:
 
 
 @converts("LpNormalization")
-def lp_norm(call: Call) -> Tensor:
+def lp_norm(call: NodeCall) -> Tensor:
     smallest = torch.finfo(torch.float32).tiny  # So that zeros stay zeros.
     return F.normalize(
         call.tensor(0), call.attribute("p"), call.attribute("axis"), smallest

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from optrail._onnx.calls import Call
+from optrail._onnx.calls import NodeCall
 
-Converter = TypeVar("Converter", bound=Callable[[Call], Any])
+Converter = TypeVar("Converter", bound=Callable[[NodeCall], Any])
 
-#: Each returns its node's result, or a tuple of them. It raises `Unsupported` for a
+#: Each returns its node's result, or a tuple of them. It raises `UnsupportedNode` for a
 #: node that it cannot compute exactly.
-CONVERTERS: dict[str, Callable[[Call], Any]] = {}
+CONVERTERS: dict[str, Callable[[NodeCall], Any]] = {}
 
 
 def converts(*operators: str) -> Callable[[Converter], Converter]:

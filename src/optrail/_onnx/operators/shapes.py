@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optrail._onnx.calls import Call, Unsupported
+from optrail._onnx.calls import NodeCall, UnsupportedNode
 from optrail._onnx.operators.registry import converts
 
 
@@ -29,18 +29,18 @@ def constant_padded(
 
 
 @converts("Shape")
-def shape(call: Call) -> np.ndarray:
+def shape(call: NodeCall) -> np.ndarray:
     sizes = call.value(0).shape[call.attribute("start") : call.attribute("end")]
     return np.array([int(size) for size in sizes], np.int64)
 
 
 @converts("Size")
-def size(call: Call) -> np.ndarray:
+def size(call: NodeCall) -> np.ndarray:
     return np.array(int(call.value(0).numel()), np.int64)
 
 
 @converts("Reshape")
-def reshape(call: Call) -> Tensor:
+def reshape(call: NodeCall) -> Tensor:
     x, sizes = call.tensor(0), call.integers(1, "shape")
     if not call.attribute("allowzero"):
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
@@ -48,13 +48,13 @@ def reshape(call: Call) -> Tensor:
 
 
 @converts("Flatten")
-def flatten(call: Call) -> Tensor:
+def flatten(call: NodeCall) -> Tensor:
     x, axis = call.tensor(0), call.attribute("axis")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
 @converts("Squeeze")
-def squeeze(call: Call) -> Tensor:
+def squeeze(call: NodeCall) -> Tensor:
     x, axes = call.tensor(0), call.integers(1, "axes")
     if not axes:
         return x.squeeze()
@@ -64,7 +64,7 @@ def squeeze(call: Call) -> Tensor:
 
 
 @converts("Unsqueeze")
-def unsqueeze(call: Call) -> Tensor:
+def unsqueeze(call: NodeCall) -> Tensor:
     x, axes = call.tensor(0), call.integers(1, "axes")
     rank = x.dim() + len(axes)
     for axis in sorted(axis % rank for axis in axes):
@@ -73,29 +73,29 @@ def unsqueeze(call: Call) -> Tensor:
 
 
 @converts("Transpose")
-def transpose(call: Call) -> Tensor:
+def transpose(call: NodeCall) -> Tensor:
     x = call.tensor(0)
     return x.permute(call.attribute("perm", list(reversed(range(x.dim())))))
 
 
 @converts("Expand")
-def expand(call: Call) -> Tensor:
+def expand(call: NodeCall) -> Tensor:
     x = call.tensor(0)
     return x.expand(np.broadcast_shapes(tuple(x.shape), call.integers(1, "shape")))
 
 
 @converts("Tile")
-def tile(call: Call) -> Tensor:
+def tile(call: NodeCall) -> Tensor:
     return call.tensor(0).repeat(call.integers(1, "repeats"))
 
 
 @converts("Concat")
-def concat(call: Call) -> Tensor:
+def concat(call: NodeCall) -> Tensor:
     return torch.cat(call.tensors(), call.attribute("axis"))
 
 
 @converts("Split")
-def split(call: Call) -> tuple[Tensor, ...]:
+def split(call: NodeCall) -> tuple[Tensor, ...]:
     x, axis = call.tensor(0), call.attribute("axis")
     count = call.attribute("num_outputs", len(call.node.outputs))
     sizes = call.integers(1, "split") or math.ceil(x.shape[axis] / count)
@@ -103,7 +103,7 @@ def split(call: Call) -> tuple[Tensor, ...]:
 
 
 @converts("Slice")
-def slice_(call: Call) -> Tensor:
+def slice_(call: NodeCall) -> Tensor:
     x = call.tensor(0)
     starts, ends = call.integers(1, "starts"), call.integers(2, "ends")
     axes = call.integers(3, "axes") or range(len(starts))
@@ -121,7 +121,7 @@ def slice_(call: Call) -> Tensor:
 
 
 @converts("ReverseSequence")
-def reverse_sequence(call: Call) -> Tensor:
+def reverse_sequence(call: NodeCall) -> Tensor:
     x, lengths = call.tensor(0), call.integers(1, "sequence_lens")
     time_axis, batch_axis = call.attribute("time_axis"), call.attribute("batch_axis")
     steps = x.shape[time_axis]
@@ -135,7 +135,7 @@ def reverse_sequence(call: Call) -> Tensor:
 
 
 @converts("Pad")
-def pad(call: Call) -> Tensor:
+def pad(call: NodeCall) -> Tensor:
     x, amounts, mode = call.tensor(0), call.integers(1, "pads"), call.attribute("mode")
     axes = call.integers(3, "axes") or range(x.dim())
     before, after = [0] * x.dim(), [0] * x.dim()
@@ -146,7 +146,7 @@ def pad(call: Call) -> Tensor:
         is_given = number is not None and number.size
         return constant_padded(x, before, after, number.item() if is_given else 0)
     if mode not in ("reflect", "edge", "wrap") or min(*before, *after) < 0:
-        raise Unsupported(f"it has mode={mode!r} with the pads {amounts}")
+        raise UnsupportedNode(f"it has mode={mode!r} with the pads {amounts}")
     for axis, pair in enumerate(zip(before, after, strict=True)):
         if any(pair):
             sources = np.pad(np.arange(x.shape[axis]), pair, mode)
@@ -155,7 +155,7 @@ def pad(call: Call) -> Tensor:
 
 
 @converts("Trilu")
-def triangle(call: Call) -> Tensor:
+def triangle(call: NodeCall) -> Tensor:
     x, (diagonal,) = call.tensor(0), call.integers(1, "k") or [0]
     part = np.triu if call.attribute("upper") else np.tril
     kept = part(np.ones(tuple(x.shape[-2:]), bool), diagonal)
@@ -163,7 +163,7 @@ def triangle(call: Call) -> Tensor:
 
 
 @converts("DepthToSpace")
-def depth_to_space(call: Call) -> Tensor:
+def depth_to_space(call: NodeCall) -> Tensor:
     x, block = call.tensor(0), call.attribute("blocksize")
     if call.attribute("mode") == "CRD":
         return F.pixel_shuffle(x, block)
@@ -173,7 +173,7 @@ def depth_to_space(call: Call) -> Tensor:
 
 
 @converts("SplitToSequence")
-def split_to_sequence(call: Call) -> list[Tensor]:
+def split_to_sequence(call: NodeCall) -> list[Tensor]:
     x, axis = call.tensor(0), call.attribute("axis")
     sizes, keeps_axis = call.constant(1, "split"), call.attribute("keepdims")
     if sizes is None:
@@ -182,16 +182,16 @@ def split_to_sequence(call: Call) -> list[Tensor]:
 
 
 @converts("SequenceConstruct")
-def sequence_construct(call: Call) -> list[Tensor]:
+def sequence_construct(call: NodeCall) -> list[Tensor]:
     return call.tensors()
 
 
 @converts("SequenceAt")
-def sequence_at(call: Call) -> Any:
+def sequence_at(call: NodeCall) -> Any:
     return call.value(0)[call.constant(1, "position").item()]
 
 
 @converts("ConcatFromSequence")
-def concat_from_sequence(call: Call) -> Tensor:
+def concat_from_sequence(call: NodeCall) -> Tensor:
     join = torch.stack if call.attribute("new_axis") else torch.cat
     return join(call.value(0), call.attribute("axis"))

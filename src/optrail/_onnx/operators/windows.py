@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optrail._onnx.calls import Call, Unsupported
+from optrail._onnx.calls import NodeCall, UnsupportedNode
 from optrail._onnx.operators.registry import converts
 from optrail._onnx.operators.shapes import constant_padded
 
@@ -47,10 +47,10 @@ class _Window(NamedTuple):
         return self._replace(before=larger, after=smaller)
 
 
-def _as_written(call: Call, kernel: Sequence[int]) -> _Window:
+def _as_written(call: NodeCall, kernel: Sequence[int]) -> _Window:
     rank = len(kernel)
     if rank not in _CONVOLUTIONS:
-        raise Unsupported(f"it works along {rank} axes")
+        raise UnsupportedNode(f"it works along {rank} axes")
     pads = call.attribute("pads") or [0] * 2 * rank
     return _Window(
         [int(size) for size in call.value(0).shape[2:]],
@@ -62,7 +62,7 @@ def _as_written(call: Call, kernel: Sequence[int]) -> _Window:
     )
 
 
-def _window(call: Call, kernel: Sequence[int]) -> _Window:
+def _window(call: NodeCall, kernel: Sequence[int]) -> _Window:
     """With the padding that ``auto_pad`` asks for."""
     window, rule = _as_written(call, kernel), call.attribute("auto_pad")
     if not rule.startswith("SAME"):
@@ -77,7 +77,7 @@ def _window(call: Call, kernel: Sequence[int]) -> _Window:
 
 
 @converts("Conv")
-def convolution(call: Call) -> Tensor:
+def convolution(call: NodeCall) -> Tensor:
     call.ignore("kernel_shape")  # The weights have it too.
     x, weight, bias = call.tensor(0), call.tensor(1), call.tensor(2)
     window = _window(call, weight.shape[2:])
@@ -89,7 +89,7 @@ def convolution(call: Call) -> Tensor:
 
 
 @converts("ConvTranspose")
-def transposed_convolution(call: Call) -> Tensor:
+def transposed_convolution(call: NodeCall) -> Tensor:
     call.ignore("kernel_shape")
     x, weight, bias = call.tensor(0), call.tensor(1), call.tensor(2)
     window, rule = _as_written(call, weight.shape[2:]), call.attribute("auto_pad")
@@ -136,12 +136,12 @@ def _overhang(window: _Window, rounds_up: bool) -> list[int]:
 
 
 @converts("MaxPool")
-def max_pool(call: Call) -> Tensor:
+def max_pool(call: NodeCall) -> Tensor:
     call.ignore("storage_order")  # Of the indices, which are refused.
     x, window = call.tensor(0), _window(call, call.attribute("kernel_shape"))
     pool, rounds_up = _MAX_POOLS[window.rank], bool(call.attribute("ceil_mode"))
     if not x.is_floating_point():
-        raise Unsupported("it pools integers")
+        raise UnsupportedNode("it pools integers")
     kernel, strides, dilations = window.kernel, window.strides, window.dilations
     if _pytorch_can_pad(window):
         return pool(x, kernel, strides, window.before, dilations, rounds_up)
@@ -151,12 +151,12 @@ def max_pool(call: Call) -> Tensor:
 
 
 @converts("AveragePool")
-def average_pool(call: Call) -> Tensor:
+def average_pool(call: NodeCall) -> Tensor:
     x, window = call.tensor(0), _window(call, call.attribute("kernel_shape"))
     pool, rounds_up = _AVERAGE_POOLS[window.rank], bool(call.attribute("ceil_mode"))
     counts_padding = bool(call.attribute("count_include_pad"))
     if max(window.dilations) > 1:
-        raise Unsupported(f"it has dilations={window.dilations}")
+        raise UnsupportedNode(f"it has dilations={window.dilations}")
     if _pytorch_can_pad(window):
         return pool(
             x, window.kernel, window.strides, window.before, rounds_up, counts_padding
@@ -178,7 +178,7 @@ def average_pool(call: Call) -> Tensor:
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(call: Call) -> Tensor:
+def global_pool(call: NodeCall) -> Tensor:
     function = torch.mean if call.node.operator == "GlobalAveragePool" else torch.amax
     x = call.tensor(0)
     return function(x, list(range(2, x.dim())), keepdim=True)

@@ -6,7 +6,7 @@ from typing import Any
 from optrail._base.errors import InputError
 from optrail._display.blocks import Panes, View
 from optrail._display.panes import Chooser
-from optrail._graph import emission, links
+from optrail._graph import instruction_owners, links
 from optrail._graph.stages import Origin, Stage
 from optrail._kernels import kernel_lists
 from optrail._pte.program import Pte
@@ -79,7 +79,7 @@ def of_model(
         edge_lines = graph_panes.edge_parents(sheet, aten, edge, final)
         parents = {}
         for method in pte.methods:
-            for index, call in emission.owners(final, method).items():
+            for index, call in instruction_owners.owners(final, method).items():
                 parents[method.name, index] = edge_lines.get(links.node(call), ())
         pte_panes.add_pte(sheet, pte, kernels, parents)
     choosers = equations.link_and_label(sheet, lstm_calls) if lstm_calls else []

@@ -70,7 +70,7 @@ class _Matcher:
         region = self.regions[min(later_starts)]
         for index in range(position, region.end):
             self.owners[index] = call
-        if isinstance(region, control.Loop):
+        if isinstance(region, control.LoopRegion):
             # An iteration starts with one instruction for each tensor that it slices.
             sliced = call.arguments[_SLICED_ARGUMENT[call.operator]].split(",")
             spans = [(region.start + len(sliced), region.latch)]
