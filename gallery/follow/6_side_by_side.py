@@ -50,7 +50,8 @@ for pane in ("core", "edge"):
     assert "= getitem(" in picked and picked.endswith(", 1)")
     assert "= sigmoid.default(" in squashed
 (instruction,), (statement,) = marked("pte", "t1 forget"), marked("c", "t1 forget")
-assert instruction.startswith("sigmoid.out(") and "fused" in statement
+assert instruction.startswith("sigmoid.out(")
+assert statement.startswith("/*") and "recurrent cell's kernels" in statement
 assert count("c", "op_lstm_gates") == 5
 (call,) = marked("c", "t1")
 assert "op_lstm_gates" in call
