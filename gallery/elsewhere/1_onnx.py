@@ -41,9 +41,9 @@ assert torch.ops.aten.lstm.input in torch.export.default_decompositions()
 
 # %%
 # The one ``LSTM`` node computes all five time steps. The four axes of its output are
-# the time steps, the directions, the batch and the hidden units. The other nodes only
-# rearrange axes, because our model puts the batch axis first, and the ``LSTM`` node
-# puts time first.
+# the time steps, the directions, the batch and the hidden units. There is one direction
+# here, and a bidirectional layer has two. The other nodes only rearrange axes, because
+# our model puts the batch axis first, and the ``LSTM`` node puts time first.
 #
 # The ONNX exporter starts from ``torch.export``, as ExecuTorch does, so both begin with
 # the same graph. The difference is that the ONNX exporter skips the

@@ -20,10 +20,12 @@ default one.**
 # %%
 # The recipe
 # ----------
-# ``export_any_length`` below is the function to copy, together with ``clear_caches``.
-# It wraps an ordinary export, and swaps in the decompositions that use ``while_loop``.
-# To test the recipe, we export an LSTM and a GRU with an example of five
-# :term:`time steps <time step>`, and compare each file with PyTorch at four lengths.
+# Copy ``export_any_length`` and ``clear_caches`` from the code below.
+# ``export_any_length`` wraps an ordinary export, and swaps in the alternative
+# decompositions. Those use ``while_loop``, a PyTorch operator that keeps a loop in the
+# graph without fixing how often it runs. To test the recipe, we export an LSTM and a
+# GRU with an example of five :term:`time steps <time step>`, and compare each file with
+# PyTorch at four lengths.
 
 import warnings
 
@@ -155,7 +157,8 @@ torch.testing.assert_close(run(plain, x), lstm(x), atol=1e-6, rtol=0)
 # at any other length.
 #
 # PyTorch 2.13 has this fault, and PyTorch 2.15 does not, which is why the code above
-# first looks at the output's shape. Both versions have the fault in the next section.
+# first looks at the output's shape. The fault that the next section describes is in
+# both versions.
 #
 # Why the cache matters
 # ---------------------

@@ -6,7 +6,7 @@ From an ONNX file to firmware
 again in PyTorch. This page takes Silero VAD from its file to an emulated Cortex-M4.
 Silero VAD is a trained voice activity detector: for each 32 ms of sound, it gives the
 probability that someone is speaking. The Silero Team publishes it under the MIT
-licence, and ``pip install silero-vad`` brings the file.
+licence, and ``pip install silero-vad`` installs the file.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript", "onnxruntime", "silero_vad"]
@@ -16,7 +16,8 @@ licence, and ``pip install silero-vad`` brings the file.
 # Say what the file leaves open
 # -----------------------------
 # Firmware has buffers of fixed sizes, but an ONNX file may leave the size of an axis
-# open. optrail never guesses one.
+# *open*, to be chosen when the model runs. ``optrail.fit``, which turns a model into
+# firmware, never guesses such a size. It refuses the file, and names the open axes:
 
 from importlib.metadata import distribution
 from pathlib import Path
@@ -36,13 +37,17 @@ with must_fail("leaves axes open"):
     optrail.fit(path)
 
 # %%
-# The sizes come from the model's own documentation. At 16 kHz, a call takes 576 samples
-# in ``input``: the last 64 of the call before, and 512 new ones. ``state`` holds the
-# two state vectors of an LSTM. A third input, ``sr``, is the sample rate.
+# The sizes come from the model's own documentation. At 16 kHz, each call of the model
+# takes a *frame* of 576 samples in ``input``: the last 64 of the previous frame, and
+# 512 new ones. ``state`` holds the two state vectors of an LSTM, of 128 values each. A
+# third input, ``sr``, is the sample rate. The model returns the probability, and the
+# new state in an output named ``stateN``.
 #
 # Fit it
 # ------
-# Each of these three arguments says one thing about the inputs.
+# Three arguments describe the inputs. ``shape`` gives the open sizes, ``set`` makes
+# ``sr`` a constant, and ``state`` tells the firmware to keep ``stateN`` as the next
+# call's ``state``. We also limit the RAM to 10 KiB, and build with zig's C compiler.
 
 fit = optrail.fit(
     path,
@@ -60,11 +65,18 @@ assert any("stft/Conv" in layer.name for layer in fit.layers)
 # sphinx_gallery_end_ignore
 
 # %%
-# The layers have the names of the file's nodes. The file holds one network for 16 kHz
-# and one for 8 kHz, and an ``If`` node chooses between them. With ``sr`` set, only the
-# first is left. The error is measured against ONNX Runtime, run on the original file.
+# The first table compares two kinds of firmware: one that uses ExecuTorch, and
+# :term:`plain C`, which needs no runtime. Only the plain C fits in our RAM. We set no
+# limit on flash, so check that your chip has enough: this model needs over 1 MB.
+# *Largest error* is the difference from ONNX Runtime's output for the original file.
 #
-# The firmware keeps ``state`` itself. A call takes sound, and gives a probability:
+# The second table names each layer after its node in the file. The file holds one
+# network for 16 kHz and one for 8 kHz, and an ``If`` node chooses between them. Because
+# ``sr`` is a constant, the firmware has only the 16 kHz network. The row ``shared``
+# counts what belongs to no single layer, such as the code.
+#
+# The firmware keeps ``state`` itself. So its C function takes only a frame, ``x``, and
+# writes the probability to ``y``:
 
 (prototype,) = [line for line in fit.files["model.h"].split("\n") if "_run(" in line]
 show(Dump(prototype, language="c"))
@@ -82,8 +94,9 @@ assert prototype == "int model_run(const float *x, float *y);"
 #
 # Let it listen
 # -------------
-# This page has no recording, so it makes a beep and then three synthetic vowels. A
-# vowel is a buzz whose harmonics are loud near three frequencies.
+# To test the firmware, we need sound with and without speech. The code below
+# synthesises a beep and then three vowels, and cuts that sound into frames. Each vowel
+# is a buzz whose harmonics are loud near three frequencies.
 
 RATE = 16_000
 
@@ -140,13 +153,15 @@ assert on_m4[ends < 1].max() < 0.5 < 0.85 < on_m4[(ends > 1.4) & (ends < 2)].min
 # sphinx_gallery_end_ignore
 
 # %%
-# The firmware follows ONNX Runtime. Both take the vowels for speech, and neither is
-# fooled by the beep.
+# The upper plot is the sound, and the lower plot is the probability of speech. The
+# firmware's dashed line lies on ONNX Runtime's broad one. The probability stays below
+# 0.5 during the beep, and rises close to 1 during the vowels.
 #
 # The same LSTM ends in the same kernels
 # --------------------------------------
-# Now back to the guide's own LSTM. Fit it once from PyTorch, and once from its ONNX
-# export. ``stream=True`` makes each call of the firmware one time step.
+# Does a model get slower firmware if it comes through ONNX? To find out, we fit this
+# guide's small LSTM twice: once from PyTorch, and once from its ONNX export. With
+# ``stream=True``, each call of the firmware computes one :term:`time step`.
 
 import re
 
@@ -171,9 +186,11 @@ assert from_pytorch.cycles == from_onnx.cycles
 # sphinx_gallery_end_ignore
 
 # %%
-# Both call the same :term:`kernels <kernel>`, and take the same :term:`cycles`. ONNX
-# :doc:`stores the gates in another order <1b_onnx_gates>`, and the import puts them
-# back. ``optrail.from_onnx`` returns the imported module, so you can see its weights.
+# Both builds call the same :term:`kernels <kernel>`, and take the same number of
+# estimated :term:`cycles`. ONNX
+# :doc:`stores the gates in another order <1b_onnx_gates>`, but optrail restores
+# PyTorch's order when it reads the file. ``optrail.from_onnx`` returns the file as a
+# PyTorch module, so we can compare the weights.
 
 import onnx
 

@@ -164,8 +164,9 @@ assert forms["Unrolled"][0].count("aten.sigmoid") == 15 * 3
 # A compiler that rewrites an operator has to handle all of that operator's options, and
 # ONNX's ``LSTM`` has options that ``nn.LSTM`` lacks. The code below adds two of them to
 # our file. torch-mlir **refuses** ``clip``, which limits the size of the gates' sums.
-# It **silently drops** peephole weights, which let the gates read the cell state, so
-# the compiled model would give wrong outputs.
+# The second option is peephole weights, which let the gates read the cell state.
+# torch-mlir **silently drops** those: it makes the same loop as without them, so the
+# compiled model would give wrong outputs.
 
 import copy
 

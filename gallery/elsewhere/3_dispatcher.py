@@ -70,8 +70,8 @@ def register_fused_cells():
 # Reproduce the error
 # -------------------
 #
-# You do not need the rest of this page to use the fix. It explains the error by
-# building a stand-in for a DirectML device.
+# The rest of this page explains the error, by building a stand-in for a DirectML
+# device. You can use the fix without reading on.
 #
 # PyTorch's :term:`dispatcher` chooses a kernel for each :term:`operator` by a *dispatch
 # key*, such as ``CPU`` or ``CUDA``. It reserves the key ``PrivateUse1`` for devices
@@ -210,8 +210,8 @@ assert found == [None, "lstm_cell_backward_impl", "lstm_cell", None]
 # The message goes on to say that the operator is available for ``PrivateUse1``. That is
 # misleading: PyTorch counts a device's fallback as a kernel for every operator.
 #
-# You might suspect the device's name, ``privateuseone``, but the name is not the cause.
-# A stand-in that is named ``toy`` fails in the same way. And ``nn.RNN``, which has no
+# DirectML's device has the odd name ``privateuseone``, but the name is not the cause. A
+# stand-in that is named ``toy`` fails in the same way. And ``nn.RNN``, which has no
 # fused cell, runs under both names.
 #
 # Users reported that the torch-directml builds 230426 and 240521 work, and that 240614

@@ -61,7 +61,8 @@ assert rows[2][1:] == rows[3][1:] == [False, True, False]
 # To see which route an LSTM takes, we count the operators that it calls. A
 # ``TorchDispatchMode`` lets Python code see each operator after autograd has handled
 # it, and before the device's kernel runs. We trace an LSTM over five time steps, under
-# five different conditions.
+# five different conditions. In the table, *Work done by* names the operator that shows
+# the route, and *All calls* counts every operator call in the trace.
 
 import contextlib
 import warnings

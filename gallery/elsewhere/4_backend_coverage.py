@@ -10,7 +10,7 @@ for two models, with code that you can apply to your own.
 **Export the model, decompose its graph, and implement the operators that remain.**
 :term:`Decomposition <decomposition>` rewrites the graph with :term:`Core ATen`, the
 subset of operators that PyTorch asks backends to implement. A small GPT-2 language
-model and a small LSTM together need only 24 of them.
+model and a small LSTM together need only 24 operators.
 """
 
 # sphinx_gallery_requires = ["onnx", "onnxscript"]
@@ -68,9 +68,9 @@ for name in "aten::linear.default", "aten::softmax.int", "aten::lstm.input":
 # sphinx_gallery_end_ignore
 
 # %%
-# This first graph is close to the model's source code: it has ``linear``, ``softmax``
-# and ``lstm``. The ONNX exporter translates those three operators directly. But they
-# are not in Core ATen, so a backend does not have to implement them.
+# These first graphs are close to the models' source code: they have ``linear``,
+# ``softmax`` and ``lstm``. The ONNX exporter translates those three operators directly.
+# But they are not in Core ATen, so a backend does not have to implement them.
 #
 # .. _who-covers-them:
 #
@@ -101,8 +101,8 @@ assert only_in_lstm == {"cat.default", "sigmoid.default", "squeeze.dims"}
 # sphinx_gallery_end_ignore
 
 # %%
-# The two models share most of the LSTM's operators. A backend that runs GPT-2 needs
-# only three more to run the LSTM: ``cat``, ``sigmoid`` and ``squeeze``.
+# GPT-2 uses most of the LSTM's operators. A backend that runs GPT-2 needs only three
+# more to run the LSTM: ``cat``, ``sigmoid`` and ``squeeze``.
 #
 # Being in Core ATen does not guarantee that a given backend has an operator. The ONNX
 # exporter cannot translate ``squeeze.dims``, for example. That does no harm here,

@@ -121,11 +121,12 @@ with torch.no_grad():
 # %%
 # * **Table.** The published list comes from a graph in which softmax was split into
 #   ``amax``, ``sub``, ``exp``, ``sum`` and ``div``, and in which ``transpose`` and
-#   ``split`` were kept whole. A table that does the same matches 6 more operators.
+#   ``split`` were kept whole. A table that does the same matches 6 more operators. Our
+#   table also keeps ``rsub`` and ``detach`` whole, for the next two changes.
 # * **Inputs.** A graph records only the path that the example inputs take through the
 #   code. Our GPT-2 computes ``1.0 - mask``, which is the operator ``rsub``, only when
-#   it is given a padding mask. So export your model once for each way that you call it,
-#   and combine the lists.
+#   it is given a mask that marks which tokens are padding. So export your model once
+#   for each way that you call it, and combine the lists.
 # * **Capture.** When a model really runs, autograd calls ``detach`` as it saves tensors
 #   for computing gradients. :doc:`make_fx <4d_recording>` records a real run, so its
 #   graph has ``detach``. ``torch.export`` does not record it.

@@ -106,7 +106,7 @@ assert len(training) > len(forward) / 2
 # %%
 # Generating text adds only a few operators. One of them, ``_local_scalar_dense``, hands
 # a tensor's value to Python, so that the ``while`` can test it. Training adds many
-# more, for the loss and the gradients, and so lengthens the list by more than half.
+# more, to compute the loss and the gradients.
 #
 # Use a graph from ``make_fx`` only to list operators, and never deploy it. It holds
 # only the path that this one run took, so it can be wrong for another input.

@@ -2,10 +2,11 @@
 The whole script
 ================
 
-Train an LSTM, list its :term:`operators <operator>` at every stage, look them up in
-``functions.yaml``, and save ``model.pte``. The script needs only torch, Lightning and
-executorch. If you have an older script that calls ``export_for_training``, the comments
-``CHANGED`` and ``NEW`` mark the lines that differ from yours.
+This script takes an LSTM from PyTorch to ExecuTorch. It trains the model, lists its
+:term:`operators <operator>` at every stage, looks them up in ``functions.yaml``, and
+saves ``model.pte``. The script needs only torch, Lightning and executorch. If you have
+an older script that calls ``export_for_training``, the comments ``CHANGED`` and ``NEW``
+mark the lines that differ from yours.
 """
 
 # sphinx_gallery_thumbnail_flow = ["train", "export", "model.pte"]
@@ -126,8 +127,9 @@ program = edge.to_executorch()
 #
 # Look up the file's operators
 # ----------------------------
-# Only the operators in the final ``.pte`` file need kernels. The code below looks each
-# one up in the portable :term:`kernel list`, which is installed with executorch.
+# A kernel is the code that computes an operator on a device. Only the operators in the
+# final ``.pte`` file need kernels. The code below looks each of those operators up in
+# the portable :term:`kernel list`, which is installed with executorch.
 
 from importlib.resources import files
 
@@ -217,7 +219,8 @@ for name in LOGGERS:
 # ``[cpuinfo_utils.cpp ...``
 #     The runtime probes your computer's cores.
 #
-# Lightning may also suggest more workers, which ten short recordings do not need.
+# Lightning may also suggest more ``DataLoader`` workers, which ten short recordings do
+# not need.
 #
 # The next tutorials go through the same stages one at a time, starting with
 # :doc:`the ATen graph <1_export>`.

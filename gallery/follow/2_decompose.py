@@ -40,13 +40,14 @@ assert not any("lstm" in name for name in core.operators)
 
 # %%
 # The LSTM operator is gone. Five of the new operators do arithmetic: ``addmm`` (a
-# matrix product plus a bias), ``add``, ``mul``, ``sigmoid`` and ``tanh``. ``full``
-# fills the initial states with zeros. The others only cut, join or reshape tensors.
+# matrix product plus a bias), ``add``, ``mul``, ``sigmoid`` and ``tanh``. The operator
+# ``full`` fills the initial states with zeros. The others only cut, join or reshape
+# tensors.
 #
 # The graph also has :term:`nodes <node>` that the table leaves out, because they are
 # not operators. In each :term:`time step`, ``split_with_sizes`` cuts one tensor into
 # four parts, and four ``getitem`` nodes each select one part. Five time steps therefore
-# have 5 × 4 = 20 of them.
+# add 5 × 4 = 20 ``getitem`` nodes to the table's 100 calls.
 
 print(len(core.calls), "nodes, of which", core.counts["getitem"], "are getitem")
 # sphinx_gallery_start_ignore
@@ -63,7 +64,8 @@ assert core.counts["getitem"] == 4 * core.counts["aten::split_with_sizes.default
 # *h′* and *c′*, from the old states and the input *x*:
 #
 # 1. It computes a sum *a*. The input *x* is multiplied by the weights *Wᵢ*, and *h* by
-#    the weights *Wₕ*. Both products are added to the biases *bᵢ* and *bₕ*.
+#    the weights *Wₕ*. The sum adds up those two products and the two biases, *bᵢ* and
+#    *bₕ*.
 # 2. It splits *a* into four equal parts, *a₀* to *a₃*, and passes each part through the
 #    sigmoid σ or through tanh. The results are the four :term:`gates <gate>`: input
 #    *i*, forget *f*, cell *g* and output *o*.
@@ -180,8 +182,8 @@ assert [row[3] for row in rows] == ["", "aten::flip.default", "", "aten::sub.Ten
 # - **Bidirectional** runs the two time steps once in each direction, which makes four
 #   copies. ``flip`` reverses the order of time for the backward direction.
 # - **Two layers** also has four copies, two for each layer, and needs no new operator.
-# - **GRU** is unrolled too. Its count is 0 only because a GRU's equations differ from
-#   an LSTM's. It uses ``sub`` to blend the old state with the new one.
+# - **GRU** is unrolled too. The table counts 0 copies only because a GRU's equations
+#   differ from an LSTM's. A GRU uses ``sub`` to blend the old state with the new one.
 #
 # None of these layers needs a :term:`kernel` that was written for recurrent layers.
 #

@@ -19,7 +19,8 @@ removes and adds, and why. It continues with the small LSTM that
 # :term:`decomposes <decomposition>` the graph into simpler operators. It checks that
 # each of those is in :term:`Core ATen` and has dtypes that ExecuTorch allows. And it
 # makes the few changes that this page is about. The result looks much like the Core
-# ATen graph:
+# ATen graph, with longer names for the nodes. Look for the operators whose names end in
+# ``_copy``:
 
 import torch
 

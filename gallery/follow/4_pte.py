@@ -100,8 +100,8 @@ assert "full.out(" in first_instruction and out == returned
 # The file has fewer instructions than the Edge graph has :term:`nodes <node>`, because
 # two kinds of node need no instruction. ``getitem`` only selects one of an operator's
 # results, and a later instruction can refer to that result directly. ``view_copy`` only
-# gives the same bytes a new shape, so ``to_executorch`` lets its result share its
-# input's memory.
+# gives the same bytes a new shape, so ``to_executorch`` drops the copy that Edge
+# introduced, and lets the result share the input's memory.
 
 views, getitems = edge.counts["aten::view_copy.default"], edge.counts["getitem"]
 print(f"{len(edge.calls)} nodes - {getitems} getitem - {views} view_copy")

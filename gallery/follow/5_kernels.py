@@ -24,14 +24,15 @@ the ``.pte`` file that the names come from.
 #
 # ``kernels/aten/functions.yaml``, the ATen list
 #     This file is for *ATen mode*, a build of ExecuTorch that links PyTorch itself and
-#     uses PyTorch's kernels. The rules for the Buck build system, in
-#     ``kernels/aten/targets.bzl``, read it. It says nothing about your firmware.
+#     uses PyTorch's kernels. ``kernels/aten/targets.bzl``, a script for the Buck build
+#     system, reads it. This list says nothing about your firmware.
 #
 # The comparison
 # --------------
 # An operator's name can change at each :term:`stage`. The function below takes a model
-# through all the stages. Its table follows each operator's name from stage to stage,
-# and says whether each list has the final name.
+# through all the stages. Its table follows each operator's name from stage to stage.
+# *Came from* names the exported operator that was rewritten as this one. The last two
+# columns say whether each list has the operator, and on which line.
 
 import torch
 

@@ -74,14 +74,16 @@ assert core.counts["aten::full.default"] == aten.counts["aten::zeros.default"] =
 # 3. In the :term:`.pte`, only ``sigmoid`` is left. It reads the split's result
 #    directly, so ``getitem`` needs no instruction.
 # 4. ``functions.yaml`` names that instruction's :term:`kernel`.
-# 5. In :doc:`plain C <../cortex_m4/6_run>`, two lines are lit. One is a comment, which
-#    marks where the instruction was. The other is the call ``op_lstm_gates``, which
-#    computes all four gates of the time step at once.
+# 5. The last pane is the :doc:`plain C <../cortex_m4/6_run>` that ``optrail fit``
+#    writes to run the model without ExecuTorch. Two entries are lit. One is a comment,
+#    which marks where the instruction was. The other does the whole time step in two
+#    calls: ``op_product12`` computes the sum *a*, and ``op_lstm_gates`` computes all
+#    four gates and the new states.
 #
 # Things to try
 # -------------
-# When you choose a line, the view keeps to the chosen gate and time step if it can.
-# Press *Clear* before each of these, to see every gate and time step.
+# While a gate or a time step is chosen, the view lights only the lines of that gate or
+# time step, if there are any. So press *Clear* before you try each of these.
 #
 # - Choose ``sigmoid.out`` in ``functions.yaml``. That one kernel computes three gates
 #   in each of the five time steps.
