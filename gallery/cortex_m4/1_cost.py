@@ -2,12 +2,13 @@
 What it costs
 =============
 
-How much flash, RAM and time does an LSTM need under ExecuTorch on a Cortex-M4? This
-page works that out for a tiny LSTM with three hidden units, exported in the usual way
-as in :doc:`/tutorials/follow/0_whole_script`. Even that model is too large for a small
-chip, and it grows with the length of its input.
+How much flash, RAM and time does an LSTM need on a Cortex-M4 under ExecuTorch,
+PyTorch's runtime for small devices? This page works that out for a tiny LSTM with three
+hidden units, exported in the usual way as in :doc:`/tutorials/follow/0_whole_script`.
+Even that model is too large for a small chip, and it grows with the length of its
+input.
 
-This tutorial and the four after it change the model by hand, to show what
+The tutorials after this one change the model by hand, to show what
 :doc:`optrail fit <6_run>` does for you and why.
 """
 
@@ -61,7 +62,10 @@ assert 1.2 < budget.code_bytes["O2"] / budget.code_bytes["Os"] < 1.4
 # sphinx_gallery_end_ignore
 
 # %%
-# The model fits neither limit, and its weights are not the reason.
+# The model fits neither limit, and its weights are not the reason. In the first table,
+# "Program" is the ``.pte`` file without its weights. Each instruction in that file
+# calls a whole operator, whereas the "Instructions" in the second table are the Arm
+# instructions that one call executes.
 #
 # **Most of the RAM goes to bookkeeping.** Firmware gives ExecuTorch three blocks of
 # RAM, called :term:`pools`:
@@ -141,10 +145,11 @@ if __version__.startswith(budget.estimated_for):  # Other releases write other f
 # sphinx_gallery_end_ignore
 
 # %%
-# The RAM runs out before the flash. A real run confirms the straight lines: with 100
-# time steps, ExecuTorch 1.4.1 at ``-Os`` needed 229,717 bytes of pools and 2,526,073
-# instructions on an :ref:`emulated Cortex-M4 <emulator-method>`. Lines through the
-# three short inputs predict the pools within 1%, and the instructions within 5%.
+# The RAM runs out before the flash. A longer run confirms that the growth is linear:
+# with 100 time steps, ExecuTorch 1.4.1 at ``-Os`` needed 229,717 bytes of pools and
+# 2,526,073 Arm instructions on an :ref:`emulated Cortex-M4 <emulator-method>`. Lines
+# through the three short inputs predict the pools within 1%, and the instructions
+# within 5%.
 #
 # Smaller weights would not help, because the weights are not what grows. The cure is to
 # stop unrolling, and to :doc:`export one time step <2_step>`.

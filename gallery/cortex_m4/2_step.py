@@ -21,8 +21,9 @@ for ExecuTorch, and shows two mistakes that give wrong results without any error
 #
 # The simplest way to get that function is to export PyTorch's own ``nn.LSTM`` with an
 # input of length 1, and with the state as a second argument. The table compares the
-# result with the usual export of five time steps, on a Cortex-M4. Its :term:`pools` are
-# the RAM that the firmware must give to ExecuTorch.
+# result with the usual export of five time steps, on a Cortex-M4. The :term:`pools` are
+# the RAM that the firmware must give to ExecuTorch, and the instructions are the Arm
+# instructions that one call executes.
 
 import optrail
 from optrail.guide import Table, must_fail, quiet, show
@@ -112,10 +113,11 @@ assert set(optrail.read_pte(stepped).operators) <= set(optrail.kernel_list("port
 
 # %%
 # Both cells need less than half the pools of the ``nn.LSTM`` step above, and both need
-# only ExecuTorch's :term:`portable kernels`. The cell from ``as_step`` is the smaller
-# one. It computes three gates with a single ``sigmoid``. It also avoids ``chunk``,
-# whose kernel is compiled for every pair of dtypes, and that saves over 30 KB of flash.
-# Even so, the firmware needs more than 64 KB of flash.
+# only ExecuTorch's :term:`portable kernels`. The cell from ``as_step`` executes more
+# instructions, but needs less RAM and flash. It computes three gates with a single
+# ``sigmoid``. It also avoids ``chunk``, whose kernel is compiled for every pair of
+# dtypes, and that saves over 30 KB of flash. Even so, the firmware is still too large
+# for a chip with 64 KB of flash.
 #
 # **The first mistake** is to pass one tensor of zeros as the example for both ``h`` and
 # ``c``. Export then treats the two as the same input, and the exported cell computes
@@ -137,9 +139,9 @@ assert error > 1e-3
 # %%
 # Stream a signal
 # ---------------
-# To try the step on a long signal, train a model with a real job. A level switches
-# between -1 and 1 at random times, and the model must recover that level from noisy
-# readings. Training uses the ordinary ``nn.LSTM``, on whole sequences.
+# To try the step on a long signal, train a filter that removes noise. The signal's true
+# level switches between -1 and 1 at random times, and the model must recover that level
+# from noisy readings. Training uses the ordinary ``nn.LSTM``, on whole sequences.
 
 torch.manual_seed(1)
 rnn = nn.LSTM(1, 8)
@@ -214,8 +216,8 @@ assert (streamed - level).norm() < 0.6 * (noisy - level).norm()
 # **The second mistake** is to leave out the copy of the state. In Python you would not
 # notice, because ExecuTorch's Python runtime returns copies anyway. The C++ runtime
 # does not. Its ``get_output`` returns a pointer into the :term:`planned arena`, and its
-# ``set_input`` copies into that same arena. To save RAM, an output may lie in the same
-# bytes as an input.
+# ``set_input`` copies into that same arena. To save RAM, ExecuTorch may place an output
+# in the same bytes as an input.
 #
 # The code below uses a private method to make Python behave as C++ does.
 
@@ -279,9 +281,9 @@ assert passed.pool_bytes < inside.pool_bytes
 # carries on from there, so its output is low from the start. After ``reset``, the
 # outputs are those of the first run again.
 #
-# The table shows that keeping the state inside takes more RAM than passing it. It also
-# ties the loaded model to one signal, whereas a model that is passed its state can
-# serve several sensors.
+# The table shows that keeping the state inside takes more RAM than passing it. State
+# inside also ties the loaded model to one signal, whereas a model that is passed its
+# state can serve several sensors.
 #
 # If you lower a stateful model yourself, set the two options of
 # ``ExecutorchBackendConfig`` that ``stateful.to_executorch`` sets:

@@ -75,9 +75,9 @@ assert names[-4:-1] == [f"executorch_prim::{n}" for n in ("et_copy_index", "add"
 # %%
 # This short list is the whole program for all 100 time steps. The loop starts at
 # ``select_copy``, which picks one time step from the input. The LSTM's arithmetic
-# follows, and ``et_copy_index`` stores the output. Then ``add`` increases the loop's
-# counter, ``eq`` compares the counter with the length, and the jump goes back unless
-# the two are equal.
+# follows, and ``et_copy_index`` stores the output. Then ``executorch_prim::add``
+# increases the loop's counter, ``eq`` compares the counter with the length, and the
+# jump goes back unless the two are equal.
 #
 # The loop needs no special kernels. ``sym_size`` and the ``executorch_prim`` operators
 # are built into the runtime, and all the others have :term:`portable kernels`.
@@ -86,7 +86,7 @@ assert names[-4:-1] == [f"executorch_prim::{n}" for n in ("et_copy_index", "add"
 # ---------------------
 # You do not have to write the loop yourself. ``optrail.as_scan`` returns a copy of a
 # model in which every ``nn.LSTM``, ``nn.GRU`` and ``nn.RNN`` is such a loop. The table
-# compares the sizes. Its :term:`pools` are all the RAM that the firmware must give to
+# compares the sizes. The :term:`pools` are all the RAM that the firmware must give to
 # ExecuTorch, and the :term:`planned arena` is the pool that holds the tensors.
 
 
@@ -120,17 +120,19 @@ assert 35 < long.instructions["O2"] / short.instructions["O2"] < 41
 # sphinx_gallery_end_ignore
 
 # %%
-# With ``scan``, the file for 200 time steps is about as large as the file for 5. It
-# needs less RAM than the unrolled model needs for only 5. The planned arena is the only
-# pool that still grows, because it holds the whole input and output sequences. The
-# running time also still grows, since the body runs once for each time step.
+# With ``scan``, the file for 200 time steps is about as large as the file for 5. The
+# loop needs less RAM for 200 time steps than the unrolled model needs for 5. The
+# planned arena is the only pool that still grows, because it holds the whole input and
+# output sequences. The running time also still grows, since the body runs once for each
+# time step.
 #
 # One file for any length
 # -----------------------
 # With a loop, one file can also take inputs of different lengths. ``torch.export.Dim``
-# declares that an axis may vary in size. Its ``max`` is the largest size, for which
-# ExecuTorch plans the arena. Export refuses such an axis for the original LSTM, because
-# unrolling needs a fixed length, but it accepts the axis for the loop.
+# declares that an axis may vary in size. ``max`` is the largest size allowed, and
+# ExecuTorch makes the arena large enough for that size. Export refuses such an axis for
+# the original LSTM, because unrolling needs a fixed length, but it accepts the axis for
+# the loop.
 
 from executorch.runtime import Runtime
 
@@ -154,9 +156,10 @@ assert max(errors.values()) < 1e-5
 # sphinx_gallery_end_ignore
 
 # %%
-# The same file runs 1, 37 and 200 time steps. An input of 201 time steps is longer than
-# ``max``, so the runtime returns error 0x10, ``NotSupported``. Only the length can
-# vary: the batch size stays as it was in the example.
+# The ``UserError`` comes from exporting the original LSTM. With the loop, the same file
+# runs 1, 37 and 200 time steps. An input of 201 time steps is longer than ``max``, so
+# the runtime returns error 0x10, ``NotSupported``. Only the length can vary: the batch
+# size stays as it was in the example.
 #
 # Keep the weights out of the arena
 # ---------------------------------

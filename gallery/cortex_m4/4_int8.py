@@ -23,8 +23,8 @@ writes plain C, and needs neither a rewritten model nor calibration data. See
 # onto the tensor's real range. ExecuTorch's recipe finds the scales before the model is
 # deployed, in four steps:
 #
-# 1. ``prepare_pt2e`` attaches *observers* to the graph, which record the range of each
-#    tensor.
+# 1. ``prepare_pt2e`` attaches *observers* to the graph. Each observer records the range
+#    of one tensor.
 # 2. You run typical inputs through the graph. This step is called *calibration*.
 # 3. ``convert_pt2e`` turns the recorded ranges into fixed scales.
 # 4. ``CortexMPassManager`` replaces the quantized :term:`operators <operator>` with
@@ -79,8 +79,9 @@ def to_pte(program):
 # states as well as typical readings. ``record`` gets them by running the float model
 # for 200 :term:`time steps <time step>`, and saving the arguments of each call.
 #
-# The LSTM here has 16 inputs, 64 hidden units and random weights. Its sizes are those
-# of a trained model, but its errors say little about a trained model's accuracy.
+# The LSTM here has 16 inputs, 64 hidden units and random weights. Training would not
+# change the sizes on this page, but the errors say little about a trained model's
+# accuracy.
 
 
 def record(lstm):
@@ -122,8 +123,9 @@ assert len(stock_pte) > len(files["Large, float"])
 # %%
 # No error was raised, but nothing was gained. The file grew, and its only ``cortex_m``
 # operators convert tensors to int8 and back. The reason is that the quantizer runs
-# before :term:`decomposition`. It sees the LSTM as one ``lstm`` operator, has no rule
-# for that operator, and leaves it in float.
+# before :term:`decomposition` breaks the LSTM into simple operators. The quantizer sees
+# the LSTM as one ``lstm`` operator, has no rule for that operator, and leaves it in
+# float.
 #
 # Worse, the file now needs a float ``linear``, which the :term:`portable kernels` do
 # not have. So always read the list of operators after you quantize.
@@ -174,7 +176,7 @@ assert stepped.counts["aten::addmm.default"] == 2
 # When it saves flash
 # -------------------
 # Quantization does not make every model smaller. The table compares this large LSTM
-# with the guide's tiny one, which has three hidden units. Its :term:`pools` are the RAM
+# with the guide's tiny one, which has three hidden units. The :term:`pools` are the RAM
 # that the firmware must give to ExecuTorch.
 
 tiny = optrail.example.trained_lstm().lstm
@@ -207,8 +209,8 @@ assert rows[1][3] > rows[0][3] and rows[3][3] > rows[2][3]
 # implementation* in Python. The code runs 500 time steps, and plots the difference from
 # the float LSTM.
 #
-# It also tries a tempting shortcut: calibrating with a state of zeros, in place of the
-# recorded states.
+# The code also tries a tempting shortcut: calibrating with a state of zeros, in place
+# of the recorded states.
 
 import matplotlib.pyplot as plt
 
@@ -242,7 +244,7 @@ assert good[250:].mean() < 1.2 * good[:250].mean() and poor.mean() > 5 * good.me
 # lets old errors fade. A trained model with a longer memory may still drift, so measure
 # yours.
 #
-# The shortcut is the second trap. Its observers saw only zeros in the state, so they
+# The shortcut is the second trap. The observers saw only zeros in the state, so they
 # chose a range that clips every real state. The error is over five times as large.
 #
 # Name the CPU

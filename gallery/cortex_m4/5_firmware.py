@@ -24,9 +24,9 @@ links to ExecuTorch's own instructions.
 #
 #    optrail fit -o firmware --stream --runtime executorch
 #
-# For your own model, name its script after ``fit``. If you already have a ``.pte``
-# file, name that file instead and leave out ``--stream``, because a finished file can
-# no longer be converted to a stream.
+# For your own model, add its script: ``optrail fit model.py``. If you already have a
+# ``.pte`` file, name that file instead and leave out ``--stream``, because a finished
+# file can no longer be converted to a stream.
 #
 # Here is the same command in Python, with the list of the source files and notes that
 # it makes.
@@ -74,8 +74,8 @@ assert run.rindex("give(") < run.index("execute()") < run.index("take(")
 #
 # If you write your own glue, copy the outputs in the same way. An output that stays in
 # the arena can be overwritten when you set the next input, which
-# :doc:`corrupts any state that you feed back <2_step>`. For your own glue, the command
-# ``optrail header model.pte`` writes only the array and the sizes of the pools.
+# :doc:`corrupts any state that you feed back <2_step>`. To get only the array and the
+# sizes of the pools, without the glue, run ``optrail header model.pte``.
 #
 # What your build needs
 # ---------------------
@@ -103,7 +103,8 @@ assert "MAX_KERNEL_NUM" in note
 # registers every kernel in a table at start-up. A selective build makes that table just
 # large enough for the kernels in your list and for the runtime's 28 built-in operators.
 # If you link any further library of kernels, the table overflows. Either switch that
-# library off, or raise ``MAX_KERNEL_NUM`` by the number of its kernels.
+# library off, or raise ``MAX_KERNEL_NUM``, the size of the table, by the number of that
+# library's kernels.
 #
 # When a call returns an error
 # ----------------------------

@@ -4,8 +4,8 @@ Run it on a Cortex-M4
 
 This page turns a small LSTM into firmware for an Arm Cortex-M4, and runs that firmware
 on an emulator. The firmware is :term:`plain C`: one C file and its headers, which need
-neither ExecuTorch nor any other runtime. You need no board, only
-:doc:`optrail with its compiler and emulator </install>`.
+no runtime library, not even ExecuTorch, PyTorch's runtime for small devices. You need
+no board, only :doc:`optrail with its compiler and emulator </install>`.
 
 To try the result without installing anything,
 :download:`download the firmware <firmware.zip>` and unzip it. The ``README.md`` inside
@@ -26,6 +26,9 @@ shows how to test it on your PC and how to add it to a project.
 # ``stream=True``, each call of the firmware takes one time step, and the firmware keeps
 # the LSTM's :term:`state` for the next call. A call must therefore finish within
 # 1/16,000 of a second, which is 62.5 microseconds.
+#
+# ``compiler="zig"`` chooses the C compiler that builds the firmware for the emulator.
+# ``quiet`` hides harmless warnings, and ``show`` displays a result.
 
 import torch
 
@@ -119,8 +122,9 @@ assert "malloc" not in "".join(fit.files.values())
 # Why it needs no runtime
 # -----------------------
 # ``fit`` first exports the model to a :term:`.pte` file, the format that ExecuTorch
-# runs. That file is a list of instructions. Each names an :term:`operator`, and the
-# shape and address of every tensor are already fixed.
+# runs. That file is a list of instructions for ExecuTorch, not for the processor. Each
+# names an :term:`operator`, and the shape and address of every tensor are already
+# fixed.
 #
 # ExecuTorch reads this list on the device, so it needs code that loads the file, checks
 # shapes and handles every dtype. ``fit`` reads the list on your PC instead, and writes
@@ -136,8 +140,9 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 # %%
 # The table has no LSTM operator, only the matrix products, sigmoids and other simple
 # operators that make up one time step. ``fit`` recognises that they form an LSTM, and
-# replaces them with two C functions. The first is one matrix product for all four
-# :term:`gates <gate>`. The second applies the gates and updates the state.
+# replaces them with the two C functions in the row of ``aten::add.out``. The first is
+# one matrix product for all four :term:`gates <gate>`. The second applies the gates and
+# updates the state.
 #
 # Which runtime to choose
 # -----------------------
@@ -167,4 +172,4 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 #      - One C99 file
 #      - C++17, with ExecuTorch's sources
 #
-# The next tutorial does the same for :doc:`your own model <7_your_model>`.
+# The next tutorial writes firmware for :doc:`your own model <7_your_model>`.

@@ -37,8 +37,8 @@ recordings and checks that the firmware makes the same decisions as PyTorch.
 #
 # The first command below writes the firmware, and says whether it fits a chip with 128
 # KB of flash and 16 KB of RAM. Put in your own chip's sizes. The second command builds
-# and runs the firmware's *self-test* on your PC, which checks the C against recorded
-# outputs.
+# the firmware's *self-test* and runs it on your PC. The self-test checks the C against
+# outputs that ``fit`` recorded.
 #
 # .. code-block:: sh
 #
@@ -124,15 +124,17 @@ assert fit.data.agreement == 1 and fit.data.accuracy == fit.data.reference_accur
 
 # %%
 # The line "Your data" gives the answer: the firmware chooses the same activity as
-# PyTorch for every recording, so the two have the same accuracy.
+# PyTorch for every recording, so the two have the same accuracy. The table under that
+# line compares the scores of the classes. "Error over variation" is the firmware's
+# typical error in a score, divided by the standard deviation of that score.
 #
-# This model has a convolution in front of its GRU, and the convolution shapes how you
+# This model has a convolution in front of its GRU, and the convolution decides how you
 # call the :term:`streamed <streaming>` firmware:
 #
-# - The convolution has a stride of 2, so each call takes 2 time steps. That number is
-#   the :term:`hop`.
+# - The convolution has a stride of 2, so each call takes 2 time steps: the :term:`hop`
+#   is 2.
 # - The convolution is 6 time steps wide, so its first result needs 6 / 2 = 3 calls. You
-#   must ignore the outputs of the first 2 calls. That number is the :term:`delay`.
+#   must ignore the outputs of the first 2 calls: the :term:`delay` is 2.
 #
 # :ref:`The C loop for streams <stream-loop>` handles both numbers. To check your data
 # from the command line, add ``--data``. The flag ``--force`` lets ``fit`` replace the
@@ -177,8 +179,9 @@ assert on_m4.equal(in_pytorch)
 # sphinx_gallery_end_ignore
 
 # %%
-# The emulated M4 makes the same decision as PyTorch for every recording. Where it names
-# the wrong activity, the mistake therefore comes from the trained model, not from the
+# The plots show the acceleration in the first test recording of each activity. The
+# emulated M4 makes the same decision as PyTorch for every recording. So where the M4
+# names the wrong activity, the mistake comes from the trained model, not from the
 # firmware.
 #
 # Not every model can be :doc:`streamed </streaming>`. A bidirectional layer, for

@@ -4,8 +4,8 @@ Where the cycles go
 
 This page finds out where a model's firmware spends its time on a Cortex-M4, and then
 makes the firmware faster. Most of the time goes into multiplying by weights. With the
-weights stored as integers, a call takes about 60% of the time and less flash, at the
-price of a small error. The last section says
+weights stored as integers, a call takes about 60% as many cycles and the firmware needs
+less flash, at the price of a small error. The last section says
 :ref:`how to choose between float32, int16 and int8 <weight-format>`.
 
 The model is the activity classifier from :doc:`7_your_model`: a convolution, a batch
@@ -51,8 +51,8 @@ assert in_float.layers[1].flash_bytes > 0.75 * in_float.flash_bytes
 #
 # Find the costly function
 # ------------------------
-# ``profile`` divides the same cycles among the firmware's C functions. Here are the
-# five that take the most.
+# The result also has a ``profile``, which divides the same cycles among the firmware's
+# C functions. Here are the five that take the most.
 
 
 def show_profile(fit):
@@ -113,8 +113,8 @@ assert 0.55 < fits["int16"].cycles / in_float.cycles < 0.65
 # ``op_gru_gates_rough`` is a faster and less exact form of ``op_gru_gates``.
 #
 # The GRU's state stays in float. So does any layer with fewer than 1,024 weights,
-# because it would save less flash than the integer code takes. The convolution has 576
-# weights, which is why ``op_product16`` is still in the profile.
+# because rounding so few weights would save less flash than the integer code takes. The
+# convolution has 576 weights, which is why ``op_product16`` is still in the profile.
 #
 # .. _weight-format:
 #
@@ -157,9 +157,9 @@ assert 10 * half.max_abs_error < byte.max_abs_error
 
 # %%
 # All three formats make the same decisions here, so they have the same accuracy. int16
-# needs about two thirds of the flash of float32, and int8 less than half. The savings
-# are smaller than the sizes of the weights suggest, because the small layers stay in
-# float and the integer code takes flash too.
+# needs about two thirds of the flash of float32, and int8 less than half. The flash
+# does not fall to a half and a quarter, because the small layers stay in float and the
+# integer code takes flash too.
 #
 # int8 is hardly faster than int16, because the M4 must unpack the bytes to 16 bits
 # before it can multiply them. And int8's error is over ten times as large as int16's.
@@ -170,7 +170,8 @@ assert 10 * half.max_abs_error < byte.max_abs_error
 # 2. Choose **int16** if you need more speed, or somewhat less flash.
 # 3. Choose **int8** if flash is still too small. int8 also helps if the flash is slow,
 #    because there are half as many bytes of weights to read. The cycles above leave out
-#    those :term:`wait states`; give ``--mhz`` to have them counted.
+#    :term:`wait states`, the time spent waiting for the flash. Give ``--mhz``, and the
+#    report adds them to the time of a call.
 #
 # You do not have to try each format yourself. If the firmware misses a limit that you
 # gave, ``fit`` tries the other formats, and names the most accurate one that meets the

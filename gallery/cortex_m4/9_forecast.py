@@ -2,11 +2,11 @@
 Forecast a heartbeat
 ====================
 
-Real sensors make two difficulties for firmware with int8 weights. Their raw readings
-often lie far from zero, so that rounding could lose the signal. And the signal never
-ends, so that small errors could pile up. This page trains an LSTM to forecast such a
-signal, compiles it for a Cortex-M4 with int8 weights, and shows that the firmware
-forecasts as well as PyTorch does. It builds on :doc:`7_your_model`, which introduces
+Real sensors cause two problems for firmware with int8 weights. Their raw readings often
+lie far from zero, so that rounding could lose the signal. And the signal never ends, so
+that small errors could pile up. This page trains an LSTM to forecast such a signal,
+compiles it for a Cortex-M4 with int8 weights, and shows that the firmware forecasts as
+well as PyTorch does. It builds on :doc:`7_your_model`, which introduces
 ``optrail.fit``.
 """
 
@@ -47,7 +47,8 @@ assert len(counts) == 7500 and train.mean() > 25 * train.std()
 # The model first subtracts the mean and divides by the standard deviation. Its LSTM
 # then predicts how much the signal will change, and the last layer adds that change to
 # the newest reading. Because the scaling is a part of the model, the firmware takes
-# counts and gives counts.
+# counts and gives counts. The offset is also gone before the int8 LSTM rounds its
+# input.
 
 AHEAD, WINDOW = 4, 64
 
@@ -104,8 +105,8 @@ for _ in range(300):
 # The test data is one :term:`recording` of about 2,500 time steps, which the model did
 # not see in training. The example input has only 64 time steps, but
 # :term:`streamed <streaming>` firmware can be checked on recordings of any greater
-# length. This model uses int8 as the hardest case; see
-# :ref:`how to choose a weight format <weight-format>` for your own.
+# length. This page uses int8 because that format has the largest error. For your own
+# model, see :ref:`how to choose a weight format <weight-format>`.
 
 x, targets = test[None, :-AHEAD], test[None, AHEAD:]
 np.savez("ecg.npz", x=x.numpy(), targets=targets.numpy())
@@ -123,15 +124,17 @@ assert fit.errors[0].relative_error < 0.03
 # sphinx_gallery_end_ignore
 
 # %%
-# The report answers two different questions:
+# The report's "Largest error" is in counts. That error is far smaller for ExecuTorch,
+# because only the plain C has int8 weights. The report then answers two different
+# questions:
 #
 # - **Does the firmware forecast as well as PyTorch?** The line "Your data" gives the
 #   root mean square error (RMSE) of each against the targets, in counts.
 # - **How closely does the firmware follow PyTorch?** The column "Error over variation"
-#   divides the difference between the two forecasts by the standard deviation of
-#   PyTorch's forecast. Here it is under 0.03, and the :ref:`tolerance <tolerance>`
-#   allows 0.1. A standard deviation does not include the offset, so a large offset
-#   cannot hide an error.
+#   divides the root mean square difference between the two forecasts by the standard
+#   deviation of PyTorch's forecast. Here the ratio is under 0.03, and the
+#   :ref:`tolerance <tolerance>` allows 0.1. A standard deviation does not include the
+#   offset, so a large offset cannot hide an error.
 #
 # To do the same on the command line, write a ``model.py`` whose function ``build``
 # returns ``model.eval(), example``, and run:
@@ -142,10 +145,10 @@ assert fit.errors[0].relative_error < 0.03
 #
 # Run it on the M4
 # ----------------
-# ``fit`` checked the data with the C compiled for your PC, and ran at most the start of
-# it on the emulator. The code below sends every reading through the emulated Cortex-M4,
-# one reading in each call. For comparison, it also scores the simplest possible
-# forecast, which repeats the last reading.
+# The report only summarises the forecasts. To get each one, the code below
+# sends every reading through the emulated Cortex-M4, one reading in each call. For
+# comparison, it also scores the simplest possible forecast, which repeats the last
+# reading.
 
 m4 = fit.emulator()
 forecasts = {
@@ -195,8 +198,8 @@ assert np.ptp(truth[shown].numpy()) > 200 and (from_m4 - from_torch).abs().max()
 # over 200 counts high, and no forecast in the whole recording differs from PyTorch's by
 # as much as ten counts.
 #
-# This is a short piece of one recording. It shows that the firmware follows the model,
-# not that the model would suit other hearts.
+# The data is a short piece of one person's ECG. The test shows that the firmware
+# follows the model, not that the model would suit other hearts.
 #
 # The remaining tutorials explain why ``fit`` changes a model. They begin with
 # :doc:`what an unchanged LSTM costs under ExecuTorch <1_cost>`.
