@@ -213,7 +213,9 @@ def _table(rows: _Rows) -> str:
     # On a phone, the stylesheet writes each title in the cell.
     labels = ";".join(f"--title-{n}:'{title}'" for n, title in enumerate(titles, 1))
     leads = _leads(rows)
-    body = "".join(_row(row, facts, leads) for row in rows)
+    # Few readers look for an internal operator, whose name starts with an underscore.
+    public_first = sorted(rows, key=lambda row: _name(row).startswith("_"))
+    body = "".join(_row(row, facts, leads) for row in public_first)
     return (
         f'{_provenance(rows)}<div class="optrail" id="catalogue">{_FILTER}'
         '<div class="optrail-scroll" tabindex="0">'

@@ -32,6 +32,8 @@ STYLESHEET = Path(__file__).with_name("optrail.css")
 _LONG_NAME = 22
 _PHONE_CHARACTERS = 44
 _CELL_PADDING = 2
+#: A bar is this wide, however short its number is.
+_BAR_CHARACTERS = 12
 
 
 def style() -> str:
@@ -56,10 +58,16 @@ def page(blocks: Sequence[Block]) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span. A long name may break after ``::``, ``.`` or ``/``."""
+    """A code span. A long name may break after ``::``, ``.`` or ``/``.
+
+    A flag stays in one piece, or a line could end in its hyphens.
+    """
     marked = escape(text)
     if len(text) > _LONG_NAME:
         marked = re.sub(r"(::|\.(?=[A-Za-z_])|/)", r"\1<wbr>", marked)
+    marked = re.sub(
+        r"(?<!\S)--?[A-Za-z]\S*", r'<span class="flag">\g<0></span>', marked
+    )
     return f"<code>{marked}</code>"
 
 
@@ -114,6 +122,8 @@ def _too_wide_for_a_phone(table: Table) -> bool:
     for column in zip(table.headers, *table.rows, strict=True):
         text = " ".join(cell_text(cell) for cell in column).replace("`", "")
         longest_word = max(len(word) for word in text.split(" "))
+        if any(isinstance(cell, Bar) for cell in column):
+            longest_word = max(longest_word, _BAR_CHARACTERS)
         narrowest += longest_word + _CELL_PADDING
     return narrowest > _PHONE_CHARACTERS
 
