@@ -64,8 +64,8 @@ assert 1.2 < budget.code_bytes["O2"] / budget.code_bytes["Os"] < 1.4
 # %%
 # The model fits neither limit, and its weights are not the reason. In the first table,
 # "Program" is the ``.pte`` file without its weights. Each instruction in that file
-# calls a whole operator, whereas the "Instructions" in the second table are the Arm
-# instructions that one call executes.
+# calls a whole operator, whereas the "Arm instructions" in the second table are
+# those that the core executes in one call.
 #
 # **Most of the RAM goes to bookkeeping.** Firmware gives ExecuTorch three blocks of
 # RAM, called :term:`pools`:

@@ -48,7 +48,7 @@ def compare(files):
         [name, b.pool_bytes, b.total_flash_bytes["Os"], b.instructions["Os"]]
         for name, b in zip(files, budgets, strict=True)
     ]
-    headers = ["Form", "Pools, bytes", "Flash, bytes", "Instructions"]
+    headers = ["Form", "Pools, bytes", "Flash, bytes", "Arm instructions"]
     show(Table(headers, rows, title="Under ExecuTorch at -Os, estimated"))
     return budgets
 
@@ -105,6 +105,7 @@ print(*optrail.read_pte(stepped).operators, sep="\n")
 by_hand, converted = compare({"Lean cell": lean, "as_step": stepped})
 # sphinx_gallery_start_ignore
 torch.testing.assert_close(cell(x_t, h, c), lstm(x_t, (h, c))[1])
+assert converted.instructions["Os"] > by_hand.instructions["Os"]
 assert converted.pool_bytes < by_hand.pool_bytes < one.pool_bytes / 2
 assert by_hand.total_flash_bytes["Os"] - converted.total_flash_bytes["Os"] > 30_000
 assert converted.total_flash_bytes["Os"] > 64 * 1024

@@ -47,7 +47,8 @@ from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-# The backend looks for linear whole, and its operators are not Core ATen.
+# Keep linear from being decomposed, since the backend replaces it as a whole. Its
+# replacements are not Core ATen.
 edge_config = EdgeCompileConfig(
     preserve_ops=[torch.ops.aten.linear.default], _check_ir_validity=False
 )

@@ -31,7 +31,7 @@ options = {"stream": True, "data": (x, labels), "compiler": "zig"}
 
 in_float = optrail.fit(model, (x[:1],), **options)
 rows = [(it.name, it.cycles, it.flash_bytes, it.ram_bytes) for it in in_float.layers]
-headers = ["Layer", "Cycles", "Flash, bytes", "RAM, bytes"]
+headers = ["Layer", "Estimated cycles", "Flash, bytes", "RAM, bytes"]
 show(Table(headers, rows, title="One call with float weights, at -O2"))
 # sphinx_gallery_start_ignore
 names = [layer.name.split()[0] for layer in in_float.layers]
@@ -130,7 +130,7 @@ rows = [
     (name, f.flash_bytes, f.cycles, f"{f.max_abs_error:.0e}", f"{f.data.accuracy:.1%}")
     for name, f in fits.items()
 ]
-headers = ["Weights", "Flash, bytes", "Cycles", "Largest error", "Accuracy"]
+headers = ["Weights", "Flash, bytes", "Estimated cycles", "Largest error", "Accuracy"]
 show(Table(headers, rows, title="The classifier in each format, at -O2"))
 
 panels = {"Estimated cycles per call": "cycles", "Flash, bytes": "flash_bytes"}

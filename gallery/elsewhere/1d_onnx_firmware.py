@@ -142,9 +142,10 @@ fig, (top, bottom) = plt.subplots(
     2, sharex=True, figsize=(5.2, 3.6), layout="constrained"
 )
 top.plot(np.arange(len(sound)) / RATE, sound, color="gray", linewidth=0.3)
-top.set(title="ONNX Runtime (broad) and the M4 (dashed)", ylabel="Sound")
+top.set(ylabel="Sound")
 bottom.plot(ends, expected, color="orange", linewidth=4)
 bottom.plot(ends, on_m4, "--", color="navy", linewidth=1.2)
+bottom.set_title("ONNX Runtime (broad) and the M4 (dashed)")
 bottom.set(xlabel="Seconds", ylabel="Probability")
 show(fig)
 # sphinx_gallery_start_ignore

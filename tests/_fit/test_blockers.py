@@ -100,7 +100,7 @@ def test_a_spectrum_is_pointed_to_the_runtime_that_has_it():
     assert optrail.fit(Spectrum(), (torch.randn(6),)).runtime == "c"
 
 
-def test_a_dynamically_quantised_lstm_is_pointed_to_int8_weights():
+def test_a_dynamically_quantized_lstm_is_pointed_to_int8_weights():
     model, x = nn.Sequential(nn.LSTM(16, 16)).eval(), torch.randn(3, 1, 16)
     packed = torch.ao.quantization.quantize_dynamic(model, {nn.LSTM})
     with pytest.raises(

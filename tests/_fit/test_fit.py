@@ -424,7 +424,7 @@ def test_a_streams_header_says_what_the_report_does(tmp_path):
         ("x0", "next 1 time step; time is axis 0"),
         ("x1", "only in the first call after a reset"),
         ("y0", "next part"),
-        ("y1", "all the time steps since the last reset"),
+        ("y1", "the whole input since the last reset"),
     ):
         assert re.search(rf"put {port} .*\n.*{says}", header)
     assert (

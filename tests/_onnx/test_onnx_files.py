@@ -246,7 +246,7 @@ def test_what_is_no_onnx_model(cli, tmp_path, name, content, cause):
     assert_error(cli("fit", name, "-o", "firmware"), 2, cause)
 
 
-def test_a_quantised_file_says_what_to_do(cli):
+def test_a_quantized_file_says_what_to_do(cli):
     nodes = [node("DequantizeLinear", "q,scale", "w"), node("Mul", "x,w", "y")]
     saved(
         "m.onnx",
@@ -256,7 +256,7 @@ def test_a_quantised_file_says_what_to_do(cli):
         {"q": np.int8([1, 2]), "scale": np.float32(1)},
     )
     assert_error(
-        cli("inspect", "m.onnx"), 2, "quantised", "float model", "--weights int8"
+        cli("inspect", "m.onnx"), 2, "quantized", "float model", "--weights int8"
     )
 
 

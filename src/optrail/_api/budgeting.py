@@ -38,7 +38,7 @@ def budget(
     limits, such as ``"64K"``. ``mhz`` is the clock, and ``deadline`` the time for one
     call: ``"20ms"``, a rate such as ``"16kHz"``, or a number of seconds.
     ``wait_states`` and ``flash_width``, 64 or 128 bits, describe the flash; by default
-    they are those of the common part whose flash is slowest at that clock.
+    they are those of the common chip whose flash is slowest at that clock.
     ``shape`` and ``set`` are for an ONNX file, as in :func:`from_onnx`.
     ``method`` names the only method to count; by default, all are counted. A model that
     cannot be lowered raises :class:`InputError`.

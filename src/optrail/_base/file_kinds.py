@@ -73,7 +73,7 @@ def classify(path: Path) -> str:
         raise InputError(
             f"{path} is a TensorFlow Lite model, which optrail does not read. Convert "
             "it to ONNX, and pass that file: `python -m tf2onnx.convert --tflite "
-            f"{shlex.quote(str(path))} --output model.onnx`. If it is quantised, "
+            f"{shlex.quote(str(path))} --output model.onnx`. If it is quantized, "
             "convert the float model that it was made from"
         )
     if _starts_like_pickle(head):

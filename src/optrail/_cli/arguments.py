@@ -12,7 +12,8 @@ from optrail._base.errors import InputError
 TARGETS = """\
 TARGET is one of:
   model.py[:name]  a script whose function (default: build) returns
-                   (model, args) or (model, args, kwargs)
+                   (model, args), (model, args, kwargs) or
+                   (model, args, kwargs, settings)
   model.pt2        a program saved by torch.export.save
   model.onnx       an ONNX model with float weights
   model.pte        an ExecuTorch program; also as a .bpte, or as an

@@ -14,10 +14,15 @@ from optrail._target.timing import Clock, Timing
 class MethodBudget:
     """The pools of one method, in bytes."""
 
+    #: The method's name, such as ``forward``.
     name: str
+    #: The planned arenas, which hold the tensors that the method computes.
     planned_bytes: int
+    #: What the runtime allocates while it loads the method.
     method_allocator_bytes: int
+    #: The scratch memory that the method's kernels need while they run.
     temp_bytes: int
+    #: Inputs, outputs and state outside the arenas, which you must supply.
     unplanned_bytes: int = 0
 
 

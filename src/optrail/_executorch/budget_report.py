@@ -79,9 +79,9 @@ def budget_blocks(budget: Budget) -> list[Block]:
         *budget.assumptions,
         f"The estimates come from ExecuTorch {budget.estimated_for} on an emulator; "
         f"allow {CODE_MARGIN:.0%} on code and {INSTRUCTION_MARGIN:.0%} on "
-        "time. They are for a build that uses the FPU, and a selective one: any other "
-        f"links every kernel, and its registry takes {DEFAULT_REGISTRY_BYTES:,} bytes. "
-        "Your application is not counted.",
+        "time. They assume the FPU, and a selective build, which links only this "
+        "model's kernels. In a build with all kernels, the registry alone takes "
+        f"{DEFAULT_REGISTRY_BYTES:,} bytes. Your application is not counted.",
     )
     return [*blocks, Paragraph(" ".join(closing))]
 
@@ -122,7 +122,7 @@ def _builds_table(budget: Budget) -> Table:
         )
         for level in LEVELS
     ]
-    headers = ("Build", "Code", "Flash", "Estimated cycles", "Instructions")
+    headers = ("Build", "Code", "Flash", "Estimated cycles", "Arm instructions")
     return Table(headers, rows, "Estimates for each build, and one call")
 
 

@@ -180,7 +180,7 @@ def _method(fit: Fit) -> Paragraph:
         f"`{compile_line(fit)}`."
     )
     if fit.reference:
-        inputs = "your data" if fit.data else "inputs like the example"
+        inputs = "your data" if fit.data else "made-up inputs"
         sentences.append(
             f"An error is a difference from {_REFERENCES[fit.reference]}, on {inputs}."
         )

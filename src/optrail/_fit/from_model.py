@@ -153,7 +153,7 @@ class Model:
             return replace(port, note=note)
 
         def result(port: Port, whole: torch.Tensor) -> Port:
-            note = "The result for all the time steps since the last reset."
+            note = "The result for the whole input since the last reset."
             if port.shape != whole.shape:
                 note = "The next part of the output sequence."
             return replace(port, note=note)

@@ -29,7 +29,7 @@ def layer_table(layers: Sequence[LayerCost]) -> Table:
         )
         for layer in (*own, shared)
     ]
-    headers = "Layer", "Weights", "Cycles", "Flash, bytes", "RAM, bytes"
+    headers = "Layer", "Weights", "Estimated cycles", "Flash, bytes", "RAM, bytes"
     return Table(headers, rows, "What each layer takes in plain C")
 
 

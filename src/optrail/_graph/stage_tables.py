@@ -57,7 +57,9 @@ def graph_dump(stage: Stage, *, folded: bool = False) -> Dump:
             scope = call.scope
             lines.append(f"# {scope or 'forward'}")
         lines += _wrapped(call_line(call))
-    return Dump("\n".join(lines), f"The {stage.name} graph", "python", folded)
+    is_last = stage.name == "ExecuTorch"
+    title = "The graph behind the .pte file" if is_last else f"The {stage.name} graph"
+    return Dump("\n".join(lines), title, "python", folded)
 
 
 def operator_table(stage: Stage) -> Table:

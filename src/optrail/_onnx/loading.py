@@ -12,8 +12,8 @@ from optrail._base.errors import InputError, summary
 from optrail._onnx.protos import all_nodes, all_tensors, is_standard, opset_of, shown
 
 OLDEST_OPSET = 11
-#: Parts of the names of quantised operators, ONNX's own and ONNX Runtime's.
-_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm")
+#: Parts of the names of quantized operators, ONNX's own and ONNX Runtime's.
+_QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm")
 _UPGRADE = """\
 Convert it, and pass the new file:
 
@@ -76,10 +76,10 @@ def _load_external_weights(model: ModelProto, path: Path) -> None:
 
 def _require_float_weights(model: ModelProto, path: Path) -> None:
     operators = {shown(node.op_type) for node in all_nodes(model.graph)}
-    quantised = [name for name in operators if any(w in name for w in _QUANTISED)]
-    if quantised:
+    quantized = [name for name in operators if any(w in name for w in _QUANTIZED)]
+    if quantized:
         raise InputError(
-            f"{path} is quantised: it uses {', '.join(sorted(quantised))}. Pass the "
+            f"{path} is quantized: it uses {', '.join(sorted(quantized))}. Pass the "
             "float model that it was made from. `optrail fit --weights int8` then "
             "rounds the weights, and checks the result"
         )

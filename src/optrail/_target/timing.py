@@ -45,7 +45,7 @@ class Timing:
     cycles: int
     #: The cycles that it also spends waiting for the flash.
     stall_cycles: int
-    #: The cycles that each read of the flash waits.
+    #: The cycles that a read of the flash waits, if it misses the flash's cache.
     wait_states: int
     #: True if you gave no wait states, so that those of :attr:`assumed_part` are used.
     wait_states_assumed: bool
@@ -53,7 +53,7 @@ class Timing:
     flash_width: int
     #: True if you gave no width, so that the width of :attr:`assumed_part` is used.
     flash_width_assumed: bool
-    #: The common part with the slowest flash at this clock, such as ``STM32L4``; None
+    #: The common chip with the slowest flash at this clock, such as ``STM32L4``; None
     #: if both the wait states and the width were given.
     assumed_part: str | None
 

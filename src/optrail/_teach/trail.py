@@ -16,7 +16,7 @@ _DIM_ORDER = {
     "aten::empty.memory_format": "dim_order_ops::_empty_dim_order.default",
 }
 _HEADERS = (
-    "Core ATen → Edge → .pte",
+    "Name at each stage",
     "Calls in .pte",
     "Came from",
     "ATen list",

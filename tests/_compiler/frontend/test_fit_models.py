@@ -138,7 +138,7 @@ def test_a_cell_that_keeps_its_state_streams_as_it_is():
 
     model = Function(forward, cell=nn.LSTMCell(3, 4), state=None)
     ready = lowered(model, (torch.randn(1, 3),), stream=True)
-    assert "Moved `state` into" in ready.changes[0] and "already" in ready.changes[1]
+    assert "keeps `state` between" in ready.changes[0] and "already" in ready.changes[1]
     check_windows(ready, model, (torch.randn(1, 3),))
 
 

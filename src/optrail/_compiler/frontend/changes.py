@@ -65,7 +65,7 @@ def of_the_state(graph: Graph) -> Iterator[str]:
     """Which of the model's attributes the firmware keeps."""
     names = dict.fromkeys(map(dag.name_of, dag.kept_state(graph)))
     if names:
-        yield f"Moved {code_list(names)} into the firmware, as state between calls."
+        yield f"The firmware keeps {code_list(names)} between calls, as its state."
 
 
 def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[str]:
@@ -79,7 +79,7 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
     yield (
         f"Streamed the model: a call takes {hop} of {', and of '.join(sampled)}, and "
         f"the state stays in the firmware. Over the example's {stream.length:,} time "
-        "steps, the calls give what the model does."
+        "steps, the firmware's outputs match the model's."
     )
     if stream.length % stream.hop:
         if stream.count_of_calls * stream.hop > stream.length:
@@ -97,8 +97,8 @@ def of_the_stream(graph: Graph, stream: Stream, outputs: list[str]) -> Iterator[
     finals = [name for name, port in ports if isinstance(port, int)]
     if finals:
         yield (
-            f"Each call gives {code_list(finals)} for all the time steps since the "
-            "last reset."
+            f"Each call gives the {code_list(finals)} that the model would return for "
+            "the whole input since the last reset."
         )
     if stream.starters:
         yield f"Only the first call after a reset reads {code_list(stream.starters)}."

@@ -20,7 +20,7 @@ from optrail._compiler.operators.packed import multiply
 
 
 def cell(name: str, location: Location, results: list[Tensor], *operands: Any) -> Op:
-    """A cell's node. All but the weights and the bias have a row for each sample."""
+    """A cell's node. All but the weights and bias have a row for each batch item."""
     return Op(location, name, tuple(results), operands, partial(_select_cell, name))
 
 
@@ -72,7 +72,7 @@ def _select_cell(name: str, builder: Builder, *tensors: Any) -> None:
     kernel = f"op_{name.removesuffix('_cell')}_gates"
     if scales and name != "relu_cell":
         kernel += "_rough"
-    with builder.loop("sample", rows) as row:
+    with builder.loop("item", rows) as row:
         gates, vectors = builder.empty([width]), [each[row] for each in inputs]
         gains = scales[0] if scales else None
         multiply(builder, gates, vectors, w[0], bias, sections, gains)

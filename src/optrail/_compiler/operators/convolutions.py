@@ -242,7 +242,7 @@ def _select_convolution(
     else:
         kernel, layout = "op_plane_patch", []
     with (
-        builder.loop("sample", batch) as sample,
+        builder.loop("item", batch) as item,
         builder.loop("group", groups) as group,
         builder.loop("line", lines) as line,
     ):
@@ -250,14 +250,14 @@ def _select_convolution(
 
         def read_patches(row: Row, count: int) -> Tensor:
             patches = builder.empty([count, window.taps * channels])
-            planes = first_channel.of(x[sample], channels)
+            planes = first_channel.of(x[item], channels)
             position = row.plus(line, length)
             builder.call(
                 kernel, patches, planes, *layout, position.in_c(), count, geometry
             )
             return patches
 
-        results = _by_group(runs[sample].selected(1, line), groups)[group]
+        results = _by_group(runs[item].selected(1, line), groups)[group]
         start = bias[group].expanded(results.shape) if bias else None
         operands = (
             results,
@@ -296,12 +296,12 @@ def _select_depthwise(
         rows.activate(builder, y, slope)
         return
     taps, geometry = builder.dense(taps), window.defined_for(builder, x)
-    with builder.loop("sample", x.shape[0]) as sample:
+    with builder.loop("item", x.shape[0]) as item:
         builder.call(
             f"op_sliding_depthwise_{rows.activation_of(slope)}",
-            y[sample],
+            y[item],
             *y.strides[1:],
-            x[sample],
+            x[item],
             x.shape[1],
             x.strides[1],
             geometry,

@@ -53,7 +53,7 @@ def _select_matmul(
         if tiled:
             rows.multiply_in_tiles(builder, *operands, slope)
         else:
-            rows.multiply_singly(builder, *operands, "sample")
+            rows.multiply_singly(builder, *operands, "item")
     if not tiled:
         rows.activate(builder, y, slope)
 

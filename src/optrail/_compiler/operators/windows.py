@@ -99,11 +99,11 @@ def by_position(
     batch, channels, height, width = y.shape
     geometry = window.defined_for(builder, x)
     with (
-        builder.loop("sample", batch) as sample,
+        builder.loop("item", batch) as item,
         builder.loop("line", height) as line,
         builder.loop("column", width) as column,
     ):
-        result = y[sample].selected(1, line).selected(1, column)
+        result = y[item].selected(1, line).selected(1, column)
         position = Row().plus(line, width).plus(column).in_c()
-        inputs = x[sample], channels, x.strides[1], position, geometry
+        inputs = x[item], channels, x.strides[1], position, geometry
         builder.call(kernel, result, y.strides[1], *inputs, *rest)

@@ -7,7 +7,7 @@ from typing import Any
 from optrail._display.values import code_list
 from optrail._graph.stages import Origin
 from optrail._inspect.findings.wording import ADVICE
-from optrail._inspect.findings.wording.common import GENERAL
+from optrail._inspect.findings.wording.common import GENERAL, OPERATOR_FIELDS
 
 #: Where a model can be blocked, in order.
 BLOCKING_STAGES = ("export", "edge", "executorch", "kernels", "execute", "compare")
@@ -51,7 +51,7 @@ def finding(
     operators = tuple(operators)
     words = GENERAL | fields
     if operators:
-        words["operators"] = words["operator"] = code_list(operators)
+        words |= dict.fromkeys(OPERATOR_FIELDS, code_list(operators))
     return Finding(
         kind=kind,
         severity=advice.severity,

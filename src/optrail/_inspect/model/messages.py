@@ -196,9 +196,9 @@ def runtime_failure(failure: str, log: str, pte_stage: Stage) -> Finding:
     if kind is None:
         stopped = f"stopped in `{culprit}`"
         return finding("execute-failed", [culprit], origins, message, stopped=stopped)
-    unhandled = re.search(r"Unhandled dtype (\w+)", log)
-    dtype = unhandled[1] if unhandled else None
-    return finding(kind, [culprit], origins, message, dtype=dtype)
+    if unhandled := re.search(r"Unhandled dtype (\w+)", f"{log}\n{failure}"):
+        return finding(kind, [culprit], origins, message, dtype=unhandled[1])
+    return finding(kind, [culprit], origins, message)
 
 
 def _operator_named_in(log: str, pte_stage: Stage) -> str | None:

@@ -61,7 +61,8 @@ def _accumulated(
 def _compensated_sum(pool: Node, value: Node, loop: dag.StepLoop) -> Node:
     """Kahan's sum, which takes each step's rounding error off the next term.
 
-    Each operation is a kernel call of its own, so ``-ffast-math`` cannot cancel them.
+    ``-ffast-math`` cannot cancel these operations: the plain C forbids reordering, and
+    under ExecuTorch each is a kernel call of its own.
     """
     total = _new_state(pool, value, loop, 0.0)
     excess = _new_state(pool, value, loop, 0.0)

@@ -32,14 +32,19 @@ IN_PLAIN_C = (
     '`list(optrail.kernel_list("c"))` names.'
 )
 UNKNOWN = (
-    "optrail does not know this message. Run it again with `--verbose` to see the "
-    "whole traceback, whose last lines name the check that failed."
+    "optrail does not know this message. Run `optrail inspect` again with `--verbose` "
+    "to see the whole traceback, whose last lines name the check that failed."
 )
 
+#: The fields that name the finding's operators, if it has any.
+OPERATOR_FIELDS = ("operators", "operator", "norm", "remainder", "products")
 #: What stands in for each field of the advice when there is no model to ask.
 GENERAL = {
     "operators": "An operator",
     "operator": "an operator",
+    "norm": "a layer, group or instance norm",
+    "remainder": "`%`",
+    "products": "operators such as `addmm`",
     "refusal": "Plain C has the operator, but not for these sizes, settings or dtypes.",
     "layers": "dropout or a norm",
     "lists": "the libraries that the build links",

@@ -160,7 +160,7 @@ EXECUTORCH = {
     "float-layers": Advice(
         "An int8 model is no smaller or faster",
         "The model is quantized, but {share} of its layers' weights are still "
-        "multiplied in floating point, by {operator}.",
+        "multiplied in floating point, by {products}.",
         "Lower the model with `CortexMQuantizer` and `CortexMPassManager`, and put "
         "`aten.linear` in `preserve_ops`. Those two classes skip `nn.LSTM`, `nn.GRU` "
         "and their cells, so write the time step with `nn.Linear` layers, as the "

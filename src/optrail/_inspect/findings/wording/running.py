@@ -44,7 +44,8 @@ KERNELS = {
     "c-refusal": Advice(
         "Plain C cannot take the model as it is",
         "{refusal}",
-        "`optrail fit --runtime c` stops for the same reason, until the model changes.",
+        "Change the part of the model that the message names. Until then, `optrail "
+        "fit` cannot write this model as plain C.",
     ),
 }
 
@@ -170,7 +171,7 @@ COMPARE = {
     ),
     "inexact-norm": Advice(
         _WRONG,
-        "In ExecuTorch 1.4.1, the portable kernel for {operator} computes the "
+        "In ExecuTorch 1.4.1, the portable kernel for {norm} computes the "
         "variance badly when the values are far from zero. For example, readings of "
         "1013 ± 0.5 give NaN.",
         "If the layer's inputs can be that far from zero, compute the norm yourself: "
@@ -181,7 +182,7 @@ COMPARE = {
     ),
     "integer-remainder": Advice(
         _WRONG,
-        "For integers, the portable kernel for {operator} gives the result the "
+        "For integers, the portable kernel for {remainder} gives the result the "
         "dividend's sign, where PyTorch gives it the divisor's. So -1 % 3 is -1 on "
         "the device, and 2 in PyTorch.",
         "If either number can be negative, write `x % n` as `(x.fmod(n) + "
