@@ -1,8 +1,9 @@
 """Fit ExecuTorch's cost tables to the counts that were measured.
 
 budget_calls.csv has a row for each measured kernel call: how often each of the kernel's
-loops ran, and the instructions, estimated cycles and flash misses (weights aside) at
-each level. Those cycles are by Arm's manual alone, without the cycle rules' exceptions.
+loops ran, and what the call took at each level, counted as for plain C. That is its
+instructions, its estimated cycles, and its misses (weights aside) on the chip's narrow
+flash and on its wide one. Calls with the same loops share a row, which has their mean.
 budget_images.csv has the code of ten linked firmwares, and their operators.
 docs/measurements.md has the method. This prints how well the tables explain the counts,
 and with --write saves them in the package.
@@ -19,12 +20,9 @@ from scipy.optimize import nnls
 
 from optrail._executorch import instructions, measured, work
 from optrail._executorch.measured import LEVELS
+from optrail._target.costs import Cost
 
-COLUMNS = [
-    f"{figure}_{level}"
-    for level in LEVELS
-    for figure in ("instructions", "cycles", "misses")
-]
+COLUMNS = [f"{figure}_{level}" for level in LEVELS for figure in Cost._fields]
 #: How firmly a cost is held to its family's, where the kernel's own calls say little.
 PRIOR = 0.02
 
@@ -35,11 +33,10 @@ def rows(name):
 
 
 def measured_calls(column):
-    """A kernel, its loops' iterations and its count, for each call that has a count."""
+    """A kernel, its loops' iterations and its count in this column, for each call."""
     for row in rows("budget_calls.csv"):
-        if row[column]:
-            pairs = (loop.split("=") for loop in row["loops"].split())
-            yield row["kernel"], {n: int(c) for n, c in pairs}, int(row[column])
+        pairs = (loop.split("=") for loop in row["loops"].split())
+        yield row["kernel"], {n: int(c) for n, c in pairs}, int(row[column])
 
 
 def solve(calls, family=None):
@@ -72,7 +69,7 @@ def instruction_costs():
     fits, table = [fit(measured_calls(column)) for column in COLUMNS], defaultdict(dict)
     for kernel, loops in sorted(fits[0].items()):
         for loop in loops:
-            if any(costs := [round(each[kernel].get(loop, 0), 2) for each in fits]):
+            if any(costs := [round(each[kernel][loop], 2) for each in fits]):
                 table[kernel][loop] = costs
     return table
 

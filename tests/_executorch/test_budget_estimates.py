@@ -1,4 +1,4 @@
-"""Code and instructions, against ExecuTorch 1.4.1 on an emulated Cortex-M4."""
+"""Code, instructions and cycles, against ExecuTorch 1.4.1 on an emulated Cortex-M4."""
 
 import itertools
 import runpy
@@ -64,34 +64,47 @@ def both_directions():
     return lower(optrail.as_scan(model), torch.zeros(1, 40, 3))
 
 
-# Instructions at -Os and -O2. The costs were fitted to none of these.
+# Instructions at -Os and -O2, then cycles. The costs were fitted to none of these.
 UNSEEN = {
-    autoencoder: (804_086, 661_800),
-    separable: (7_733_356, 6_303_310),
-    features: (138_350, 89_856),
-    both_directions: (4_281_081, 2_321_066),
+    autoencoder: (804_086, 661_800, 1_233_554, 1_014_914),
+    separable: (7_733_356, 6_303_310, 11_759_512, 9_427_818),
+    features: (138_350, 89_856, 231_240, 135_010),
+    both_directions: (4_281_081, 2_321_066, 7_335_029, 3_817_756),
 }
 
 
 @slow
 @pytest.mark.pinned
 @pytest.mark.parametrize("make", UNSEEN)
-def test_instructions_of_models_that_the_fit_never_saw(make):
-    estimates = optrail.budget(make()).instructions
-    assert list(estimates.values()) == pytest.approx(UNSEEN[make], rel=0.1)
+def test_instructions_and_cycles_of_models_that_the_fit_never_saw(make):
+    budget = optrail.budget(make())
+    estimates = [*budget.instructions.values(), *budget.cycles.values()]
+    assert estimates == pytest.approx(UNSEEN[make], rel=0.1)
 
 
 @slow
 @pytest.mark.pinned
 def test_code_and_instructions_of_the_guides_files(walk):
     large = step(nn.LSTM(16, 64), 16)
-    for pte, counted, cycles, misses in (
-        (walk.pte, (127_068, 164_908, 135_568, 95_805), (227_486, 149_073), 12_724),
-        (large, (73_996, 94_740, 812_961, 251_343), (1_341_852, 423_144), 23_962),
+    for pte, counted, cycles, misses_by_width in (
+        (
+            walk.pte,
+            (127_068, 164_908, 135_568, 95_805),
+            (230_952, 152_189),
+            {64: 20_534, 128: 12_310},
+        ),
+        (
+            large,
+            (73_996, 94_740, 812_961, 251_343),
+            (1_392_370, 423_098),
+            {64: 24_532, 128: 23_071},
+        ),
     ):
-        budget = optrail.budget(pte, mhz=80, wait_states=1, flash_width=128)
+        for width, misses in misses_by_width.items():
+            timed = optrail.budget(pte, mhz=80, wait_states=1, flash_width=width)
+            assert timed.timing.stall_cycles == pytest.approx(misses, rel=0.1)
+        budget = optrail.budget(pte)
         assert list(budget.cycles.values()) == pytest.approx(cycles, rel=0.03)
-        assert budget.timing.stall_cycles == pytest.approx(misses, rel=0.1)
         estimates = [*budget.code_bytes.values(), *budget.instructions.values()]
         assert estimates == pytest.approx(counted, rel=0.03)
         assert list(budget.code_bytes) == list(budget.instructions) == ["Os", "O2"]

@@ -56,21 +56,10 @@ _STAND_INS = {
 #: The types whose kernels cost about what the measured float32 ones do.
 _NATIVE_TYPES = {"float32", "bool", "uint8", "int8", "int16", "int32", "int64"}
 _FLOAT_BYTES = 4
-#: The kernels' misses were counted on a flash that reads this much at a time. A
-#: narrower flash is charged for fetching the same bytes.
-_MEASURED_READ_BYTES = 16
 
 
-class _Iteration(NamedTuple):
-    """What one iteration of a kernel's loop takes, weights aside."""
-
-    instructions: float
-    cycles: float
-    code_misses: float
-
-
-class _RunCost(NamedTuple):
-    """A `Cost` of one run of an instruction, before it is rounded."""
+class _FractionalCost(NamedTuple):
+    """A `Cost` that is not rounded: of one iteration, or one run of an instruction."""
 
     instructions: float
     cycles: float
@@ -148,27 +137,28 @@ def cost(method: Method, level: str, chip: Chip) -> Cost:
 
 def _one_run(
     method: Method, instruction: Instruction, level: str, chip: Chip
-) -> _RunCost:
+) -> _FractionalCost:
     charged = price(method, instruction)
     costs_by_loop = table("instruction_costs")[charged.kernel]
-    # A row has the three figures of one iteration for each level in turn.
-    start = 3 * LEVELS.index(level)
-    instructions = cycles = code_misses = 0.0
+    call = KernelCall(method, instruction)
+    instructions = cycles = 0.0
+    narrow_misses = _weight_reads(call, charged, chip.narrow_flash)
+    wide_misses = _weight_reads(call, charged, chip.wide_flash)
     for loop, iterations in charged.work.items():
         if loop in costs_by_loop:
-            iteration = _Iteration(*costs_by_loop[loop][start : start + 3])
+            iteration = _at_level(costs_by_loop[loop], level)
             instructions += iterations * iteration.instructions
             cycles += iterations * iteration.cycles
-            code_misses += iterations * iteration.code_misses
-    call, code_bytes = (
-        KernelCall(method, instruction),
-        code_misses * _MEASURED_READ_BYTES,
-    )
-    narrow, wide = (
-        code_bytes / flash.read_bytes + _weight_reads(call, charged, flash)
-        for flash in (chip.narrow_flash, chip.wide_flash)
-    )
-    return _RunCost(instructions, cycles, narrow, wide)
+            narrow_misses += iterations * iteration.narrow_misses
+            wide_misses += iterations * iteration.wide_misses
+    return _FractionalCost(instructions, cycles, narrow_misses, wide_misses)
+
+
+def _at_level(row: list[float], level: str) -> _FractionalCost:
+    """One iteration's cost, weights aside, from a row that has each level's in turn."""
+    figures = len(_FractionalCost._fields)
+    start = figures * LEVELS.index(level)
+    return _FractionalCost(*row[start : start + figures])
 
 
 def _weight_reads(call: KernelCall, charged: Price, flash: Flash) -> float:

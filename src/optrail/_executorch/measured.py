@@ -1,7 +1,8 @@
 """What the estimates rest on: ExecuTorch's portable kernels on an emulated Cortex-M4.
 
 They were built by GCC 12.2 with hard float, newlib-nano, selective build, no logging
-and no program verification, and run on QEMU. docs/measurements.md has the method.
+and no program verification. Their time was counted as plain C's is, by the cycle rules.
+docs/measurements.md has the method.
 
 code_bytes.json has the runtime, each portable kernel's own code, and the code that
 kernels share, each piece with the positions in "own" of the kernels that need it.
