@@ -166,7 +166,7 @@ def test_a_loop_counts_every_iteration_and_a_cond_its_costlier_branch():
         spent = dict(
             zip(targets, instructions.estimate(method, level, CORTEX_M4), strict=True)
         )
-        assert spent["aten::neg.out"] == (0, 0, 0)
+        assert spent["aten::neg.out"] == (0, 0, 0, 0)
         assert spent["aten::gelu.out"].instructions > 140 * 2000
     text = " ".join(optrail.budget(pte).assumptions)
     assert "(70, 1, 1)" in text and "costlier branch" in text
