@@ -27,6 +27,7 @@ def every_cell(calls, x, h):
         *cells.lstm(x, h, h),
         cells.gru(x, h),
         cells.rnn(x, h),
+        cells.rnn(x, h, "sigmoid"),
         cells.rnn(x, h, "relu"),
     ]
 

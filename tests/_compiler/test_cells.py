@@ -43,8 +43,9 @@ def test_cells_of_any_size_batch_and_order_of_gates(tmp_path):
         outputs += cells.lstm_gates(cells.linear(cells.cat([x, h], 1), 4 * units), c)
         outputs += cells.gru(x, h), cells.gru(x, h, textbook=True)
         outputs += cells.rnn(x, h), cells.rnn(x, h, "relu")
+        outputs.append(cells.rnn(x, h, "sigmoid"))  # Fused only for a batch of one.
     pte = check(tmp_path, calls, outputs)
-    assert fused(pte) == {"lstm": 9, "gru": 6, "rnn": 3, "relu": 3}
+    assert fused(pte) == {"lstm": 9, "gru": 6, "rnn": 3, "relu": 3, "sigmoid": 1}
 
 
 @pytest.mark.slow

@@ -95,17 +95,22 @@ def test_every_setting_of_a_recurrent_node(path, chosen):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "attributes", "kernel"),
+    ("kind", "attributes", "calls"),
     [
         ("LSTM", {"direction": "bidirectional", "layout": 1}, "op_lstm"),
         ("GRU", {"direction": "reverse", "linear_before_reset": 1}, "op_gru"),
-        ("GRU", {"linear_before_reset": 0}, "op_rnn"),
+        (
+            "GRU",
+            {"linear_before_reset": 0, "batch": 1},
+            "op_sigmoid_gates op_rnn_gates",
+        ),
     ],
 )
-def test_a_recurrent_node_is_a_loop_around_a_fused_cell(path, kind, attributes, kernel):
+def test_a_recurrent_node_is_a_loop_around_a_fused_cell(path, kind, attributes, calls):
     fit = optrail.fit(recurrent(path, kind, ["B", "h", "c"], **attributes))
     assert (fit.runtime, fit.reference) == ("c", "onnxruntime")
-    assert fit.max_abs_error < 1e-5 and kernel in fit.files["model.c"]
+    assert fit.max_abs_error < 1e-5
+    assert all(kernel in fit.files["model.c"] for kernel in calls.split())
     assert f"`layer ({kind})` a loop of 5 steps" in " ".join(fit.changes)
     assert any("transposes" in it for it in fit.warnings) == ("layout" in attributes)
 

@@ -7,7 +7,7 @@ import numpy as np
 from optrail._compiler.ir.nodes import Node, Op
 from optrail._compiler.ir.tensors import Tensor
 
-CELLS = ("lstm_cell", "gru_cell", "rnn_cell", "relu_cell")
+CELLS = ("lstm_cell", "gru_cell", "rnn_cell", "sigmoid_cell", "relu_cell")
 PRODUCTS = ("matmul", "convolution", *CELLS)
 #: Those whose result is a sum of weighted inputs, and which can take an activation.
 WEIGHTED = ("matmul", "convolution", "depthwise")

@@ -104,10 +104,18 @@ def _is_one_minus(value: Any, share: Elements) -> bool:
 
 
 def rnn_matches(h: Elements) -> Iterator[Match]:
-    """h = tanh(of_x + of_h), or the same with ReLU"""
+    """h = tanh(of_x + of_h), or the same with a sigmoid or ReLU
+
+    A GRU that resets its state before the product is two of these: its sigmoid gates,
+    and then its candidate.
+    """
     gate = _argument_of(h, "tanh")
     if gate and len(gate.terms) == 2:
         yield Match("rnn_cell", [h.buffer], [_doubled(gate)], 1, None)
+    gate = _argument_of(h, "sigmoid")
+    # Over several rows, plain products are faster, since they reuse each weight.
+    if gate and len(gate.terms) == 2 and h.shape[0] == 1:
+        yield Match("sigmoid_cell", [h.buffer], [gate], 1, None)
     gate = _argument_of(h, "relu")
     if gate and len(gate.terms) == 2:
         yield Match("relu_cell", [h.buffer], [gate], 1, None)

@@ -51,18 +51,23 @@ GRU_GATES(op_gru_gates, precise_gates)
 
 GRU_GATES(op_gru_gates_rough, rough_gates)
 
-#define RNN_GATES(name, activate) \
+/* `sigmoids` is 1 for a sigmoid, and 0 for a tanh. */
+#define RNN_GATES(name, activate, sigmoids) \
 KERNEL void name(float *h, const float *gates, int units) { \
     do { \
         float t[4] = {loaded(gates++)}; \
-        activate(t, 1, 0); \
+        activate(t, 1, sigmoids); \
         *h++ = t[0]; \
     } while (--units); \
 }
 
-RNN_GATES(op_rnn_gates, precise_gates)
+RNN_GATES(op_rnn_gates, precise_gates, 0)
 
-RNN_GATES(op_rnn_gates_rough, rough_gates)
+RNN_GATES(op_rnn_gates_rough, rough_gates, 0)
+
+RNN_GATES(op_sigmoid_gates, precise_gates, 1)
+
+RNN_GATES(op_sigmoid_gates_rough, rough_gates, 1)
 
 KERNEL void op_relu_gates(float *h, const float *gates, int units) {
     for (int i = 0; i < units; i++) h[i] = larger(gates[i], 0.0f);
