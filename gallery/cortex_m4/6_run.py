@@ -153,7 +153,6 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 #
 # .. list-table::
 #    :header-rows: 1
-#    :stub-columns: 1
 #
 #    * - Runtime
 #      - Plain C

@@ -167,7 +167,7 @@ assert on_m4[ends < 1].max() < 0.5 < 0.85 < on_m4[(ends > 1.4) & (ends < 2)].min
 import re
 
 model, example = optrail.example.build()
-torch.onnx.export(model, example, "lstm.onnx", dynamo=True, verbose=False)
+torch.onnx.export(model, example, "lstm.onnx", external_data=False, verbose=False)
 
 from_pytorch = optrail.fit(model, example, stream=True, compiler="zig")
 from_onnx = optrail.fit("lstm.onnx", stream=True, compiler="zig")

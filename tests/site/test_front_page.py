@@ -61,7 +61,8 @@ def test_three_clicks_lead_through_ones_own_model_to_firmware(visit, base):
 def test_two_clicks_download_the_guides_firmware(visit, base):
     with visit(base, "index.html") as page:
         follow(page.locator("#on-a-cortex-m4").get_by_role("link", name="Run it on"))
-        assert "model_run(x, y)" in page.locator("#put-it-on-your-board").inner_text()
+        board = page.locator("#put-it-on-your-board")
+        assert board.locator("a[href$='projects.html#stream-loop']").count() == 1
         with page.expect_download() as started:
             page.get_by_role("link", name="download the firmware").click()
         assert started.value.suggested_filename == "firmware.zip"
