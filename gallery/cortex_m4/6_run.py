@@ -154,7 +154,7 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 # .. list-table::
 #    :header-rows: 1
 #
-#    * - Runtime
+#    * - Aspect
 #      - Plain C
 #      - ExecuTorch
 #    * - Operators
