@@ -1,6 +1,7 @@
 """Values from a clock, from chance or from an iterator, which export would freeze."""
 
 import contextlib
+import cProfile
 import gc
 import io
 import random
@@ -62,7 +63,10 @@ def refusing_outside_input(model: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        sys.setprofile(earlier)
+        if isinstance(earlier, cProfile.Profile):  # It cannot be set as a function.
+            earlier.enable()
+        else:
+            sys.setprofile(earlier)
 
 
 def _iterators_in(model: nn.Module) -> dict[str, str]:
