@@ -207,6 +207,8 @@ def _variation(
     spread = np.ma.masked_array(deviations, ~is_kept).std(0).filled(0)
 
     is_known = counts >= _ENOUGH_VALUES
+    if is_known.all():
+        return _Variation(middle, spread, reach)
     rough = _DEVIATIONS_A_MEDIAN * np.median(furthest_first, axis=0)
     guessed = np.maximum(rough, guess)
     reach = np.where(is_known, reach, 0)

@@ -56,7 +56,8 @@ def host_compiler() -> Compiler:
     # Only the source may fuse a multiply and an add, as on the chip.
     flags = ("-O2", "-ffp-contract=off")
     if path := shutil.which("cc"):
-        return Compiler("cc -O2", ((path, *flags),))
+        # With -pipe, large weights are assembled while they are still being compiled.
+        return Compiler("cc -O2", ((path, *flags, "-pipe"),))
     if not _installed("ziglang"):
         raise Unavailable(f"no C compiler for this machine is installed: {_INSTALL}")
     return Compiler("zig -O2", ((*_ZIG, *flags),))

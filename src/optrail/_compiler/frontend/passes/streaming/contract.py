@@ -70,12 +70,14 @@ class Stream(NamedTuple):
             is_due = call == port + extra_hops and not odd_samples
             return whole if is_due else None
 
+        count = self.count_of_calls + extra_hops
+        hops = [
+            [x] * count if axis is None else self._hops_of(x, axis, count)
+            for x, axis in zip(inputs, self.input_axes, strict=True)
+        ]
         calls = []
-        for call in range(self.count_of_calls + extra_hops):
-            xs = [
-                x if axis is None else self._hop_of(x, axis, call)
-                for x, axis in zip(inputs, self.input_axes, strict=True)
-            ]
+        for call in range(count):
+            xs = [each[call] for each in hops]
             ys = [
                 expected(y, port, call)
                 for y, port in zip(outputs, self.outputs, strict=True)
@@ -83,9 +85,9 @@ class Stream(NamedTuple):
             calls.append((xs, ys))
         return calls
 
-    def _hop_of(self, window: Tensor, axis: int, call: int) -> Tensor:
-        """The samples of one call, filled up with zeros past the window's end."""
-        start = min(call * self.hop, window.shape[axis])
-        count = min(self.hop, window.shape[axis] - start)
-        zeros = window.new_zeros(with_size(window.shape, axis, self.hop - count))
-        return torch.cat([window.narrow(axis, start, count), zeros], axis)
+    def _hops_of(self, window: Tensor, axis: int, count: int) -> Sequence[Tensor]:
+        """The samples of each of so many calls, with zeros past the window's end."""
+        missing = max(count * self.hop - window.shape[axis], 0)
+        zeros = window.new_zeros(with_size(window.shape, axis, missing))
+        hops = torch.cat([window, zeros], axis).split(self.hop, axis)
+        return [hop.contiguous() for hop in hops[:count]]
