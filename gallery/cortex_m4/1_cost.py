@@ -106,9 +106,9 @@ assert timed.optimization == "O2" and 0.001 < timed.timing.seconds < 0.01
 # %%
 # Every step adds the same again
 # ------------------------------
-# So far the input has had only five time steps. Export :term:`unrolls <unrolling>` the
-# LSTM: each time step gets its own instructions and tensors in the file. Flash and RAM
-# therefore grow with the input's length.
+# So far the input has had only five time steps. Lowering :term:`unrolls <unrolling>`
+# the LSTM: each time step gets its own instructions and tensors in the file. Flash and
+# RAM therefore grow with the input's length.
 #
 # How long an input would fit a chip with 256 KB of flash and 64 KB of RAM? Lowering a
 # long sequence is slow, so the code lowers three short ones and extends a straight line

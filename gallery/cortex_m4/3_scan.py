@@ -86,7 +86,7 @@ assert names[-4:-1] == [f"executorch_prim::{n}" for n in ("et_copy_index", "add"
 # ---------------------
 # You do not have to write the loop yourself. ``optrail.as_scan`` returns a copy of a
 # model in which every ``nn.LSTM``, ``nn.GRU`` and ``nn.RNN`` is such a loop. The table
-# compares the sizes. The :term:`pools` are all the RAM that the firmware must give to
+# compares the sizes. The :term:`pools` are the blocks of RAM that the firmware gives to
 # ExecuTorch, and the :term:`planned arena` is the pool that holds the tensors.
 
 

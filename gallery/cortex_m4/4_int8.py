@@ -122,11 +122,11 @@ assert len(stock_pte) > len(files["Large, float"])
 # sphinx_gallery_end_ignore
 
 # %%
-# No error was raised, but nothing was gained. The file grew, and its only ``cortex_m``
-# operators convert tensors to int8 and back. The reason is that the quantizer runs
-# before :term:`decomposition` breaks the LSTM into simple operators. The quantizer sees
-# the LSTM as one ``lstm`` operator, has no rule for that operator, and leaves it in
-# float.
+# No error was raised, but nothing was gained. The file is larger than the float cell's,
+# and its only ``cortex_m`` operators convert tensors to int8 and back. The reason is
+# that the quantizer runs before :term:`decomposition` breaks the LSTM into simple
+# operators. The quantizer sees the LSTM as one ``lstm`` operator, has no rule for that
+# operator, and leaves it in float.
 #
 # Worse, the file now needs a float ``linear``, which the :term:`portable kernels` do
 # not have. So always read the list of operators after you quantize.

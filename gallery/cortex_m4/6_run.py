@@ -102,12 +102,13 @@ assert "malloc" not in "".join(fit.files.values())
 
 # %%
 # You can write the same folder from the command line. When you name no model,
-# ``optrail fit`` uses this page's LSTM. The second command builds the self-test for
-# your PC and runs it.
+# ``optrail fit`` uses this page's LSTM, and ``--force`` lets it replace the folder that
+# you have just written. The second command builds the self-test for your PC and runs
+# it.
 #
 # .. code-block:: sh
 #
-#    optrail fit -o firmware --stream --compiler zig
+#    optrail fit -o firmware --stream --compiler zig --force
 #    cc firmware/*.c firmware/selftest/*.c -o selftest && ./selftest && echo passed
 #
 # Three steps then take the firmware to a real board:

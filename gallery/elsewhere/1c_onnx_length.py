@@ -20,7 +20,8 @@ default one.**
 # %%
 # The recipe
 # ----------
-# Copy ``export_any_length`` and ``clear_caches`` from the code below.
+# Copy ``export_any_length`` and ``clear_caches`` from the code below, with the import
+# from ``torch.export._patches``, and put your own export in place of ``export(model)``.
 # ``export_any_length`` wraps an ordinary export, and swaps in the alternative
 # decompositions. Those use ``while_loop``, a PyTorch operator that keeps a loop in the
 # graph without fixing how often it runs. To test the recipe, we export an LSTM and a

@@ -156,7 +156,8 @@ assert on_m4[ends < 1].max() < 0.5 < 0.85 < on_m4[(ends > 1.4) & (ends < 2)].min
 # %%
 # The upper plot is the sound, and the lower plot is the probability of speech. The
 # firmware's dashed line lies on ONNX Runtime's broad one. The probability stays below
-# 0.5 during the beep, and rises close to 1 during the vowels.
+# 0.5 during the beep, rises during the first vowel, and is close to 1 during the other
+# two.
 #
 # The same LSTM ends in the same kernels
 # --------------------------------------

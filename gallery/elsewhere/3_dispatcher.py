@@ -5,6 +5,8 @@ Could not run ``aten::_thnn_fused_lstm_cell``
 If you run an ``nn.LSTM`` on a DirectML device, with the ``torch-directml`` package, you
 may get this error:
 
+.. code-block:: text
+
     Could not run 'aten::_thnn_fused_lstm_cell' with arguments from the 'CPU' backend
 
 The message names the CPU, but you did not forget ``.to(device)``. The cause is a

@@ -25,9 +25,9 @@ which operators to rewrite, and gives the function that rewrites each.
 # default table leaves alone.
 #
 # The code tries three tables on each model. *Default* is PyTorch's own. *Keep layers*
-# leaves the LSTM, linear and layer norm operators whole. *Split softmax* also
-# decomposes softmax. In the result, *Calls* counts the graph's lines that use an
-# operator, and *Operators* counts the different operators.
+# leaves the LSTM, linear and layer norm operators whole. *Split softmax* is the default
+# table plus a decomposition of softmax. In the result, *Calls* counts the graph's lines
+# that use an operator, and *Operators* counts the different operators.
 
 import torch
 from torch._decomp import get_decompositions

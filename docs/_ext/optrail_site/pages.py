@@ -10,7 +10,7 @@ from sphinx.application import Sphinx
 from sphinx.util.fileutil import copy_asset_file
 
 from optrail._base import versions
-from optrail._display.html import STYLESHEET, style
+from optrail._display.html import SHORT_FLAG, STYLESHEET, style
 
 
 def _copy_stylesheet(app: Sphinx) -> None:
@@ -35,6 +35,10 @@ def _add_to_page(
         # What scrolls sideways must be reachable without a mouse.
         scrolling = r'<(pre|div class="table-wrapper[^"]*")>'
         context["body"] = re.sub(scrolling, r'<\1 tabindex="0">', context["body"])
+        # The stylesheet keeps a line from ending in a flag's hyphens.
+        flag = rf'<span class="pre">({SHORT_FLAG})</span>'
+        marked = r'<span class="pre flag">\1</span>'
+        context["body"] = re.sub(flag, marked, context["body"])
         # Each view brings the stylesheet that the site already links.
         context["body"] = context["body"].replace(style(), "")
 

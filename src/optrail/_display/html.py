@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from optrail._display.blocks import Block, Diagram, Dump, Heading, Paragraph, Table
 
 STYLESHEET = Path(__file__).with_name("optrail.css")
+#: A flag that fits on one line of a phone.
+SHORT_FLAG = r"--?[A-Za-z][\w=-]{0,26}"
 _LONG_NAME = 22
 _PHONE_CHARACTERS = 44
 _CELL_PADDING = 2
@@ -60,14 +62,13 @@ def page(blocks: Sequence[Block]) -> str:
 def _code(text: str) -> str:
     """A code span. A long name may break after ``::``, ``.`` or ``/``.
 
-    A flag stays in one piece, or a line could end in its hyphens.
+    A short flag stays in one piece, or a line could end in its hyphens.
     """
     marked = escape(text)
     if len(text) > _LONG_NAME:
-        marked = re.sub(r"(::|\.(?=[A-Za-z_])|/)", r"\1<wbr>", marked)
-    marked = re.sub(
-        r"(?<!\S)--?[A-Za-z]\S*", r'<span class="flag">\g<0></span>', marked
-    )
+        marked = re.sub(r"(::|\.(?=[A-Za-z_])|/(?=\w))", r"\1<wbr>", marked)
+    flag = rf"(?<!\S){SHORT_FLAG}(?!\S)"
+    marked = re.sub(flag, r'<span class="flag">\g<0></span>', marked)
     return f"<code>{marked}</code>"
 
 

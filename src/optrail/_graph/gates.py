@@ -20,7 +20,8 @@ class TimeStep:
     chain: int
     #: Counts steps in the order that they are computed, from 0.
     time: int
-    #: Its calls, by ``sum``, each gate's name, ``new c`` and ``new h``.
+    #: Its calls, grouped under the keys ``sum``, each gate's name, ``new c`` and
+    #: ``new h``.
     parts: dict[str, tuple[Call, ...]]
 
     @property

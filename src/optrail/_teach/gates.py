@@ -29,7 +29,7 @@ def gate_label(gate: str, text: str = "") -> Tag:
     """A gate's name, or other ``text``, that a table shows in that gate's colour.
 
     ``gate`` is ``input``, ``forget``, ``cell`` or ``output``. The result is a string
-    whose ``colour`` also serves a plot.
+    with a ``colour`` attribute, which you can use in a plot.
     """
     if gate not in COLOURS:
         raise InputError(f"{gate!r} is no gate: use one of {', '.join(COLOURS)}")

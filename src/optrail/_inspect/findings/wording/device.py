@@ -16,6 +16,7 @@ ELSEWHERE = {
         "when it names only `_flat_weights`.",
         "Change nothing for `_flat_weights`. If the warning also names an attribute "
         "of your own, such as `self.hidden`, make that attribute a registered buffer.",
+        "note",
     ),
     "example-count": Advice(
         "Too many positional arguments",
@@ -127,7 +128,7 @@ ELSEWHERE = {
         "linking all the portable kernels, which together need more flash than most "
         "microcontrollers have.",
         "Link only the kernels that the model calls, with the CMake flag that "
-        "`optrail budget` prints, and compile with `-Os`. Or use `optrail fit "
+        "`optrail header` prints, and compile with `-Os`. Or use `optrail fit "
         "model.py`, which writes C that needs no runtime.",
     ),
     "ram-overflow": Advice(

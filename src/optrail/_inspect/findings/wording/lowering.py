@@ -153,8 +153,8 @@ EXECUTORCH = {
         "which is the default target. The call therefore has a `kernel_sum` in place "
         "of its bias. The Cortex-M4's kernel reads only the bias, so its results are "
         "wrong.",
-        "For a Cortex-M4, give `CortexMPassManager` "
-        "`target_config=CortexMTargetConfig(cpu=CortexM.M4)`.",
+        "For a Cortex-M4, pass `target_config=CortexMTargetConfig(cpu=CortexM.M4)` "
+        "to `CortexMPassManager`.",
         "warning",
     ),
     "float-layers": Advice(
