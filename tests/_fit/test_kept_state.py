@@ -44,9 +44,7 @@ def test_the_suggested_flags_keep_a_tuple_of_state(is_exported):
         assert dict(re.findall(r"--state (\w+)=(\w+)", advice)) == state
     fit = optrail.fit(*target, state=state)
     assert "model_run(const float *x, float *y)" in fit.files["model.h"]
-    assert fit.advice == () and "`hx_0`, `hx_1` into the firmware" in " ".join(
-        fit.changes
-    )
+    assert fit.advice == () and "keeps `hx_0`, `hx_1` between" in " ".join(fit.changes)
     assert "lstm (LSTM)" in [layer.name for layer in fit.layers] or is_exported
     m4 = fit.emulator()
     for _ in range(2):

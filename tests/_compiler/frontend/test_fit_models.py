@@ -169,7 +169,7 @@ def test_a_pt2_streams(with_example):
         program.example_inputs = None
     torch.export.save(program, file)
     ready = lowered(torch.export.load(io.BytesIO(file.getvalue())), stream=True)
-    assert any("Each call gives `final` for all" in it for it in ready.changes)
+    assert any("Each call gives the `final` that" in it for it in ready.changes)
     assert Layer("rnn (LSTM)", "rnn") in ready.origins.layers.values()
     check_stream(ready, model, args)
 
