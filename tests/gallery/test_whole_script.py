@@ -19,8 +19,10 @@ EXPLAINED = (
     "Failed to load",
     "is an Enum subclass",
     "cpuinfo_utils.cpp",
-    "more workers|many workers",
 )
+#: The page puts one more message, Lightning's, in its own words.
+WORKERS_PRINTED = "does not have many workers"
+WORKERS_EXPLAINED = "more ``DataLoader`` workers"
 
 
 @pytest.fixture(scope="module")
@@ -59,11 +61,12 @@ def test_it_prints_the_operators_of_every_stage(run, walk):
 def test_the_page_explains_every_warning_that_it_prints(run):
     _, result = run
     section = SOURCE.partition("# The warnings")[2]
-    patterns = [re.escape(words).replace(r"\|", "|") for words in EXPLAINED]
-    assert all(re.search(pattern, section) for pattern in patterns)
+    for words in (*EXPLAINED, WORKERS_EXPLAINED):
+        assert words in section
     # Python's and torch's warnings name a file; Lightning's reports do not.
     warned = re.findall(r"(?m)^.*\.(?:py:\d+|cpp:\d+|so\b).*", result.stderr)
-    assert [w for w in warned if not re.search("|".join(patterns), w)] == []
+    for line in warned:
+        assert any(words in line for words in (*EXPLAINED, WORKERS_PRINTED)), line
     assert all(words in result.stderr for words in EXPLAINED[:2])
 
 
