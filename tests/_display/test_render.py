@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optrail._display.blocks import Document, Heading, Paragraph
+from optrail._display.blocks import Document, Heading, MultilineParagraph, Paragraph
 from optrail._teach import svg
 from optrail.guide import Dump, Table, must_fail, show
 
@@ -46,6 +46,19 @@ def test_text_stays_text_in_terminals_and_markdown():
     row = Table(["a"], [[HOSTILE]]).to_markdown().splitlines()[-1]
     assert row.startswith(r'| \<script\>alert("x")\</script\> \| \*b\* \[l\](u)')
     assert Dump("```\nx").to_markdown() == "````\n```\nx\n````"
+
+
+def test_a_multiline_paragraph_keeps_its_lines_under_one_label():
+    paragraph = MultilineParagraph("Compute:\n`a = 1`\n<b>", "Fix:")
+    assert str(paragraph) == "  Fix: Compute:\n    `a = 1`\n    <b>"
+    assert paragraph.to_markdown() == r"**Fix:** Compute:<br>`a = 1`<br>\<b\>"
+    assert "Compute:<br>\n<code>a = 1</code><br>\n&lt;b&gt;" in paragraph._repr_html_()
+
+
+def test_a_newline_in_a_users_name_starts_no_line():
+    paragraph = Paragraph("layer\nFits.")
+    assert str(paragraph) == paragraph.to_markdown() == "layer Fits."
+    assert "<br>" not in paragraph._repr_html_()
 
 
 cells = st.text("ab_. ", max_size=120)

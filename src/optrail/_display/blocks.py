@@ -72,6 +72,17 @@ class Paragraph(Block):
     #: ``ok``, ``error``, ``warning`` or ``note`` sets it off in HTML.
     tone: str = ""
 
+    def lines(self) -> list[str]:
+        return [self.text]
+
+
+@dataclass(frozen=True)
+class MultilineParagraph(Paragraph):
+    """A paragraph in which each newline starts a new line, as in a quoted message."""
+
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
 
 @dataclass(frozen=True)
 class Table(Block):

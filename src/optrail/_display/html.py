@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 STYLESHEET = Path(__file__).with_name("optrail.css")
 #: A flag that fits on one line of a phone.
 SHORT_FLAG = r"--?[A-Za-z][\w=-]{0,26}"
+_LINE_BREAK = "<br>\n"
 _LONG_NAME = 22
 _PHONE_CHARACTERS = 44
 _CELL_PADDING = 2
@@ -92,7 +93,8 @@ def _paragraph(paragraph: Paragraph) -> str:
         label = f"<strong>{inline(paragraph.label)}</strong> "
     else:
         kind, label = paragraph.tone or "text", ""
-    return f'<p class="optrail-{kind}">{label}{inline(paragraph.text)}</p>'
+    text = _LINE_BREAK.join(inline(line) for line in paragraph.lines())
+    return f'<p class="optrail-{kind}">{label}{text}</p>'
 
 
 def _diagram(diagram: Diagram) -> str:
@@ -106,7 +108,7 @@ def _title(title: str) -> str:
 def _cell(cell: object) -> str:
     if isinstance(cell, Tag):
         return panes.label_html(cell)
-    text = inline(cell_text(cell))
+    text = inline(cell_text(cell)).replace("\n", _LINE_BREAK)
     if isinstance(cell, Bar):
         share = cell.amount / cell.whole if cell.whole else 0
         return f'<span class="optrail-bar" style="--share: {share:.1%}">{text}</span>'

@@ -37,7 +37,7 @@ def _heading(heading: Heading) -> str:
 
 def _paragraph(paragraph: Paragraph) -> str:
     label = f"**{_inline(paragraph.label)}** " if paragraph.label else ""
-    return label + _inline(paragraph.text)
+    return label + "<br>".join(_inline(line) for line in paragraph.lines())
 
 
 def _title(title: str) -> str:

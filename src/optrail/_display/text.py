@@ -50,10 +50,18 @@ def _heading(heading: Heading) -> list[str]:
 
 
 def _paragraph(paragraph: Paragraph) -> list[str]:
-    text = printable(f"{paragraph.label} {paragraph.text}".strip())
     if paragraph.label and not paragraph.tone:
-        return _wrap(text, first="  ", rest="    ")
-    return _wrap(text, rest="  " if paragraph.label else "")
+        first, rest = "  ", "    "
+    elif paragraph.label:
+        first, rest = "", "  "
+    else:
+        first, rest = "", ""
+    opening, *later_lines = paragraph.lines()
+    labelled = f"{paragraph.label} {opening}".strip()
+    lines = _wrap(printable(labelled), first=first, rest=rest)
+    for line in later_lines:
+        lines += _wrap(printable(line), first=rest, rest=rest)
+    return lines
 
 
 def _title(title: str) -> list[str]:

@@ -192,7 +192,12 @@ def _about_rounding(options: Options, c: Translation | None) -> Iterator[str]:
 def _listing(spec: Specification, plain: Candidate) -> Table:
     """Each instruction of the .pte beside its line of C."""
     lines = plain.translation.lines if plain.translation else {}
-    code = {n: f"`{' '.join(line.split())}`" for n, line in lines.items()}
+    code = {n: _code_spans(c) for n, c in lines.items()}
     calls = enumerate(spec.interface.method.body.instructions)
     rows = [(n, f"`{call.target or call.kind}`", code.get(n)) for n, call in calls]
     return Table(("Instruction", "Operator", "C"), rows)
+
+
+def _code_spans(c: str) -> str:
+    """Each line as a span of its own, since a span cannot hold a newline."""
+    return "\n".join(f"`{line.strip()}`" for line in c.splitlines() if line.strip())

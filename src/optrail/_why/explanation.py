@@ -6,7 +6,7 @@ from typing import Any
 
 from optrail._base import opnames
 from optrail._base.errors import shortened
-from optrail._display.blocks import Block, Paragraph, Table, View
+from optrail._display.blocks import Block, MultilineParagraph, Paragraph, Table, View
 from optrail._display.json import document, pick
 from optrail._display.values import code_list
 from optrail._inspect.findings.pasted import ANY_ERROR, ErrorsPageEntry
@@ -59,7 +59,7 @@ class Explanation(View):
 
     #: The text that was asked about.
     query: str
-    #: The overloads that it names, or that the layer which it names calls.
+    #: The operator's overloads. For a layer, the overloads that the layer calls.
     overloads: tuple[OperatorFacts, ...]
     #: Similar names, when nothing was found.
     suggestions: tuple[str, ...]
@@ -133,7 +133,7 @@ def _entry_blocks(answer: Explanation) -> list[Block]:
             word = "Or"
         blocks.append(Paragraph(entry.cause, f"{word} ({entry.kind}):", "note"))
         if entry.fix:
-            blocks.append(Paragraph(entry.fix, "Fix:"))
+            blocks.append(MultilineParagraph(entry.fix, "Fix:"))
     return blocks
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from optrail._base import opnames
-from optrail._display.blocks import Block, Heading, Paragraph, Table
+from optrail._display.blocks import Block, Heading, MultilineParagraph, Paragraph, Table
 from optrail._display.json import document, pick
 from optrail._display.values import code_list, counted
 from optrail._graph.stage_tables import calls_by_operator, tally
@@ -83,9 +83,10 @@ def finding_blocks(finding: Finding) -> list[Block]:
     blocks: list[Block] = [Paragraph(finding.cause, label, finding.severity)]
     places = dict.fromkeys(_place(origin) for origin in finding.origins)
     blocks += [Paragraph(place, "At:") for place in places if place]
-    blocks += [Paragraph(line, "Message:") for line in finding.message.splitlines()]
+    if finding.message:
+        blocks.append(MultilineParagraph(finding.message, "Message:"))
     if finding.fix:
-        blocks.append(Paragraph(finding.fix, "Fix:"))
+        blocks.append(MultilineParagraph(finding.fix, "Fix:"))
     return blocks
 
 

@@ -54,9 +54,9 @@ GENERAL = {
     "python": "torch.ops.aten.NAME.OVERLOAD",
     "rewrite": "",
     "otherwise": (
-        "Compute the same result from operators that have kernels; `optrail why NAME` "
-        "tells you whether an operator has one. You can also write a kernel, and give "
-        "its YAML file to `optrail inspect --kernels`."
+        "The general cure is to compute the same result from operators that have "
+        "kernels; `optrail why NAME` tells you whether an operator has one. You can "
+        "also write a kernel, and give its YAML file to `optrail inspect --kernels`."
     ),
     "also": "",
     "elsewhere": "another library",

@@ -38,11 +38,12 @@ EDGE = {
         "frames with `unfold`, gives complex numbers from an FFT, and restricts a "
         "dynamic length. The error names one of those parts, and may not mention "
         "`stft` at all.",
-        "Compute the spectrum with a convolution. In `__init__`, compute "
-        + _ANGLES
-        + " and `rows = (torch.cat([k.cos(), -k.sin()]) * window)[:, None]`, and keep "
-        "`rows` as a buffer. In `forward`, with audio `x` of shape (batch, samples), "
-        "compute `real, imag = F.conv1d(x[:, None], rows, stride=hop).chunk(2, 1)`. "
+        "Compute the spectrum with a convolution. In `__init__`, compute `rows`, and "
+        "keep it as a buffer:\n"
+        f"{_ANGLES}\n"
+        "`rows = (torch.cat([k.cos(), -k.sin()]) * window)[:, None]`\n"
+        "In `forward`, with audio `x` of shape (batch, samples):\n"
+        "`real, imag = F.conv1d(x[:, None], rows, stride=hop).chunk(2, 1)`\n"
         "For `center=True`, first pad the audio with `n_fft // 2` samples on each "
         "side. The power spectrum is `real**2 + imag**2`.",
     ),
@@ -52,15 +53,16 @@ EDGE = {
         "complex numbers, and needs an inverse FFT and an overlap-add. The error "
         "names one of those parts, and may not mention `istft` at all.",
         "Keep `real` and `imag` as separate tensors, and use a transposed "
-        "convolution. In `__init__`, compute "
-        + _ANGLES
-        + ", `twice = 1 + (torch.arange(len(k)) * 2 % n_fft > 0)[:, None]` and `rows = "
-        "(torch.cat([k.cos() * twice, -k.sin() * twice]) * window / n_fft)[:, "
-        "None]`. In `forward`, compute `y = F.conv_transpose1d(torch.cat([real, "
-        "imag], 1), rows, stride=hop)`, `overlap = "
-        "F.conv_transpose1d(torch.ones_like(real[:, :1]), window[None, None] ** 2, "
-        "stride=hop)` and, for `center=True`, `audio = (y / overlap)[:, 0, n_fft // "
-        "2 : -(n_fft // 2)]`.",
+        "convolution. In `__init__`:\n"
+        f"{_ANGLES}\n"
+        "`twice = 1 + (torch.arange(len(k)) * 2 % n_fft > 0)[:, None]`\n"
+        "`rows = (torch.cat([k.cos() * twice, -k.sin() * twice]) * window / n_fft)"
+        "[:, None]`\n"
+        "In `forward`, for `center=True`:\n"
+        "`y = F.conv_transpose1d(torch.cat([real, imag], 1), rows, stride=hop)`\n"
+        "`overlap = F.conv_transpose1d(torch.ones_like(real[:, :1]), "
+        "window[None, None] ** 2, stride=hop)`\n"
+        "`audio = (y / overlap)[:, 0, n_fft // 2 : -(n_fft // 2)]`",
     ),
     "edge-dtype": Advice(
         "Tensor inputs with mismatched dtypes",
@@ -128,7 +130,8 @@ EXECUTORCH = {
     "container-type": Advice(
         "No registered serialization name",
         "An input or output is a {container}, which a `.pte` cannot describe.",
-        "Use a plain tuple, list or dict, as in `return tuple(x.max(1))`.",
+        "Use a plain tuple, list or dict in its place. For example, "
+        "`return tuple(x.max(1))` turns a named tuple into a plain one.",
     ),
     "while-loop": Advice(
         "Unsupported control flow operator: while_loop",

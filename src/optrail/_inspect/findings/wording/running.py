@@ -153,12 +153,13 @@ COMPARE = {
         "The model keeps a cache in {attributes} that grows with each call. Export "
         "treats the cache as a constant, and a `.pte` cannot allocate more memory as "
         "it runs.{observed}",
-        "Allocate the cache once at its largest size, with "
-        '`self.register_buffer("{attribute}", zeros)` and '
-        '`self.register_buffer("position", torch.tensor([0]))`. In each call, store '
-        "a row with `self.{attribute}.index_copy_(0, self.position, new.detach())`, "
-        "advance with `self.position.add_(1)`, and read only the rows where "
-        "`torch.arange(size) < self.position`. " + INITIALISE,
+        "Allocate the cache once, at its largest size:\n"
+        '`self.register_buffer("{attribute}", zeros)`\n'
+        '`self.register_buffer("position", torch.tensor([0]))`\n'
+        "In each call, store a row and advance:\n"
+        "`self.{attribute}.index_copy_(0, self.position, new.detach())`\n"
+        "`self.position.add_(1)`\n"
+        "Read only the rows where `torch.arange(size) < self.position`. " + INITIALISE,
     ),
     "unshared-state": Advice(
         "A reset method does not reset",
