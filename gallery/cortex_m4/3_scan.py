@@ -147,7 +147,7 @@ errors = {}
 for steps in (1, 37, 200):
     x = torch.randn(1, steps, inputs)
     errors[steps] = (forward.execute([x])[0] - model(x)).abs().max()
-    print(f"{steps:3} steps: largest error {errors[steps]:.0e}")
+    print(f"Length {steps:3}: largest error {errors[steps]:.0e}")
 
 with must_fail("0x10"):
     forward.execute([torch.randn(1, 201, inputs)])

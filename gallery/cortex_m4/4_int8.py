@@ -178,7 +178,8 @@ assert stepped.counts["aten::addmm.default"] == 2
 # -------------------
 # Quantization does not make every model smaller. The table compares this large LSTM
 # with the guide's tiny one, which has three hidden units. The :term:`pools` are the RAM
-# that the firmware must give to ExecuTorch.
+# that the firmware must give to ExecuTorch. *Weights* counts all the constants in the
+# file, so in int8 it includes the look-up tables.
 
 tiny = optrail.example.trained_lstm().lstm
 tiny_calls = record(tiny)
@@ -187,7 +188,7 @@ files["Tiny, int8"] = to_pte(for_cpu(quantize(LinearCell(tiny).eval(), tiny_call
 
 budgets = {name: optrail.budget(pte) for name, pte in files.items()}
 rows = [[n, b.pte_bytes, b.weight_bytes, b.pool_bytes] for n, b in budgets.items()]
-show(Table(["Step", "File", "Weights", "Pools"], rows, title="Bytes on a Cortex-M4"))
+show(Table(["Model", "File", "Weights", "Pools"], rows, title="Bytes on a Cortex-M4"))
 # sphinx_gallery_start_ignore
 assert rows[0][2] > 0.9 * rows[0][1] and 1 / 4 < rows[1][1] / rows[0][1] < 0.4
 assert rows[3][1] > 2 * rows[2][1]
@@ -293,8 +294,8 @@ assert set(operators) <= on_m4 and not any("cortex_m" in name for name in on_pc)
 # things on your board:
 #
 # - Compare the results of the CMSIS-NN kernels with PyTorch's, on a recorded sequence.
-# - See whether a kernel asks for temporary memory. The pools in the table above do not
-#   include any such request.
+# - See whether a kernel asks for temporary memory. The sizes of the pools on this page
+#   do not include any such request.
 # - Measure the kernels' speed and flash, for which this guide has no figures.
 #
 # The next tutorial shows

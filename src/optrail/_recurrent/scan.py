@@ -106,13 +106,15 @@ def as_scan(model: nn.Module) -> nn.Module:
     ``as_scan`` warns if the original would. The other modules keep their mode, so
     call ``eval()`` as for any export. ``model`` is not changed.
 
-    Any layer may be pruned, normed or parametrized, and the model may have run. A
-    Python loop over a cell stays as it is: :func:`fit` converts those too.
+    A layer's weights may be pruned, normed or parametrized, and you may convert a
+    model that you have already called. ``as_scan`` leaves a Python loop over a cell
+    unchanged, whereas :func:`fit` converts it.
 
     :param model: Any module that contains recurrent layers, or one such layer.
     :raises TypeError: If ``model`` is no module, or a layer has its own ``forward``.
-    :raises ValueError: If there is no recurrent layer, or one has other forward
-        hooks, or is called through a lambda or a global and would stay as it is.
+    :raises ValueError: If there is no recurrent layer, or if one is called through a
+        lambda or a global and so cannot be replaced. Also if a layer has forward
+        hooks, apart from those that prune or normalise its weights.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"Expected an nn.Module, got {type(model).__name__}.")

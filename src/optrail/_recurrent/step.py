@@ -65,9 +65,9 @@ def as_step(rnn: Layer) -> Step:
             y, *state = step(x_t, *state)
 
     ``x_t`` has shape ``(batch, features)``, whatever ``batch_first`` says. The state
-    has one ``(batch, size)`` tensor for each layer. An LSTM has two for each layer:
-    ``h`` then ``c`` of the first layer, ``h`` then ``c`` of the second, and so on. The
-    module has two methods that make a state:
+    is a sequence of ``(batch, size)`` tensors. A GRU or an RNN has one for each layer.
+    An LSTM has two: ``h`` then ``c`` of the first layer, ``h`` then ``c`` of the
+    second, and so on. The module has two methods that make a state:
 
     ``initial_state(batch=1)``
         Zeros, each a tensor of its own, as export requires.
@@ -82,8 +82,9 @@ def as_step(rnn: Layer) -> Step:
         with or without biases and projections; or an ``nn.LSTMCell``, ``nn.GRUCell``
         or ``nn.RNNCell``. Its weights may be pruned, normed or parametrized.
     :raises TypeError: If ``rnn`` is anything else, or has its own ``forward``.
-    :raises ValueError: If ``rnn`` has other forward hooks, or is bidirectional, since
-        the reverse direction needs the whole sequence.
+    :raises ValueError: If ``rnn`` is bidirectional, since the reverse direction needs
+        the whole sequence. Also if it has forward hooks, apart from those that prune
+        or normalise its weights.
     """
     check_layer(rnn)
     check_one_direction(rnn)

@@ -70,7 +70,11 @@ def edge_changes(core: Stage, edge: Stage) -> Table:
 
 
 def kernel_table(aten: Stage, core: Stage, edge: Stage, pte: Pte) -> View:
-    """One row an operator: its name at each stage, and its entry in both lists."""
+    """A table with one row for each operator.
+
+    A row has the operator's name at each stage, and its entries in the ATen and the
+    portable kernel lists.
+    """
     lists = {kernels.name: kernels for kernels in kernel_lists.available()}
     rows = _operator_rows(aten, core, edge, pte, lists) + _plumbing_rows(edge)
     blocks: list[Block] = [Table(_HEADERS, rows)]
