@@ -147,8 +147,8 @@ assert [fit.files["model.c"].count(op) for op in ("op_product", "op_lstm")] == [
 #
 # Which runtime to choose
 # -----------------------
-# ``fit`` writes plain C whenever plain C has all of the model's operators. It can also
-# write :doc:`firmware for ExecuTorch <5_firmware>`, which is maintained together with
+# ``fit`` writes plain C whenever plain C supports the model. It can also write
+# :doc:`firmware for ExecuTorch <5_firmware>`, which is maintained together with
 # PyTorch and runs far more models. For this LSTM, ExecuTorch takes about 100 KB more
 # flash.
 #

@@ -71,9 +71,9 @@ def fit(
     - A dict with the same keys as such a file: ``{"x": x, "labels": labels}``.
     - A tuple with a tensor for each input, and optionally one more: ``(x, labels)``.
       That last tensor is read as labels if it holds only whole numbers, and otherwise
-      as targets. So use a dict for targets that are whole numbers. Also use a dict for
-      targets of the input's shape and dtype, which a tuple makes look like a second
-      batch of inputs.
+      as targets. So use a dict for targets that are whole numbers. Also use a dict if
+      the targets have the input's shape and dtype. In a tuple, they would be read as a
+      second batch of inputs.
     - A ``DataLoader``, or any other iterable of such dicts or tuples.
 
     ``tolerance`` limits each output channel's error, as a share of that channel's

@@ -63,7 +63,7 @@ class Heading(Block):
 
 @dataclass(frozen=True)
 class Paragraph(Block):
-    """Prose, with `code` between backticks, after an optional bold label."""
+    """Prose, with code between backticks, after an optional bold label."""
 
     _kind = "paragraph"
 

@@ -178,8 +178,8 @@ def as_stateful(
     :param hx: The initial state, in the shape that ``rnn`` takes. Zeros by default.
     :param batch: The fixed batch size. By default that of ``hx``, or else 1.
     :raises TypeError: If ``rnn`` cannot be converted, or ``hx`` has the wrong type.
-    :raises ValueError: If ``rnn`` is bidirectional or has forward hooks, or the shape
-        of ``hx`` does not suit ``rnn`` and ``batch``.
+    :raises ValueError: In the same cases as :func:`as_step`, and if the shape of
+        ``hx`` does not suit ``rnn`` and ``batch``.
     """
     check_layer(rnn)
     check_one_direction(rnn)

@@ -66,8 +66,8 @@ def as_step(rnn: Layer) -> Step:
 
     ``x_t`` has shape ``(batch, features)``, whatever ``batch_first`` says. The state
     is a sequence of ``(batch, size)`` tensors. A GRU or an RNN has one for each layer.
-    An LSTM has two: ``h`` then ``c`` of the first layer, ``h`` then ``c`` of the
-    second, and so on. The module has two methods that make a state:
+    An LSTM has two for each layer: ``h`` then ``c`` of the first layer, ``h`` then
+    ``c`` of the second, and so on. The module has two methods that make a state:
 
     ``initial_state(batch=1)``
         Zeros, each a tensor of its own, as export requires.
