@@ -66,7 +66,7 @@ def test_a_state_that_is_the_only_output_is_still_given():
 @pytest.mark.slow
 def test_a_cache_that_is_written_in_parts_is_never_copied():
     def forward(x, cache):
-        for layer in (0, 2):
+        for layer in range(4):
             x = (x + cache[layer, :, 1:5].mean(1)).tanh()
             cache[layer, :, 1:4] = cache[layer, :, 2:5].clone()
             cache[layer, :, 4] = x

@@ -15,6 +15,11 @@ def assigned_row_by_row(x):
     return out
 
 
+def assigned_and_read_back(x):
+    out = x.select_scatter(x[0].sin(), 0, 0)
+    return out.select_scatter(out[0].cos(), 0, 1)
+
+
 def grown_by_cat(x):
     out = x[:0]
     for part in (x.sin(), x.cos(), x):
@@ -36,6 +41,10 @@ CASES = {
     "a repeat of a long axis": (lambda x: x.repeat(2, 1), "repeat"),
     "an assignment of everything": (lambda x: x.cos().slice_scatter(x.sin()), "sin"),
     "an assignment to every row": (assigned_row_by_row, "select sin cos cat"),
+    "an assignment to every row, which is read back": (
+        assigned_and_read_back,
+        "select sin select_scatter select cos select_scatter",
+    ),
     "an assignment to one row": (
         lambda x: x.select_scatter(x[0], 0, 1),
         "select select_scatter",

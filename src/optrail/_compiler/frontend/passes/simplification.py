@@ -174,7 +174,9 @@ def _assignments_as_cat(node: Node) -> Node | None:
     shape, (axis,) = shape_of(node), dag.dims_of(node)
     parts: dict[int, Node] = {}
     link = node
-    while link.target is node.target:
+    while link.target is node.target and len(parts) < shape[axis]:
+        if link is not node and len(link.users) > 1:
+            return None  # It is read back, so the chain would stay beside the `cat`.
         earlier, part, dim, index = link.args
         if dim % len(shape) != axis:
             break
