@@ -17,18 +17,26 @@ import optrail
 pytestmark = pytest.mark.slow
 
 
-def causal_classifier():
+def tagger(layer):
+    return Function(
+        lambda self, x: self.head(self.rnn(x)[0]),
+        rnn=layer(1, 3, batch_first=True),
+        head=nn.Linear(3, 2),
+    )
+
+
+def causal_classifier(layer):
     def forward(self, x):
         features = self.norm(self.conv(nn.functional.pad(x, (2, 0)))).relu()
-        return self.head(self.lstm(features.transpose(1, 2))[0][:, -1]).softmax(-1)
+        return self.head(self.rnn(features.transpose(1, 2))[0][:, -1]).softmax(-1)
 
-    lstm = nn.LSTM(8, 8, num_layers=2, batch_first=True)
+    rnn = layer(8, 8, num_layers=2, batch_first=True)
     parts = {
         "conv": nn.Conv1d(3, 8, 3),
         "norm": nn.BatchNorm1d(8),
         "head": nn.Linear(8, 4),
     }
-    return Function(forward, lstm=lstm, **parts)
+    return Function(forward, rnn=rnn, **parts)
 
 
 def cells_in_a_loop():
@@ -44,12 +52,21 @@ def cells_in_a_loop():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_both_exporters_stream_as_quickly_as_the_original(tmp_path):
+@pytest.mark.parametrize(
+    ("build", "layer", "shape", "time_axis"),
+    [
+        (tagger, nn.LSTM, (1, 6, 1), 1),
+        (causal_classifier, nn.GRU, (1, 3, 12), 2),
+        (causal_classifier, nn.LSTM, (1, 3, 12), 2),
+    ],
+)
+def test_both_exporters_stream_as_quickly_as_the_original(
+    build, layer, shape, time_axis, tmp_path
+):
     torch.manual_seed(0)
-    shape = 1, 3, 12
-    model, x = causal_classifier(), torch.randn(shape)
+    model, x = build(layer), torch.randn(shape)
     original = optrail.fit(model, (x,), stream=True)
-    open_axis = {"input_names": ["x"], "dynamic_axes": {"x": {2: "time"}}}
+    open_axis = {"input_names": ["x"], "dynamic_axes": {"x": {time_axis: "time"}}}
     for options in (
         {"dynamo": True},
         {"dynamo": False, "opset_version": 11, **open_axis},
