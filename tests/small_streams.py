@@ -15,6 +15,10 @@ from optrail._compiler.frontend.verifier import verify
 DECOMPOSITIONS = decompositions().materialize()
 
 
+def weight(*shape):
+    return torch.linspace(-1, 1, torch.Size(shape).numel()).view(shape)
+
+
 def stream_of(function, shape, axis):
     """The streamed graph and its contract. Time is ``axis`` of the one input."""
 

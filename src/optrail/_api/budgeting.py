@@ -5,7 +5,7 @@ from typing import Any
 
 from optrail._api import targets
 from optrail._api.onnx_files import Shapes, Values
-from optrail._api.targets import MAX_STEPS
+from optrail._base.limits import MAX_STEPS
 from optrail._base.quantities import parse_size
 from optrail._executorch.budget import Budget
 from optrail._executorch.estimating import budget_of

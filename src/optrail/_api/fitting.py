@@ -8,9 +8,9 @@ from typing import Any
 
 from optrail._api import targets
 from optrail._api.onnx_files import Shapes, Values
-from optrail._api.targets import MAX_STEPS
 from optrail._base import noise, progress, user_files
 from optrail._base.errors import InputError
+from optrail._base.limits import MAX_STEPS
 from optrail._base.quantities import parse_size
 from optrail._compiler.errors import Refused as Refused
 from optrail._fit import folder

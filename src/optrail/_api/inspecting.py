@@ -7,7 +7,7 @@ from typing import Any
 
 from optrail._api import html_views, targets
 from optrail._api.onnx_files import Shapes, Values
-from optrail._api.targets import MAX_STEPS
+from optrail._base.limits import MAX_STEPS
 from optrail._compiler import kernel_list
 from optrail._inspect.findings import pte_report
 from optrail._inspect.findings.coverage import Libraries

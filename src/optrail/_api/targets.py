@@ -23,8 +23,6 @@ from optrail._pte.reader import PteSource
 if TYPE_CHECKING:
     from optrail._torch.job import Job
 
-MAX_STEPS = 5000
-
 
 @dataclass(frozen=True)
 class Target:

@@ -6,8 +6,8 @@ import math
 from pathlib import Path
 from typing import Any, NoReturn
 
-from optrail._api.targets import MAX_STEPS
 from optrail._base.errors import InputError
+from optrail._base.limits import MAX_STEPS
 
 TARGETS = """\
 TARGET is one of:

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from optrail._base.limits import MAX_STEPS
 from optrail._onnx import folding
 from optrail._onnx.calls import TensorMaker, UnsupportedNode
 from optrail._onnx.graph import Node
-
-#: As many as export takes of a loop in Python, unless it is told otherwise.
-_MOST_ITERATIONS = 5000
 
 
 def unrolled(
@@ -32,8 +30,8 @@ def unrolled(
     has_condition = condition is not None
     rows: list[list[Any]] = []
     while len(rows) < _known(limit, math.inf) and _known(condition, True):
-        if len(rows) == _MOST_ITERATIONS:
-            raise UnsupportedNode(f"it takes more than {_MOST_ITERATIONS:,} iterations")
+        if len(rows) == MAX_STEPS:
+            raise UnsupportedNode(f"it takes more than {MAX_STEPS:,} iterations")
         inputs = [np.array(len(rows), np.int64), np.array(True), *carried]
         goes_on, *results = run_body(len(rows), inputs)
         condition = goes_on if has_condition else None

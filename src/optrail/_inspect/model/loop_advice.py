@@ -30,9 +30,8 @@ def _as_scan_works(entry: Entry) -> bool:
         if entry.dynamic_shapes is not None:
             export(converted)  # Only export refuses a dynamic batch.
             return True
-        with eager.stand_in_for(
-            converted
-        ):  # This applies the conversion, which may raise.
+        # This applies the conversion, which may raise.
+        with eager.stand_in_for(converted):
             return True
     return False
 

@@ -8,6 +8,8 @@ from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import add_beside, aten
 from optrail._compiler.frontend.schedule import constant_value
 
+INDEX_DTYPES = (torch.int64, torch.int32)
+
 
 def index_axis_by_axis(node: Node) -> Node | None:
     """One cheaper call for each table of an ``index``, if those are independent.
@@ -58,7 +60,7 @@ def overlap_add_by_frames(node: Node) -> Node | None:
 
 
 def _is_fixed_table(table: Node) -> bool:
-    return dag.dtype_of(table) in (torch.int64, torch.int32) and dag.is_fixed(table)
+    return dag.dtype_of(table) in INDEX_DTYPES and dag.is_fixed(table)
 
 
 def _are_independent(tables: list[Tensor]) -> bool:

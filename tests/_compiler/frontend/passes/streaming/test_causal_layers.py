@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from small_graphs import graph_of
-from small_streams import check_stream, stream_of
+from small_streams import check_stream, stream_of, weight
 from support import ROOT
 
 from optrail._compiler.errors import Refused
@@ -15,10 +15,6 @@ from optrail._compiler.frontend.passes.streaming import stream
 
 #: The batch, channels and time.
 SHAPE = (1, 2, 24)
-
-
-def weight(*shape):
-    return torch.linspace(-1, 1, torch.Size(shape).numel()).view(shape)
 
 
 def conv(x, **options):

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 import torch.nn.functional as F
-from small_streams import check_stream
+from small_streams import check_stream, weight
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from optrail._compiler.frontend.c_kernels import base_name
@@ -15,10 +15,6 @@ aten = torch.ops.aten
 #: The batch, channels, time and frequency.
 SHAPE = (1, 4, 9, 6)
 TABLE = torch.tensor([4, 0, 3])
-
-
-def weight(*shape):
-    return torch.linspace(-1, 1, torch.Size(shape).numel()).view(shape)
 
 
 def frames(x):

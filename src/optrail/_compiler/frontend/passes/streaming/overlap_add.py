@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
 from optrail._compiler.frontend import dag
 from optrail._compiler.frontend.dag import aten
 from optrail._compiler.frontend.passes.axis_rules import per_axis
+from optrail._compiler.frontend.passes.index_tables import INDEX_DTYPES
 from optrail._compiler.frontend.passes.streaming.builder import StreamBuilder
 from optrail._compiler.frontend.passes.streaming.signals import Signal
 from optrail._compiler.frontend.passes.streaming.sliding import add_with_settings
@@ -86,7 +86,7 @@ def _are_plain(tables: dict[int, Tensor], frames: Node, result: Node) -> bool:
     return (
         max(tables) - min(tables) < len(tables)
         and dag.rank_of(frames) == dag.rank_of(result) - len(tables) + table_rank
-        and all(table.dtype in (torch.int64, torch.int32) for table in tables.values())
+        and all(table.dtype in INDEX_DTYPES for table in tables.values())
     )
 
 
