@@ -76,7 +76,8 @@ assert products > 0.75 * in_float.cycles and 3 < products / weights < 3.6
 # %%
 # ``op_product16`` multiplies a layer's input by its weights, and computes 16 outputs at
 # a time. ``op_gru_gates`` does the rest of the GRU's work: it looks up each sigmoid and
-# tanh in a table, and updates the :term:`state`.
+# tanh in a table, and updates the :term:`state`. ``op_product4`` computes four outputs
+# at a time, ``op_copy`` moves values within RAM, and ``op_relu`` is the ReLU.
 #
 # The products take a little over three cycles for each weight. Float code cannot do
 # much better, because the M4 needs one cycle to load a weight, one to multiply by it,

@@ -21,8 +21,8 @@ which operators to rewrite, and gives the function that rewrites each.
 # ``run_decompositions`` takes a table as its argument, so you can fit the graph to your
 # :term:`backend`. If the backend has a fast :term:`kernel` for an operator, delete that
 # operator from the table, and it stays whole. If the backend lacks an operator, add a
-# decomposition for it. That works even for an operator in :term:`Core ATen`, which the
-# default table leaves alone.
+# decomposition for it. That works even for an operator in :term:`Core ATen`, such as
+# softmax, which the default table leaves alone.
 #
 # The code tries three tables on each model. *Default* is PyTorch's own. *Keep layers*
 # leaves the LSTM, linear and layer norm operators whole. *Split softmax* is the default

@@ -100,10 +100,15 @@ for label, names in ("Generating", generating), ("Training", training):
 
 # sphinx_gallery_start_ignore
 assert {"argmax.default", "_local_scalar_dense.default"} < generating
+assert "alias.default" in forward
 assert len(training) > len(forward) / 2
 # sphinx_gallery_end_ignore
 
 # %%
+# A recorded run of the model alone also has ``alias``, an operator that computes
+# nothing. An exported graph leaves it out, which is why the earlier pages count one
+# operator fewer.
+#
 # Generating text adds only a few operators. One of them, ``_local_scalar_dense``, hands
 # a tensor's value to Python, so that the ``while`` can test it. Training adds many
 # more, to compute the loss and the gradients.

@@ -31,8 +31,8 @@ the ``.pte`` file that the names come from.
 # --------------
 # An operator's name can change at each :term:`stage`. The function below takes a model
 # through all the stages. Its table follows each operator's name from stage to stage.
-# *Came from* names the exported operator that was rewritten as this one. The last two
-# columns say whether each list has the operator, and on which line.
+# *Came from* names the exported operator that was rewritten as this one. *ATen list*
+# and *Portable list* say whether each list has the operator, and on which line.
 
 import torch
 
@@ -66,8 +66,8 @@ pte = follow(*optrail.example.build())
 #   whether a list has them.
 # - **The next twelve rows** are the operators in the :term:`.pte` file, and both lists
 #   have all twelve. To find one yourself, search ``functions.yaml`` for the name after
-#   the last arrow in the first column, such as ``add.out``. The name in the last
-#   column, such as ``add_out``, is the C++ function that implements it.
+#   the last arrow under *Name at each stage*, such as ``add.out``. The name under
+#   *Portable list*, such as ``add_out``, is the C++ function that implements it.
 # - **The last two rows**, ``view_copy`` and ``getitem``, are in the :term:`Edge` graph,
 #   but :doc:`need no instruction <4_pte>` in this model's file. ``view_copy`` does need
 #   an instruction when its result is one of the model's outputs. That happens with a
